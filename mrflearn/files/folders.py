@@ -1,0 +1,102 @@
+"""Finding samples in folders, and naming their outputs."""
+
+import hashlib
+import unicodedata
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from mrflearn.errors import InputError
+
+IMAGE_SUFFIXES = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".pgm",
+    ".ppm",
+    ".pnm",
+    ".pbm",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".gif",
+    ".webp",
+)
+# File systems allow 255 bytes, and callers add suffixes.
+MAX_NAME_BYTES = 200
+
+
+def visible_files(folder: Path | str) -> list[Path]:
+    """The files in a folder, sorted, without hidden ones and the lock files of office programs."""
+    try:
+        paths = sorted(Path(folder).iterdir())
+    except FileNotFoundError:
+        raise InputError(f"{folder}: no such folder. Check the path.") from None
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be read as a folder: {error.strerror}.") from error
+    return [path for path in paths if not path.name.startswith((".", "~$")) and not path.is_dir()]
+
+
+def list_files(folder: Path | str, suffixes: Collection[str]) -> dict[str, Path]:
+    """The files with one of `suffixes` in any case, by stem, sorted. There must be at least one."""
+    if files := _by_name(folder, suffixes):
+        return files
+    raise InputError(f"{folder}: holds no file ending in {', '.join(suffixes)}. Check the path.")
+
+
+def pair_files(
+    primary: Mapping[str, Path], other_folder: Path | str, suffixes: Collection[str], required: bool
+) -> dict[str, Path]:
+    """The partner in `other_folder` of each primary file, by name. A file of either side alone is refused.
+
+    Unless `required`, the folder may be absent or have no such files, and the result is then empty.
+    """
+    if not required and not Path(other_folder).exists():
+        return {}
+    partners = _by_name(other_folder, suffixes)
+    if not required and not partners:
+        return {}
+    if alone := [path for name, path in primary.items() if name not in partners]:
+        raise InputError(
+            f"{_some(alone)}: no file of the same name ({', '.join(suffixes)}) in {other_folder}. "
+            "Add the partner or remove the file."
+        )
+    if alone := [path for name, path in partners.items() if name not in primary]:
+        where = "".join(f" in {path.parent}" for path in list(primary.values())[:1])
+        raise InputError(
+            f"{_some(alone)}: no file of the same name{where}. Add the partner or remove the file."
+        )
+    return {name: partners[name] for name in primary}
+
+
+def safe_name(name: str) -> str:
+    """A file stem for a sample. Ordinary names are unchanged; odd characters become %XX, as in URLs.
+
+    % itself is escaped, so distinct names stay distinct.
+    """
+    escaped = "".join(
+        "".join(f"%{byte:02X}" for byte in character.encode(errors="surrogatepass"))
+        if character in '%/\\<>:"|?*' or not character.isprintable() or (position == 0 and character == ".")
+        else character
+        for position, character in enumerate(name)
+    ).encode()
+    if 0 < len(escaped) <= MAX_NAME_BYTES:
+        return escaped.decode()
+    return f"{escaped[: MAX_NAME_BYTES - 18].decode(errors='ignore')}%-{hashlib.sha256(escaped).hexdigest()[:16]}"
+
+
+def _by_name(folder: Path | str, suffixes: Collection[str]) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for path in visible_files(folder):
+        if path.suffix.lower() in suffixes:
+            # macOS spells an accent as two characters where other systems use one.
+            name = unicodedata.normalize("NFC", path.stem)
+            if name in files:
+                raise InputError(
+                    f"{files[name]} and {path} are both the sample '{name}'. Rename or remove one."
+                )
+            files[name] = path
+    return dict(sorted(files.items()))
+
+
+def _some(paths: list[Path]) -> str:
+    return ", ".join(map(str, paths[:3])) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")

@@ -1,0 +1,156 @@
+"""Images, class masks and score maps."""
+
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mrflearn.errors import InputError
+from mrflearn.files.arrays import read_npy
+from mrflearn.files.atomic import write_bytes
+from mrflearn.files.raster import merge_equal_channels, read_raster
+
+
+def read_image(path: Path | str) -> np.ndarray:
+    """float32 [H,W] or [H,W,3] on the scale 0..255. 8-bit values are exact."""
+    raster = read_raster(path)
+    values = raster.colours()
+    if values.dtype == np.uint8 and raster.white in (None, 255):
+        return values.astype(np.float32, order="C")
+    # Writers put 65535 in a header whatever the data, so it says no more than the type does.
+    white = raster.white if raster.white and raster.white != 65535 else _white(values, path)
+    return np.clip(values.astype(np.float64) * 255 / white, 0, 255).astype(np.float32, order="C")
+
+
+def _white(values: np.ndarray, path: Path | str) -> int:
+    """The value of white, where type and range leave no doubt."""
+    if not np.isfinite(values).all():
+        raise InputError(f"{path}: the image holds NaN or infinite values. Replace them.")
+    low, high = float(values.min()), float(values.max())
+    if values.dtype.kind in "bf":
+        rounding = 1e-3
+        if low >= -rounding and high <= 1 + rounding:
+            return 1
+        # Just above 1 is as likely 0..1 with noise as a very dark 0..255.
+        if low >= -rounding and 4 < high <= 255 + rounding:
+            return 255
+    elif values.dtype == np.uint16:
+        # Cameras and scanners store 8, 10 or 12 bits in 16 without saying which.
+        if high == 0 or high >= 2**12:
+            return 65535
+    elif low >= 0 and high <= 255:
+        return 255
+    raise InputError(
+        f"{path}: the range is ambiguous: its {values.dtype} values run from {low:g} to {high:g}, so white is "
+        "unknown. Save it as 8-bit, as 16-bit scaled to 0..65535, or as floats in 0..1."
+    )
+
+
+def to_grey(image: np.ndarray) -> np.ndarray:
+    """uint8 [H,W]: the rounded BT.601 luma of [H,W] or [H,W,3] on the scale 0..255."""
+    luma = image.astype(np.float64)
+    if luma.ndim == 3:
+        # Whole weights keep 8-bit sums exact, so that halves round alike on every machine.
+        luma = (299 * luma[..., 0] + 587 * luma[..., 1] + 114 * luma[..., 2]) / 1000
+    return np.clip(np.rint(luma), 0, 255).astype(np.uint8)
+
+
+def read_mask(path: Path | str) -> np.ndarray:
+    """int32 [H,W]: the stored values. Those of a palette image are its indices, not its colours."""
+    values = merge_equal_channels(read_raster(path).values)
+    if values.ndim == 3:
+        raise InputError(
+            f"{path}: is a colour image, and colours do not say which class is which. "
+            "Save the mask as a grey or palette PNG whose values are the class indices."
+        )
+    with np.errstate(invalid="ignore"):
+        mask = values.astype(np.int32, order="C")
+    if (mask != values).any():
+        raise InputError(f"{path}: holds {values[mask != values][0]}, but a mask holds whole class indices.")
+    return mask
+
+
+def mask_classes(mask: np.ndarray, labels: int, ignore: int | None, source: Path | str) -> np.ndarray:
+    """int32 [H,W] of classes, −1 where ignored, for a mask on its own. See `folder_mask_classes`."""
+    return folder_mask_classes([mask], labels, ignore, [source])[0]
+
+
+def folder_mask_classes(
+    masks: Sequence[np.ndarray], labels: int, ignore: int | None, sources: Sequence[Path | str]
+) -> list[np.ndarray]:
+    """int32 [H,W] of classes for each of a folder's masks, with −1 for `ignore` and for a stored −1.
+
+    With two labels, 255 is class 1 unless some mask holds a 1. That is decided once for them all: a mask
+    of 0 and 255 among masks of 0, 1 and 255 shows background and ignored pixels, not an object.
+    """
+    white_is_one = labels == 2 and not any((mask == 1).any() for mask in masks)
+    results = []
+    for mask, source in zip(masks, sources, strict=True):
+        classes = mask.astype(np.int32)
+        if ignore is not None:
+            classes[mask == ignore] = -1
+        if white_is_one:
+            classes[mask == 255] = 1
+        if strangers := np.unique(classes[(classes < -1) | (classes >= labels)]).tolist():
+            listed = ", ".join(map(str, strangers[:6])) + (", ..." if len(strangers) > 6 else "")
+            raise InputError(
+                f"{source}: holds the values {listed}, but with {labels} labels the classes are 0 to "
+                f"{labels - 1}. Raise model.labels, make the value the ignore label, or correct the mask "
+                "(JPEG and smooth resizing invent values)."
+            )
+        results.append(classes)
+    return results
+
+
+def read_scores(path: Path | str, shape: tuple[int, ...]) -> np.ndarray:
+    """float32 [H,W,L] from an .npy of [H,W,L] or [L,H,W]. `shape` is (H, W) or (H, W, L).
+
+    An array that fits both ways is taken as [H,W,L].
+    """
+    stored = read_npy(path)
+    scores = stored[0] if stored.ndim == 4 and len(stored) == 1 else stored  # a batch of one
+    readings = [scores, np.moveaxis(scores, 0, -1)] if scores.ndim == 3 and scores.size else []
+    fitting = [reading for reading in readings if reading.shape[: len(shape)] == tuple(shape)]
+    if not fitting or stored.dtype.kind not in "biuf":
+        expected = "×".join(map(str, (*shape, "labels")[:3]))
+        raise InputError(
+            f"{path}: holds {stored.dtype} of shape {stored.shape}, but this image needs {expected} numbers "
+            "(height × width × labels). Save one score for each pixel and label."
+        )
+    with np.errstate(over="ignore"):
+        scores = fitting[0].astype(np.float32, order="C")
+    if not np.isfinite(scores).all():
+        row, column, label = np.argwhere(~np.isfinite(scores))[0]
+        raise InputError(
+            f"{path}: the score at row {row}, column {column}, label {label} is {scores[row, column, label]}. "
+            "Replace NaN and infinite scores with finite ones."
+        )
+    return scores
+
+
+def write_png(path: Path | str, array: np.ndarray) -> None:
+    """Write [H,W], [H,W,3] or [H,W,4].
+
+    Floats are rounded into 0..255 and booleans become 0 and 255. Integers are kept exactly, in 16 bits
+    if they are uint16 or exceed 255.
+    """
+    from PIL import Image
+
+    if array.dtype.kind in "bf":
+        array = np.clip(np.rint(array * 255 if array.dtype == bool else array), 0, 255).astype(np.uint8)
+    deep = array.ndim == 2 and (array.dtype == np.uint16 or array.max() > 255)
+    pixels = array.astype(np.uint16 if deep else np.uint8)
+    if (pixels != array).any():
+        raise ValueError(f"{path}: a PNG cannot hold values from {array.min()} to {array.max()}")
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "PNG")
+    write_bytes(path, buffer.getbuffer())
+
+
+def require_same_size(arrays: Mapping[Any, np.ndarray]) -> None:
+    """Refuse arrays, keyed by their paths, that differ in height or width."""
+    if len({array.shape[:2] for array in arrays.values()}) > 1:
+        sizes = ", ".join(f"{path} is {array.shape[0]}×{array.shape[1]}" for path, array in arrays.items())
+        raise InputError(f"These files must have the same size (height × width), but {sizes}.")

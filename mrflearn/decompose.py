@@ -1,0 +1,122 @@
+"""Ways to cut a graph into slaves (section 6 of the paper)."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mrflearn.errors import InputError
+from mrflearn.graph import Graph
+from mrflearn.kernels.jit import hot_kernel
+from mrflearn.potentials import PnPotts, Potential
+from mrflearn.potentials.messages import is_pairwise
+from mrflearn.slaves.base import Slaves, one_per_clique
+from mrflearn.slaves.forest import Forest
+from mrflearn.slaves.pn_potts_cliques import PnPottsCliques
+
+# A decomposition must put every clique in a slave, with shares that sum to 1 if it is in several.
+Decomposition = Callable[[Graph], list[Slaves]]
+
+# The slaves that hold one higher-order clique each.
+_CLIQUE_SLAVES: dict[type[Potential], type[Slaves]] = {PnPotts: PnPottsCliques}
+
+
+def single_cliques(potential: Potential, n_labels: int) -> list[Slaves]:
+    """One slave for each clique."""
+    if is_pairwise(potential):
+        return [Forest.of_single_edges(potential, n_labels)]
+    for kind, slaves in _CLIQUE_SLAVES.items():
+        if isinstance(potential, kind):
+            return [slaves(*one_per_clique(potential), n_labels)]
+    raise InputError(
+        f"no slave solves a {type(potential).__name__} potential; pass a decomposition that has one"
+    )
+
+
+def chains(potential: Potential, n_labels: int) -> list[Slaves]:
+    """Chains that run towards higher node numbers, shortest edges first. On a grid: rows, then columns."""
+    if not is_pairwise(potential):
+        return single_cliques(potential, n_labels)
+    edges, families = potential.cliques, []
+    left = np.argsort(np.abs(edges[:, 0] - edges[:, 1]), kind="stable").astype(np.int32)
+    while len(left):
+        taken = np.zeros(len(left), bool)
+        _pick_chains(edges, left, np.zeros((edges.max() + 1, 2), bool), taken)
+        families.append(Forest.of(potential, left[taken], n_labels))
+        left = left[~taken]
+    return list(families)
+
+
+def spanning_trees(potential: Potential, n_labels: int) -> list[Slaves]:
+    """Spanning forests, enough to cover every edge. An edge in several is shared equally among them."""
+    if not is_pairwise(potential):
+        return single_cliques(potential, n_labels)
+    edges, forests = potential.cliques, []
+    lengths, uses = np.abs(edges[:, 0] - edges[:, 1]), np.zeros(len(edges), np.int32)
+    while not uses.all():
+        order, taken = np.lexsort((lengths, uses)).astype(np.int32), np.zeros(len(edges), bool)
+        _pick_forest(edges, order, np.arange(edges.max() + 1, dtype=np.int32), taken)
+        forests.append(order[taken])
+        uses[forests[-1]] += 1
+    return [Forest.of(potential, chosen, n_labels, 1 / uses[chosen]) for chosen in forests]
+
+
+def fitting(potential: Potential, n_labels: int) -> list[Slaves]:
+    """Chains where a few layers of long ones cover the edges, as on a grid, and trees otherwise."""
+    if is_pairwise(potential):
+        edges = potential.cliques
+        layers = max(np.bincount(ends).max() for ends in (edges.min(axis=1), edges.max(axis=1)))
+        has_cycles = len(edges) >= np.count_nonzero(np.bincount(edges.ravel()))
+        if layers > 4 or not has_cycles:
+            return spanning_trees(potential, n_labels)
+    return chains(potential, n_labels)
+
+
+def by_potential(cut: Callable[[Potential, int], list[Slaves]]) -> Decomposition:
+    """The decomposition that cuts each of a graph's potentials on its own."""
+    return lambda graph: [
+        slaves
+        for potential in graph.potentials
+        if len(potential)
+        for slaves in cut(potential, graph.n_labels)
+    ]
+
+
+DECOMPOSITIONS: dict[str, Decomposition] = {
+    "auto": by_potential(fitting),
+    "single": by_potential(single_cliques),
+    "rows-columns": by_potential(chains),
+    "trees": by_potential(spanning_trees),
+}
+
+
+def decompose(graph: Graph, how: str | Decomposition = "auto") -> list[Slaves]:
+    """Cut a graph by a named decomposition, or by a function of your own."""
+    if isinstance(how, str) and how not in DECOMPOSITIONS:
+        raise InputError(f"unknown decomposition {how!r}; choose from {', '.join(DECOMPOSITIONS)}")
+    return (DECOMPOSITIONS[how] if isinstance(how, str) else how)(graph)
+
+
+@hot_kernel
+def _pick_chains(edges: np.ndarray, order: np.ndarray, busy: np.ndarray, taken: np.ndarray) -> None:
+    """Take edges greedily, at most one up and one down from each node."""
+    for i in range(len(order)):
+        p, q = edges[order[i], 0], edges[order[i], 1]
+        p, q = min(p, q), max(p, q)
+        if not (busy[p, 0] or busy[q, 1]):
+            busy[p, 0] = busy[q, 1] = taken[i] = True
+
+
+@hot_kernel
+def _pick_forest(edges: np.ndarray, order: np.ndarray, root: np.ndarray, taken: np.ndarray) -> None:
+    """Kruskal's algorithm, with path halving."""
+    for i in range(len(order)):
+        p, q = edges[order[i], 0], edges[order[i], 1]
+        while root[p] != p:
+            root[p] = root[root[p]]
+            p = root[p]
+        while root[q] != q:
+            root[q] = root[root[q]]
+            q = root[q]
+        if p != q:
+            root[max(p, q)] = min(p, q)
+            taken[i] = True

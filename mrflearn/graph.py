@@ -1,0 +1,168 @@
+"""A random field whose energy is linear in the weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mrflearn.errors import InputError
+from mrflearn.kernels.rows import FORBIDDEN, aligned
+from mrflearn.kernels.simd import padded
+from mrflearn.potentials import Pattern, PnPotts, Potential, Table, extended
+from mrflearn.potentials.unary import LabelFeatures, UnaryFeatures
+
+
+@dataclass(eq=False)
+class Graph:
+    """N nodes, each of which takes one of L labels.
+
+    costs:      [N, L] fixed unary energies, of any number type. `inf` forbids a label, which is how nodes
+                get differing label counts.
+    potentials: families of cliques.
+    unaries:    learned unary energies, added to `costs`.
+    """
+
+    costs: np.ndarray
+    potentials: Sequence[Potential] = ()
+    unaries: Sequence[UnaryFeatures] = ()
+
+    @property
+    def n_nodes(self) -> int:
+        return self.costs.shape[0]
+
+    @property
+    def n_labels(self) -> int:
+        return self.costs.shape[1]
+
+    @property
+    def size(self) -> int:
+        """The nodes plus the places in cliques: a rough measure of the work in one pass."""
+        return self.n_nodes + sum(potential.cliques.size for potential in self.potentials)
+
+    def unary(self, w: np.ndarray, lo: int = 0, hi: int | None = None) -> np.ndarray:
+        """The unary energies of nodes lo to hi, float32 [n, padded L], as kernels want them."""
+        costs = self.costs[lo:hi]
+        out = aligned(len(costs), padded(self.n_labels))
+        out[:, self.n_labels :] = FORBIDDEN
+        out[:, : self.n_labels] = costs
+        if costs.dtype.kind == "f":
+            np.minimum(out, FORBIDDEN, out=out)
+        for unary in self.unaries:
+            unary.add_costs(w, self.n_labels, lo, out)
+        return out
+
+    def counts(self, labels: np.ndarray, n_weights: int) -> np.ndarray:
+        """The features of a labelling, [n_weights + 2]. The last entry is its fixed cost."""
+        labels = np.ascontiguousarray(labels, np.int32)
+        nodes = np.arange(self.n_nodes, dtype=np.int32)
+        counts = np.zeros(n_weights + 2)
+        counts[-1] = self.costs[nodes, labels].sum(dtype=np.float64)
+        for unary in self.unaries:
+            unary.add_counts(nodes, labels, np.ones(self.n_nodes), counts)
+        for potential in self.potentials:
+            potential.add_counts(labels, counts)
+        return counts
+
+    def energy(self, labels: np.ndarray, w: np.ndarray) -> float:
+        return float(extended(w) @ self.counts(labels, len(w)))
+
+    def subgraph(self, keep: np.ndarray) -> "Graph":
+        """The nodes where `keep` (bool [N]) holds, and the cliques that lie wholly among them."""
+        if keep.all():
+            return self
+        number = np.append(np.cumsum(keep, dtype=np.int32) - 1, np.int32(-1))  # The padding stays -1.
+        potentials = []
+        for potential in self.potentials:
+            chosen = np.append(keep, True)[potential.cliques].all(axis=1)
+            potentials.append(potential.take(chosen, number[potential.cliques[chosen]]))
+        unaries = [replace(unary, features=unary.features[keep]) for unary in self.unaries]
+        return Graph(self.costs[keep], potentials, unaries)
+
+    def check(self, n_weights: int) -> None:
+        """Refuse anything that would make a kernel read outside its arrays."""
+        if self.costs.ndim != 2 or not self.n_labels:
+            raise InputError(f"a graph's costs must be [nodes, labels], not {self.costs.shape}")
+        if self.costs.dtype.kind == "f" and not np.isfinite(self.costs.min(axis=1)).all():
+            raise InputError("a graph's costs hold NaN or -inf, or forbid every label of a node")
+        for unary in self.unaries:
+            tail = (self.n_labels,) if isinstance(unary, LabelFeatures) else ()
+            if len(unary.features) != self.n_nodes or unary.features.shape[2:] != tail:
+                raise InputError(f"unary features {unary.features.shape} do not fit costs {self.costs.shape}")
+            if not 0 <= unary.offset <= n_weights - len(unary.columns(self.n_labels)):
+                raise InputError(f"unary features need more than the {n_weights} weights there are")
+            if not np.isfinite(unary.features.sum(dtype=np.float64)):
+                raise InputError("unary features hold NaN or infinity")
+        for potential in self.potentials:
+            if len(potential) and (fault := self._fault(potential, n_weights)):
+                raise InputError(f"a {type(potential).__name__} potential {fault}")
+
+    def _fault(self, potential: Potential, n_weights: int) -> str | None:
+        cliques, ragged = potential.cliques, isinstance(potential, PnPotts)
+        if cliques.max() >= self.n_nodes or cliques.min() < -ragged or cliques[:, 0].min() < 0:
+            return f"names a node outside 0 to {self.n_nodes - 1}"
+        if ragged and np.any((cliques[:, :-1] < 0) & (cliques[:, 1:] >= 0)):
+            return "has padding before the end of a clique"
+        ordered = cliques if potential.order <= 2 else np.sort(cliques, axis=1)
+        if np.any((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)):
+            return "has the same node twice in one clique"
+        if potential.index.max() >= n_weights or potential.index.min() < -2:
+            return f"names a weight outside 0 to {n_weights - 1}"
+        if potential.bins.min() < 0 or potential.bins.max() >= len(potential.index):
+            return f"names a bin outside 0 to {len(potential.index) - 1}"
+        if not np.isfinite(potential.features.sum(dtype=np.float64)):
+            return "has features that are NaN or infinite"
+        if ragged and potential.n_states != self.n_labels + 1:
+            return f"needs {self.n_labels + 1} states, one per label and one for mixed labels"
+        if isinstance(potential, Pattern) and not np.isin(potential.patterns, range(self.n_labels)).all():
+            return f"names a label outside 0 to {self.n_labels - 1}"
+        if isinstance(potential, Table):
+            for nodes, labels in zip(cliques.T, potential.shape, strict=True):
+                if labels > self.n_labels or np.isfinite(self.costs[nodes, labels:]).any():
+                    return f"of shape {potential.shape} does not match the labels that its nodes allow"
+        return None
+
+    def joins(self, other: "Graph") -> bool:
+        """Whether `join` can put the two side by side."""
+
+        def layout(graph: Graph) -> tuple[object, ...]:
+            unaries = [(type(unary), unary.offset, unary.features.shape[1:]) for unary in graph.unaries]
+            return graph.n_labels, len(graph.potentials), unaries
+
+        return layout(self) == layout(other) and all(
+            mine.joins(theirs) for mine, theirs in zip(self.potentials, other.potentials, strict=True)
+        )
+
+
+def join(graphs: Sequence[Graph]) -> Graph:
+    """Several graphs side by side as one, so that Python is entered once for them all."""
+    if len(graphs) == 1:
+        return graphs[0]
+    offsets = np.cumsum([0] + [graph.n_nodes for graph in graphs[:-1]])
+    potentials = zip(*(graph.potentials for graph in graphs), strict=True)
+    unaries = zip(*(graph.unaries for graph in graphs), strict=True)
+    return Graph(
+        np.concatenate([graph.costs for graph in graphs]),
+        [parts[0].join(parts, offsets) for parts in potentials],
+        [replace(parts[0], features=np.concatenate([part.features for part in parts])) for parts in unaries],
+    )
+
+
+def batches(graphs: Sequence[Graph], size: int = 16_384) -> list[range]:
+    """Runs of consecutive graphs to `join`. A run ends once it reaches `size`; larger graphs stay alone."""
+    runs: list[range] = []
+    total = size
+    for i, graph in enumerate(graphs):
+        if max(total, graph.size) < size and graphs[runs[-1].start].joins(graph):
+            runs[-1], total = range(runs[-1].start, i + 1), total + graph.size
+        else:
+            runs.append(range(i, i + 1))
+            total = graph.size
+    return runs
+
+
+def grid_edges(height: int, width: int) -> np.ndarray:
+    """The edges of a 4-connected grid in raster order, [E, 2]: all horizontal ones, then all vertical."""
+    nodes = np.arange(height * width, dtype=np.int32).reshape(height, width)
+    across = np.stack([nodes[:, :-1].ravel(), nodes[:, 1:].ravel()], axis=1)
+    down = np.stack([nodes[:-1].ravel(), nodes[1:].ravel()], axis=1)
+    return np.concatenate([across, down])

@@ -1,0 +1,1 @@
+"""Prediction: minimising a graph's energy with the weights frozen."""

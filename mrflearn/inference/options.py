@@ -1,0 +1,20 @@
+"""The settings of prediction."""
+
+from typing import Annotated, Literal
+
+from pydantic import NonNegativeFloat, PositiveInt
+
+from mrflearn.section import Name, Section
+
+
+class InferOptions(Section):
+    """How to minimise the energy once the weights are fixed."""
+
+    method: Annotated[Literal["dual-decomposition", "expansion", "belief-propagation"], Name] = (
+        "dual-decomposition"
+    )
+    """The predictor. Only `dual-decomposition` gives a lower bound."""
+    iterations: PositiveInt = 1000
+    """The most passes over a graph. A converged prediction stops sooner."""
+    tolerance: NonNegativeFloat = 0.0005
+    """Prediction has converged once the energy is within this fraction of the bound, or neither moves."""

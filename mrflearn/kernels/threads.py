@@ -1,0 +1,96 @@
+"""One pool of threads for kernels, which release the GIL.
+
+Work is split so that each result has its own place, and results are summed afterwards in a fixed order.
+The number of threads therefore never changes an answer.
+"""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Handing work to a thread costs about as much as this many vector lanes of arithmetic.
+_SMALLEST_CHUNK = 50_000
+
+_count = 0
+_pool: ThreadPoolExecutor | None = None
+_local = threading.local()
+
+
+def allowed_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process was given: the least of its affinity, cgroup quota and SLURM allocation."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    if (slurm := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdigit():
+        limits.append(int(slurm))
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((cgroup / name).read_text() for name in names).split())
+        except (OSError, ValueError):  # No such file, or a quota of "max".
+            continue
+        if quota > 0:
+            limits.append(math.ceil(quota / period))
+    return max(1, min(limits))
+
+
+def set_count(threads: int | None) -> None:
+    """Use this many threads from now on; None means all allowed cores."""
+    global _count, _pool
+    if _pool is not None:
+        _pool.shutdown()
+    _count = threads or allowed_cores()
+    _pool = ThreadPoolExecutor(_count, initializer=lambda: setattr(_local, "in_pool", True))
+
+
+def count() -> int:
+    if not _count:
+        set_count(None)
+    return _count
+
+
+def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`[function(item) for item in items]` in parallel. Calls may be nested: idle threads join inner ones."""
+    if len(items) < 2 or count() == 1:
+        return [function(item) for item in items]
+    assert _pool is not None
+    results: list[Any] = [None] * len(items)
+    turns = iter(range(len(items)))
+
+    def work() -> None:
+        try:
+            for i in turns:
+                results[i] = function(items[i])
+        finally:
+            list(turns)  # After an error, nobody starts another item.
+
+    nested = hasattr(_local, "in_pool")
+    jobs = [_pool.submit(work) for _ in range(min(_count, len(items)) - nested)]
+    try:
+        if nested:
+            work()
+        for job in jobs:
+            if not (nested and job.cancel()):
+                job.result()
+    finally:
+        list(turns)
+    return results
+
+
+def split(function: Callable[[int, int], Any], n: int, work: int) -> None:
+    """Call `function(lo, hi)` on ranges that cover `range(n)`. `work` is roughly the lanes touched in all."""
+    chunks = 1 if count() == 1 else max(1, min(n, 2 * count(), work // _SMALLEST_CHUNK))
+    each(lambda i: function(n * i // chunks, n * (i + 1) // chunks), range(chunks))
+
+
+def _forget_pool() -> None:
+    global _count, _pool
+    _count, _pool = 0, None
+
+
+if hasattr(os, "register_at_fork"):  # A forked child inherits the pool but none of its threads.
+    os.register_at_fork(after_in_child=_forget_pool)

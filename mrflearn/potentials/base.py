@@ -1,0 +1,159 @@
+"""What all potentials share: an energy that is linear in the weights, given each clique's state."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from mrflearn.errors import InputError
+from mrflearn.kernels.jit import hot_kernel
+
+# Two values of `Potential.index` that name no weight. They count from the end of `extended(w)`.
+NONE = -2  # The feature is left out.
+FIXED = -1  # The feature is a cost as it stands.
+
+
+def extended(w: np.ndarray) -> np.ndarray:
+    """The weights followed by 0 and 1. An energy is `extended(w) @ counts`, fixed costs included."""
+    return np.concatenate([w, [0.0, 1.0]])
+
+
+@dataclass(eq=False)
+class Potential(ABC):
+    """A family of C cliques. A subclass sorts the labellings of a clique into S states, and then
+
+        energy of clique c in state s = Σ_g features[c, s, g] · w[index[bins[c], s, g]]
+
+    cliques:  [C, k] node numbers; smaller cliques are padded with -1 at the end.
+    index:    [B, S, G] the weight that multiplies each feature, or NONE or FIXED. Repeats tie weights.
+    features: [C, S, G]. The first two axes may have length 1, to be shared. Default: all 1.
+    bins:     [C], or [1] to be shared. Default: all 0.
+
+    `index` may also be given as [S] or [S, G], and `features` as [C, G].
+    """
+
+    cliques: np.ndarray
+    index: np.ndarray
+    features: np.ndarray = field(default_factory=lambda: np.ones((1, 1, 1)))
+    bins: np.ndarray = field(default_factory=lambda: np.zeros(1))
+
+    # The fields whose first axis runs over cliques, or has length 1.
+    PER_CLIQUE: ClassVar[tuple[str, ...]] = ("cliques", "features", "bins")
+
+    def __post_init__(self) -> None:
+        self.cliques = np.ascontiguousarray(self.cliques, np.int32)
+        self.bins = np.ascontiguousarray(self.bins, np.int32)
+        index, features = np.asarray(self.index, np.int32), np.asarray(self.features, np.float32)
+        index = index[:, None] if index.ndim == 1 else index
+        self.index = np.ascontiguousarray(index[None] if index.ndim == 2 else index)
+        self.features = np.ascontiguousarray(features[:, None] if features.ndim == 2 else features)
+        if not (
+            (self.cliques.ndim, self.index.ndim, self.features.ndim, self.bins.ndim) == (2, 3, 3, 1)
+            and {len(self.features), len(self.bins)} <= {1, len(self)}
+            and self.features.shape[1:] in ((1, self.index.shape[2]), self.index.shape[1:])
+        ):
+            raise InputError(
+                f"the arrays of a {type(self).__name__} potential do not fit together: cliques "
+                f"{self.cliques.shape}, index {self.index.shape}, features {self.features.shape}, "
+                f"bins {self.bins.shape}"
+            )
+
+    @abstractmethod
+    def states(self, labels: np.ndarray) -> np.ndarray:
+        """The state of each clique, int32 [C], given int32 labels for all nodes."""
+
+    @abstractmethod
+    def mixed_states(self) -> np.ndarray:
+        """Which states, bool [S], are those of a clique whose nodes do not all agree."""
+
+    def __len__(self) -> int:
+        return len(self.cliques)
+
+    @property
+    def order(self) -> int:
+        return self.cliques.shape[1]
+
+    @property
+    def n_states(self) -> int:
+        return self.index.shape[1]
+
+    def add_counts(self, labels: np.ndarray, counts: np.ndarray) -> None:
+        """Add the features of a labelling to `counts`, float64 [weights + 2]."""
+        _add_counts(self.states(labels), self.features, self.index, self.bins, counts)
+
+    def costs(self, w: np.ndarray) -> np.ndarray:
+        """The energy of each state, float32 [C, S], or [1, S] if all cliques have the same."""
+        rows = max(len(self.features), len(self.bins)) if len(self) else 0
+        costs = np.empty((rows, self.n_states), np.float32)
+        _fill_costs(extended(w)[self.index].astype(np.float32), self.features, self.bins, costs)
+        return costs
+
+    def take(self, chosen: np.ndarray, cliques: np.ndarray, shares: np.ndarray | None = None) -> Self:
+        """The chosen cliques, on renumbered nodes `cliques`, with their energies scaled by `shares`."""
+        arrays = {name: getattr(self, name) for name in self.PER_CLIQUE if name != "cliques"}
+        arrays = {name: array if len(array) == 1 else array[chosen] for name, array in arrays.items()}
+        if shares is not None and np.any(shares != 1):
+            arrays["features"] = arrays["features"] * shares.astype(np.float32)[:, None, None]
+        return replace(self, cliques=cliques, **arrays)
+
+    def plus(self, costs: np.ndarray, states: np.ndarray) -> Self:
+        """This potential with fixed `costs` ([C, 1] or [C, S]) added in the given states (bool [S])."""
+        shape = np.broadcast_shapes(self.features.shape[:2], costs.shape)
+        features = np.broadcast_to(self.features, (*shape, self.features.shape[2]))
+        column = np.broadcast_to(np.where(states, FIXED, NONE), self.index.shape[:2])
+        return replace(
+            self,
+            features=np.dstack([features, np.broadcast_to(costs, shape)]),
+            index=np.dstack([self.index, column]),
+        )
+
+    def joins(self, other: "Potential") -> bool:
+        """Whether the two differ only in their per-clique arrays."""
+        if type(self) is not type(other) or self.features.shape[1:] != other.features.shape[1:]:
+            return False
+        pairs = (
+            (getattr(self, f.name), getattr(other, f.name))
+            for f in fields(self)
+            if f.name not in self.PER_CLIQUE
+        )
+        return self.order == other.order and all(a is b or np.array_equal(a, b) for a, b in pairs)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], offsets: np.ndarray) -> Self:
+        """One potential from several that `joins` accepts, their nodes shifted by `offsets`."""
+        sizes = [len(part) for part in parts]
+        joined = {}
+        for name in parts[0].PER_CLIQUE:
+            arrays = [getattr(part, name) for part in parts]
+            if name != "cliques" and all(len(a) == 1 and a.tobytes() == arrays[0].tobytes() for a in arrays):
+                continue
+            full = [a if len(a) == n else a.repeat(n, axis=0) for a, n in zip(arrays, sizes, strict=True)]
+            joined[name] = np.concatenate(full)
+        cliques = joined.pop("cliques")
+        shifted = np.where(cliques < 0, -1, cliques + np.repeat(offsets, sizes)[:, None])
+        return replace(parts[0], cliques=shifted, **joined)
+
+
+@hot_kernel
+def _add_counts(
+    states: np.ndarray, features: np.ndarray, index: np.ndarray, bins: np.ndarray, counts: np.ndarray
+) -> None:
+    for c in range(len(states)):
+        s, b = states[c], bins[min(c, len(bins) - 1)]
+        row, column = min(c, len(features) - 1), min(s, features.shape[1] - 1)
+        for g in range(index.shape[2]):
+            if index[b, s, g] != NONE:
+                counts[index[b, s, g]] += features[row, column, g]
+
+
+@hot_kernel
+def _fill_costs(weights: np.ndarray, features: np.ndarray, bins: np.ndarray, costs: np.ndarray) -> None:
+    for c in range(len(costs)):
+        b, row = bins[min(c, len(bins) - 1)], min(c, len(features) - 1)
+        for s in range(costs.shape[1]):
+            column, total = min(s, features.shape[1] - 1), np.float32(0)
+            for g in range(weights.shape[2]):
+                total += features[row, column, g] * weights[b, s, g]
+            costs[c, s] = total

@@ -1,0 +1,34 @@
+"""Edges whose energy depends on how far apart their labels are."""
+
+import numpy as np
+
+from mrflearn.kernels.jit import hot_kernel
+from mrflearn.potentials.base import NONE, Potential
+
+
+class Distance(Potential):
+    """The state of an edge with labels a and b is min(|a − b|, S − 1).
+
+    Two states make a Potts potential, three tell small jumps from large ones, and as many states as
+    labels make a free function V(|a − b|).
+    """
+
+    def states(self, labels: np.ndarray) -> np.ndarray:
+        states = np.empty(len(self), np.int32)
+        _distances(self.cliques, labels, self.n_states - 1, states)
+        return states
+
+    def mixed_states(self) -> np.ndarray:
+        return np.arange(self.n_states) > 0
+
+
+def potts(edges: np.ndarray, weights: np.ndarray, **arrays: np.ndarray) -> Distance:
+    """Edges that pay only when their labels differ. `weights` is [G] or [B, G]: positions in w."""
+    weights = np.atleast_2d(weights)
+    return Distance(edges, np.stack([np.full_like(weights, NONE), weights], axis=1), **arrays)
+
+
+@hot_kernel
+def _distances(edges: np.ndarray, labels: np.ndarray, cap: int, states: np.ndarray) -> None:
+    for e in range(len(edges)):
+        states[e] = min(abs(labels[np.uintp(edges[e, 0])] - labels[np.uintp(edges[e, 1])]), cap)

@@ -1,0 +1,271 @@
+"""Min-sum messages along edges: the inner loop of every pairwise slave and predictor.
+
+`edge_costs` turns a pairwise potential and weights into the `EdgeCosts` that kernels read. In kernels, `side`
+says which end of the edge (0 or 1) the message leaves, or which end has the known label.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from mrflearn.kernels.jit import inline
+from mrflearn.kernels.rows import FORBIDDEN, row_argmin, row_find, row_min
+from mrflearn.kernels.simd import (
+    LANES,
+    at_most,
+    first_bit,
+    following,
+    load,
+    minimum,
+    padded,
+    preceding,
+    splat,
+    store,
+)
+from mrflearn.potentials.base import Potential, extended
+from mrflearn.potentials.distance import Distance
+from mrflearn.potentials.table import Table
+
+POTTS, JUMPS, TOEPLITZ, DENSE = range(4)
+
+# Toeplitz messages are built this many labels at a time, in registers.
+_BLOCK = 4 * LANES
+
+
+class EdgeCosts(NamedTuple):
+    """Edge e costs Σ_k factors[e, k] · (table number bins[e] · K + k). `factors` and `bins` may be shared.
+
+    The layout of a table depends on `kind`:
+    POTTS, JUMPS: one row, of the costs of distance 0, 1 and more.
+    TOEPLITZ:     two rows over the offsets 1 − width ... width − 1: V, and `_dominance` of V. K is 1.
+    DENSE:        2 · labels rows: the matrix, then its transpose.
+    """
+
+    kind: int
+    labels: int
+    tables: np.ndarray
+    factors: np.ndarray
+    bins: np.ndarray
+
+
+def is_pairwise(potential: Potential) -> bool:
+    """Whether `edge_costs` can handle the potential."""
+    return isinstance(potential, Distance | Table) and potential.order == 2
+
+
+def edge_costs(potential: Potential, w: np.ndarray, labels: int) -> EdgeCosts:
+    """The edges of a pairwise potential at weights w, in a graph with this many labels."""
+    if potential.features.shape[1] == 1:
+        tables = extended(w)[potential.index].transpose(0, 2, 1).reshape(-1, potential.n_states)
+        factors, bins = potential.features[:, 0], potential.bins
+    else:
+        tables = potential.costs(w)
+        factors, bins = np.ones((1, 1), np.float32), np.arange(len(tables), dtype=np.int32)
+    width, last = padded(labels), potential.n_states - 1
+
+    if isinstance(potential, Table):
+        kind, tables = DENSE, _both_ways(tables.reshape(-1, *potential.shape), labels)
+    elif last <= 2:
+        kind, tables = JUMPS if last == 2 else POTTS, tables[:, np.minimum([0, 1, 2], last)]
+    elif width >= _BLOCK and factors.shape[1] == 1 and np.all(factors >= 0):
+        values = tables[:, np.minimum(np.abs(np.arange(1 - width, width)), min(last, labels - 1))]
+        kind, tables = TOEPLITZ, np.stack([row for v in values for row in (v, _dominance(v))])
+    else:
+        distances = np.abs(np.arange(labels)[:, None] - np.arange(labels))
+        kind, tables = DENSE, _both_ways(tables[:, np.minimum(distances, last)], labels)
+    return EdgeCosts(kind, labels, np.ascontiguousarray(tables, np.float32), factors, bins)
+
+
+def _both_ways(matrices: np.ndarray, labels: int) -> np.ndarray:
+    count, rows, columns = matrices.shape
+    tables = np.zeros((count, 2, labels, padded(labels)), np.float32)
+    tables[:, 0, :rows, :columns] = matrices
+    tables[:, 1, :columns, :rows] = matrices.transpose(0, 2, 1)
+    return tables.reshape(-1, padded(labels))
+
+
+def _dominance(values: np.ndarray) -> np.ndarray:
+    """For each offset d, the most that moving a source label by d can save at any target label.
+
+    A source that costs this much more than the best one never wins, whatever the shape of V.
+    """
+    width = (len(values) + 1) // 2
+    values = values.astype(np.float32)
+    shifted = sliding_window_view(np.pad(values, (0, width - 1), constant_values=np.inf), len(values))
+    savings = (values - shifted).max(axis=1)
+    return np.concatenate([savings[:0:-1], savings])
+
+
+@inline
+def _first_table(edges: EdgeCosts, e: int) -> tuple[int, int]:
+    """The edge's first table, and its row of factors."""
+    return edges.bins[min(e, len(edges.bins) - 1)] * edges.factors.shape[1], min(e, len(edges.factors) - 1)
+
+
+@inline
+def _jump_cost(edges: EdgeCosts, e: int, distance: int) -> np.float32:
+    table, row = _first_table(edges, e)
+    cost = edges.factors[row, 0] * edges.tables[table, distance]
+    for k in range(1, edges.factors.shape[1]):
+        cost += edges.factors[row, k] * edges.tables[table + k, distance]
+    return cost
+
+
+@inline
+def edge_cost(edges: EdgeCosts, e: int, a: int, b: int) -> np.float32:
+    """The energy of edge e when its ends take labels a and b."""
+    if edges.kind <= JUMPS:
+        return _jump_cost(edges, e, min(abs(a - b), 2))
+    table, row = _first_table(edges, e)
+    if edges.kind == TOEPLITZ:
+        return edges.factors[row, 0] * edges.tables[2 * table, edges.tables.shape[1] // 2 + a - b]
+    cost = np.float32(0)
+    for k in range(edges.factors.shape[1]):
+        cost += edges.factors[row, k] * edges.tables[2 * (table + k) * edges.labels + a, b]
+    return cost
+
+
+@inline
+def add_costs(edges: EdgeCosts, e: int, side: int, label: int, out: np.ndarray, o: int) -> None:
+    """Add to `out[o]` what edge e costs for each label of one end, given the label of end `side`.
+
+    The result may be off by a constant.
+    """
+    if edges.kind <= JUMPS:
+        far = _jump_cost(edges, e, 2)
+        out[o, label] += _jump_cost(edges, e, 0) - far
+        if edges.kind == JUMPS:
+            near = _jump_cost(edges, e, 1) - far
+            if label > 0:
+                out[o, label - 1] += near
+            if label + 1 < edges.labels:
+                out[o, label + 1] += near
+        return
+    table, row = _first_table(edges, e)
+    for k in range(edges.factors.shape[1]):
+        factor = splat(edges.factors[row, k])
+        if edges.kind == TOEPLITZ:
+            line, start = 2 * table, out.shape[1] - 1 - label
+        else:
+            line, start = (2 * (table + k) + side) * edges.labels + label, 0
+        for j in range(0, out.shape[1], LANES):
+            store(out, o, j, load(out, o, j) + factor * load(edges.tables, line, start + j))
+
+
+@inline
+def best_reply(
+    edges: EdgeCosts, e: int, side: int, label: int, h: np.ndarray, i: int, low: np.float32
+) -> int:
+    """The best label under `h[i]`, whose minimum is `low`, when end `side` takes `label`. Spoils `h[i]`."""
+    if edges.kind == POTTS:
+        cut = _jump_cost(edges, e, 1) - _jump_cost(edges, e, 0)
+        if cut >= 0:
+            return label if h[i, label] <= low + cut else row_find(h, i, low)
+    add_costs(edges, e, side, label, h, i)
+    return row_argmin(h, i)
+
+
+@inline
+def send(
+    edges: EdgeCosts, e: int, side: int, h: np.ndarray, i: int, out: np.ndarray, o: int, work: np.ndarray
+) -> np.float32:
+    """Set `out[o, b] = min_a h[i, a] + cost(a, b) − low` and return `low`, the minimum of `h[i]`.
+
+    The two rows must be different ones. `work` is int32 scratch space, one entry per label.
+    """
+    low = row_min(h, i)
+    if edges.kind <= JUMPS:
+        _send_jumps(edges, e, h, i, low, out, o)
+    elif edges.kind == TOEPLITZ:
+        _send_toeplitz(edges, e, h, i, low, out, o, work)
+    else:
+        _send_dense(edges, e, side, h, i, low, out, o)
+    return low
+
+
+@inline
+def _send_jumps(
+    edges: EdgeCosts, e: int, h: np.ndarray, i: int, low: np.float32, out: np.ndarray, o: int
+) -> None:
+    width = h.shape[1]
+    same, far = _jump_cost(edges, e, 0), _jump_cost(edges, e, 2)
+    near = far
+    if edges.kind == POTTS:
+        for j in range(0, width, LANES):
+            store(out, o, j, minimum(load(h, i, j) - splat(low - same), splat(far)))
+    else:
+        near = _jump_cost(edges, e, 1)
+        before, here = splat(FORBIDDEN), load(h, i, 0)
+        for j in range(0, width, LANES):
+            after = load(h, i, j + LANES) if j + LANES < width else splat(FORBIDDEN)
+            step = minimum(preceding(before, here), following(here, after)) - splat(low - near)
+            store(out, o, j, minimum(minimum(here - splat(low - same), step), splat(far)))
+            before, here = here, after
+    if far < same or far < near:
+        # Close to the best source, the loops above took a long jump that does not exist.
+        best = row_find(h, i, low)
+        for b in range(max(best - 1, 0), min(best + 2, edges.labels)):
+            value = FORBIDDEN
+            for a in range(edges.labels):
+                value = min(value, h[i, a] - low + (same if a == b else near if abs(a - b) == 1 else far))
+            out[o, b] = value
+
+
+@inline
+def _send_toeplitz(
+    edges: EdgeCosts,
+    e: int,
+    h: np.ndarray,
+    i: int,
+    low: np.float32,
+    out: np.ndarray,
+    o: int,
+    work: np.ndarray,
+) -> None:
+    width, tables = h.shape[1], edges.tables
+    table, row = _first_table(edges, e)
+    factor, line = splat(edges.factors[row, 0]), 2 * table
+    start, sources = width - 1 - row_find(h, i, low), 0
+    for j in range(0, width, LANES):
+        bits = at_most(load(h, i, j) - splat(low), factor * load(tables, line + 1, start + j))
+        while bits:
+            work[sources] = j + first_bit(bits)
+            sources += 1
+            bits &= bits - 1
+    for block in range(0, width, _BLOCK):
+        j = min(block, width - _BLOCK)
+        m0 = m1 = m2 = m3 = splat(FORBIDDEN)
+        for n in range(sources):
+            a = np.uintp(work[n])
+            cost, start = splat(h[i, a]), width - 1 - work[n] + j
+            m0 = minimum(m0, cost + factor * load(tables, line, start))
+            m1 = minimum(m1, cost + factor * load(tables, line, start + LANES))
+            m2 = minimum(m2, cost + factor * load(tables, line, start + 2 * LANES))
+            m3 = minimum(m3, cost + factor * load(tables, line, start + 3 * LANES))
+        store(out, o, j, m0 - splat(low))
+        store(out, o, j + LANES, m1 - splat(low))
+        store(out, o, j + 2 * LANES, m2 - splat(low))
+        store(out, o, j + 3 * LANES, m3 - splat(low))
+
+
+@inline
+def _send_dense(
+    edges: EdgeCosts, e: int, side: int, h: np.ndarray, i: int, low: np.float32, out: np.ndarray, o: int
+) -> None:
+    table, row = _first_table(edges, e)
+    line, factor = (2 * table + side) * edges.labels, splat(edges.factors[row, 0])
+    for j in range(0, h.shape[1], LANES):
+        best = splat(FORBIDDEN)
+        if edges.factors.shape[1] == 1:
+            for a in range(edges.labels):
+                best = minimum(best, splat(h[i, a]) + factor * load(edges.tables, line + a, j))
+        else:
+            for a in range(edges.labels):
+                cost = splat(h[i, a])
+                for k in range(edges.factors.shape[1]):
+                    cost = cost + splat(edges.factors[row, k]) * load(
+                        edges.tables, line + 2 * k * edges.labels + a, j
+                    )
+                best = minimum(best, cost)
+        store(out, o, j, best - splat(low))

@@ -1,0 +1,119 @@
+"""Learned unary energies."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from mrflearn.kernels.jit import hot_kernel
+from mrflearn.kernels.simd import LANES, load, splat, store
+
+
+@dataclass(eq=False)
+class UnaryFeatures(ABC):
+    """Features whose first axis runs over nodes. Their weights are consecutive in w, from `offset` on."""
+
+    features: np.ndarray
+    offset: int = 0
+
+    def __post_init__(self) -> None:
+        features = np.asarray(self.features)  # Bytes stay bytes: stereo costs are a quarter of the size so.
+        self.features = np.ascontiguousarray(features, np.uint8 if features.dtype == np.uint8 else np.float32)
+
+    @abstractmethod
+    def columns(self, labels: int) -> np.ndarray:
+        """For each weight, the position on the second axis of `features` that it multiplies."""
+
+    @abstractmethod
+    def add_costs(self, w: np.ndarray, labels: int, lo: int, out: np.ndarray) -> None:
+        """Add the energies of the nodes from `lo` on to `out`, float32 [n, padded labels]."""
+
+    @abstractmethod
+    def add_counts(
+        self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
+    ) -> None:
+        """Add to `counts` the features of `nodes[i]` taking `labels[i]`, times `shares[nodes[i]]`."""
+
+
+class NodeFeatures(UnaryFeatures):
+    """Features [N, F] and an L×F table of weights: label l costs `table[l] @ features[p]`."""
+
+    def columns(self, labels: int) -> np.ndarray:
+        return np.tile(np.arange(self.features.shape[1]), labels)
+
+    def add_costs(self, w: np.ndarray, labels: int, lo: int, out: np.ndarray) -> None:
+        table = np.zeros((self.features.shape[1], out.shape[1]), np.float32)
+        table[:, :labels] = w[self.offset : self.offset + labels * len(table)].reshape(labels, -1).T
+        _add_node_costs(self.features[lo : lo + len(out)], table, out)
+
+    def add_counts(
+        self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
+    ) -> None:
+        _add_node_counts(self.features, nodes, labels, shares, counts[self.offset :])
+
+
+class LabelFeatures(UnaryFeatures):
+    """Features [N, K, L] and K weights: label l costs `weights @ features[p, :, l]`."""
+
+    def columns(self, labels: int) -> np.ndarray:
+        return np.arange(self.features.shape[1])
+
+    def add_costs(self, w: np.ndarray, labels: int, lo: int, out: np.ndarray) -> None:
+        weights = w[self.offset : self.offset + self.features.shape[1]].astype(np.float32)
+        _add_label_costs(self.features[lo : lo + len(out)], weights, out)
+
+    def add_counts(
+        self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
+    ) -> None:
+        _add_label_counts(self.features, nodes, labels, shares, counts[self.offset :])
+
+
+@hot_kernel
+def _add_node_costs(features: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
+    # Four nodes at a time share each load of the table and hide the latency of the sums.
+    last = len(out) - 1
+    for p in range(0, len(out), 4):
+        q, r, s = min(p + 1, last), min(p + 2, last), min(p + 3, last)
+        for j in range(0, out.shape[1], LANES):
+            a, b, c, d = load(out, p, j), load(out, q, j), load(out, r, j), load(out, s, j)
+            for f in range(len(table)):
+                weights = load(table, f, j)
+                a = a + splat(features[p, f]) * weights
+                b = b + splat(features[q, f]) * weights
+                c = c + splat(features[r, f]) * weights
+                d = d + splat(features[s, f]) * weights
+            store(out, p, j, a)
+            store(out, q, j, b)
+            store(out, r, j, c)
+            store(out, s, j, d)
+
+
+@hot_kernel
+def _add_node_counts(
+    features: np.ndarray, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
+) -> None:
+    width = features.shape[1]
+    for i in range(len(nodes)):
+        p, start = nodes[i], labels[i] * width
+        share = np.float64(shares[p])
+        for f in range(width):
+            counts[np.uintp(start + f)] += share * features[p, f]
+
+
+@hot_kernel
+def _add_label_costs(features: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    for p in range(len(out)):
+        for k in range(len(weights)):
+            weight = weights[k]
+            for label in range(features.shape[2]):
+                out[p, label] += weight * np.float32(features[p, k, label])
+
+
+@hot_kernel
+def _add_label_counts(
+    features: np.ndarray, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
+) -> None:
+    for i in range(len(nodes)):
+        p = nodes[i]
+        for k in range(features.shape[1]):
+            counts[k] += np.float64(shares[p]) * features[p, k, labels[i]]

@@ -1,0 +1,88 @@
+"""The layout of the weights, their constraints, and the penalty μ·R(w)."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+
+from mrflearn.section import Name
+
+Constraint = Annotated[Literal["none", "nonnegative", "increasing", "decreasing"], Name]
+Norm = Annotated[Literal["l2", "l1"], Name]
+
+
+@dataclass(frozen=True)
+class Block:
+    """A named run of weights. `increasing` and `decreasing` hold along the last axis and include w ≥ 0."""
+
+    name: str
+    shape: tuple[int, ...]
+    constraint: Constraint = "none"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def positions(blocks: Sequence[Block]) -> dict[str, np.ndarray]:
+    """Where each block lies in w, as an array of the block's shape: `w[positions(blocks)[name]]`."""
+    ends = np.cumsum([block.size for block in blocks])
+    return {
+        b.name: np.arange(end - b.size, end).reshape(b.shape) for b, end in zip(blocks, ends, strict=True)
+    }
+
+
+@dataclass(frozen=True)
+class Regularizer:
+    """μ·½‖w‖² or μ·‖w‖₁, over the weights that the blocks' constraints allow."""
+
+    blocks: Sequence[Block]
+    norm: Norm
+    mu: float
+
+    @property
+    def size(self) -> int:
+        return sum(block.size for block in self.blocks)
+
+    def value(self, w: np.ndarray) -> float:
+        return self.mu * float(np.square(w).sum() / 2 if self.norm == "l2" else np.abs(w).sum())
+
+    def gradient(self, w: np.ndarray) -> np.ndarray:
+        return self.mu * (w if self.norm == "l2" else np.sign(w))
+
+    def prox(self, v: np.ndarray, steps: np.ndarray | float) -> np.ndarray:
+        """The allowed w that minimises `value(w) + Σ (w − v)² / (2·steps)`. With l1 it has exact zeros."""
+        steps = np.broadcast_to(steps, v.shape)
+        if self.norm == "l2":
+            return self.project(v / (1 + self.mu * steps), 1 / steps + self.mu)
+        w = v - self.mu * steps  # Right wherever w ≥ 0 is required, since ‖w‖₁ is linear there.
+        for block, own in self._runs():
+            if block.constraint == "none":
+                w[own] = np.maximum(w[own], 0) + np.minimum(v[own] + self.mu * steps[own], 0)
+        return self.project(w, 1 / steps)
+
+    def project(self, v: np.ndarray, metric: np.ndarray | None = None) -> np.ndarray:
+        """The allowed w nearest to v, in the distance `Σ metric · (w − v)²`."""
+        w = v.copy()
+        for block, own in self._runs():
+            if block.constraint in ("increasing", "decreasing"):
+                from scipy.optimize import isotonic_regression
+
+                weights = None if metric is None else metric[own]
+                w[own] = isotonic_regression(
+                    v[own], weights=weights, increasing=block.constraint == "increasing"
+                ).x
+            if block.constraint != "none":
+                w[own] = np.maximum(w[own], 0)
+        return w
+
+    def _runs(self) -> Iterator[tuple[Block, slice]]:
+        """The stretches of w on which a constraint acts as a whole."""
+        start = 0
+        for block in self.blocks:
+            length = block.shape[-1] if block.constraint in ("increasing", "decreasing") else block.size
+            for lo in range(start, start + block.size, max(length, 1)):
+                yield block, slice(lo, lo + length)
+            start += block.size

@@ -1,0 +1,238 @@
+"""A graph cut into slaves, with its dual variables (section 2 of the paper)."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from mrflearn.graph import Graph
+from mrflearn.kernels import threads
+from mrflearn.kernels.jit import hot_kernel
+from mrflearn.kernels.rows import aligned, row_subtract
+from mrflearn.kernels.simd import LANES, load, padded, splat, store
+from mrflearn.potentials import extended
+from mrflearn.slaves.base import Exchanging, Slaves, Slots
+from mrflearn.slaves.lone_nodes import LoneNodes
+
+# Unaries are computed this many values at a time, so that no whole copy of them ever exists.
+_UNARY_CHUNK = 1 << 16
+
+
+class Relaxation:
+    """The duals are kept as the slaves' own unaries θ = λ + u / |I_p| (eq. 7), one row for each slot.
+
+    Call `set_weights`, then `minimize` or `exchange`, each of which returns a lower bound on the energy.
+    `unary(w, lo, hi)` replaces the graph's own unaries, for example with loss-augmented ones.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        families: Sequence[Slaves],
+        unary: Callable[[np.ndarray, int, int], np.ndarray] | None = None,
+    ) -> None:
+        self.graph = graph
+        self._unary = unary or graph.unary
+        self.families = list(families)
+        alone = np.ones(graph.n_nodes, bool)
+        for slaves in families:
+            alone[slaves.nodes] = False
+        if alone.any():
+            nodes = np.flatnonzero(alone).astype(np.int32)
+            self.families.append(LoneNodes(nodes, np.arange(len(nodes) + 1), [], graph.n_labels))
+
+        self.bases = np.cumsum([0] + [len(slaves.nodes) for slaves in self.families]).tolist()
+        size = self.bases[-1]
+        self.slots = Slots(
+            aligned(size, padded(graph.n_labels)),
+            np.empty(size, np.int32),
+            np.zeros(size, np.int32),
+            np.zeros(size, np.float32),
+        )
+        self.first_slot = np.full(graph.n_nodes, -1, np.int32)  # [N]
+        self.shares = np.zeros(graph.n_nodes)  # [N], 1 / |I_p|
+        last_slot = np.empty_like(self.first_slot)
+        for slaves, base in zip(self.families, self.bases, strict=False):
+            _link(slaves.nodes, base, self.slots.successor, self.first_slot, last_slot, self.shares)
+        np.reciprocal(self.shares, out=self.shares)
+        self._disjoint = [np.bincount(slaves.nodes).max() == 1 for slaves in self.families]
+        self.w: np.ndarray | None = None
+
+    @property
+    def can_exchange(self) -> bool:
+        return all(isinstance(slaves, Exchanging) for slaves in self.families)
+
+    @property
+    def has_duals(self) -> bool:
+        """Whether any node is in two slaves. If none is, the slaves solve the graph exactly."""
+        return len(self.slots.labels) > self.graph.n_nodes
+
+    def set_weights(self, w: np.ndarray, *, project: bool = False) -> None:
+        """Move to new weights and keep λ. `project` also removes rounding errors from the sums of θ."""
+        if project or self.w is None or self.graph.unaries:
+            step = max(1, _UNARY_CHUNK // self.slots.theta.shape[1])
+            threads.each(partial(self._project, w, step), range(0, self.graph.n_nodes, step))
+        self.w = w
+        self._prepared = [slaves.prepare(w) for slaves in self.families]
+
+    def _project(self, w: np.ndarray, step: int, lo: int) -> None:
+        _project(self.slots, self.first_slot[lo:], self.shares[lo:], self._unary(w, lo, lo + step))
+
+    def minimize(self) -> float:
+        """Minimise every slave."""
+        for f, slaves in enumerate(self.families):
+            threads.split(partial(self.minimize_range, f), len(slaves), self._work(f))
+        return self._bound()
+
+    def minimize_range(self, f: int, lo: int, hi: int) -> None:
+        """Minimise slaves lo to hi of family f."""
+        slaves, own = self.families[f], slice(self.bases[f], self.bases[f + 1])
+        theta, labels = self.slots.theta[own], self.slots.labels[own]
+        slaves.minimize(self._prepared[f], theta, labels, lo, hi)
+        _gather(theta, labels, self.slots.paid[own], slaves.starts[lo], slaves.starts[hi])
+
+    def exchange(self) -> float:
+        """Minimise the slaves in turn, each passing its min-marginals to those after it.
+
+        The bound is exact for the duals as they would be without the gift that each node's last slave
+        makes to its first, a gift that leaves the giver's minimum as it was.
+        """
+        for f, slaves in enumerate(self.families):
+            assert isinstance(slaves, Exchanging)
+            run = partial(slaves.exchange, self._prepared[f], self.slots, self.bases[f])
+            threads.split(run, len(slaves), self._work(f) if self._disjoint[f] else 0)
+        return self._bound()
+
+    def _work(self, f: int) -> int:
+        return len(self.families[f].nodes) * self.slots.theta.shape[1]
+
+    def _bound(self) -> float:
+        assert self.w is not None
+        self._clique_counts = self.clique_counts(self.slots.labels, len(self.w))
+        return float(self.slots.paid.sum(dtype=np.float64) + extended(self.w) @ self._clique_counts)
+
+    def ascend(self, step: float) -> None:
+        """Move the duals along the subgradient that the latest minimisers give (eq. 31)."""
+        run = partial(_ascend, self.slots, self.first_slot, self.shares, np.float32(step))
+        threads.split(run, self.graph.n_nodes, len(self.slots.labels))
+
+    def disagreement(self) -> float:
+        """The squared length of that subgradient. It is 0 when all slaves agree."""
+        return _disagreement(self.slots, self.first_slot, self.shares)
+
+    def node_labels(self) -> np.ndarray:
+        """A labelling of the graph: each node's label in the last slave that has it."""
+        labels = np.empty(self.graph.n_nodes, np.int32)
+        for slaves, base in zip(self.families, self.bases, strict=False):
+            labels[slaves.nodes] = self.slots.labels[base : base + len(slaves.nodes)]
+        return labels
+
+    def slot_labels(self, labels: np.ndarray) -> np.ndarray:
+        """A labelling of the graph, copied to every slot."""
+        return np.concatenate([labels[slaves.nodes] for slaves in self.families])
+
+    def clique_counts(self, labels: np.ndarray, n_weights: int) -> np.ndarray:
+        """The features of the slaves' cliques under slot labels, [n_weights + 2]."""
+        counts = np.zeros(n_weights + 2)
+        for slaves, base in zip(self.families, self.bases, strict=False):
+            for potential in slaves.potentials:
+                potential.add_counts(labels[base:], counts)
+        return counts
+
+    def features(self, labels: np.ndarray | None = None) -> np.ndarray:
+        """The slaves' features (eq. 27) under slot labels, by default those of the latest bound."""
+        assert self.w is not None
+        if labels is None:
+            labels, counts = self.slots.labels, self._clique_counts.copy()
+        else:
+            counts = self.clique_counts(labels, len(self.w))
+        for slaves, base in zip(self.families, self.bases, strict=False):
+            for unary in self.graph.unaries:
+                unary.add_counts(slaves.nodes, labels[base:], self.shares, counts)
+        return counts[:-2]
+
+
+@hot_kernel
+def _link(
+    nodes: np.ndarray,
+    base: int,
+    successor: np.ndarray,
+    first: np.ndarray,
+    last: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Add a family's slots to the rings of their nodes."""
+    for i in range(len(nodes)):
+        p, s = nodes[i], base + i
+        if first[p] < 0:
+            first[p] = s
+        else:
+            successor[last[p]] = s
+        successor[s], last[p] = first[p], s
+        counts[p] += 1
+
+
+@hot_kernel
+def _project(slots: Slots, first: np.ndarray, shares: np.ndarray, unary: np.ndarray) -> None:
+    """Make each node's slots sum to its unary, by sharing out the difference. Spoils `unary`."""
+    theta = slots.theta
+    for p in range(len(unary)):
+        s = first[p]
+        while True:
+            row_subtract(unary, p, theta, s)
+            s = slots.successor[s]
+            if s == first[p]:
+                break
+        while True:
+            for j in range(0, theta.shape[1], LANES):
+                store(theta, s, j, load(theta, s, j) + load(unary, p, j) * splat(shares[p]))
+            s = slots.successor[s]
+            if s == first[p]:
+                break
+
+
+@hot_kernel
+def _gather(theta: np.ndarray, labels: np.ndarray, paid: np.ndarray, lo: int, hi: int) -> None:
+    for s in range(lo, hi):
+        paid[s] = theta[np.uintp(s), np.uintp(labels[s])]
+
+
+@hot_kernel
+def _ascend(slots: Slots, first: np.ndarray, shares: np.ndarray, step: np.float32, lo: int, hi: int) -> None:
+    theta, successor, labels, _ = slots
+    for p in range(lo, hi):
+        s = successor[first[p]]
+        while s != first[p] and labels[s] == labels[first[p]]:
+            s = successor[s]
+        if s == first[p]:
+            continue
+        amount, start = step * np.float32(shares[p]), s
+        while True:
+            other = successor[s]
+            while other != s:
+                if labels[other] != labels[s]:
+                    theta[s, labels[s]] += amount
+                    theta[other, labels[s]] -= amount
+                other = successor[other]
+            s = successor[s]
+            if s == start:
+                break
+
+
+@hot_kernel
+def _disagreement(slots: Slots, first: np.ndarray, shares: np.ndarray) -> float:
+    # Σ_i ‖x_i − mean‖² is the number of ordered pairs that differ, over |I_p|.
+    _, successor, labels, _ = slots
+    total = 0.0
+    for p in range(len(first)):
+        s, pairs = first[p], 0
+        while True:
+            other = successor[s]
+            while other != s:
+                pairs += labels[other] != labels[s]
+                other = successor[other]
+            s = successor[s]
+            if s == first[p]:
+                break
+        total += pairs * shares[p]
+    return total

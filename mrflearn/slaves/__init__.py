@@ -1,0 +1,1 @@
+"""Subproblems that can be minimised exactly, one kind to a file."""

@@ -1,0 +1,204 @@
+"""Trees of edges, solved by dynamic programming. Chains and single edges are trees too."""
+
+import os
+from typing import Self
+
+import numpy as np
+
+from mrflearn.kernels.jit import hot_kernel, inline, kernel
+from mrflearn.kernels.rows import aligned, row_add, row_argmin, row_copy, row_min, row_subtract
+from mrflearn.kernels.simd import LANES, prefetch
+from mrflearn.potentials import Potential
+from mrflearn.potentials.messages import EdgeCosts, best_reply, edge_costs, send
+from mrflearn.slaves.base import Exchanging, Slots, hand_on, one_per_clique
+
+# The part of its min-marginals that a node hands on while others still wait for their turn. Taking all
+# would leave nothing for its neighbours; see docs/method.md.
+_PART = np.float32(os.environ.get("PART", 0.4))
+
+
+class Forest(Exchanging):
+    """Each slave is a tree whose slots are in depth-first order.
+
+    Every slot but a root has one edge to its parent, and the edges are in the order of those slots.
+    """
+
+    @classmethod
+    def of(
+        cls, potential: Potential, chosen: np.ndarray, n_labels: int, shares: np.ndarray | None = None
+    ) -> Self:
+        """The trees formed by the chosen edges of a potential, which must hold no cycle."""
+        edges = potential.cliques[chosen]
+        nodes, starts, order, slots = _depth_first(edges, int(edges.max()) + 1)
+        part = potential.take(chosen[order], slots, None if shares is None else shares[order])
+        return cls(nodes, starts, [part], n_labels)
+
+    @classmethod
+    def of_single_edges(cls, potential: Potential, n_labels: int) -> Self:
+        return cls(*one_per_clique(potential), n_labels)
+
+    def prepare(self, w: np.ndarray) -> EdgeCosts:
+        return edge_costs(self.potentials[0], w, self.n_labels)
+
+    def minimize(self, prepared: EdgeCosts, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
+        scratch = self._scratch(theta, lo, hi)
+        _minimize(prepared, self.potentials[0].cliques, self.starts, theta, labels, lo, hi, *scratch)
+
+    def exchange(self, prepared: EdgeCosts, slots: Slots, base: int, lo: int, hi: int) -> None:
+        scratch = self._scratch(slots.theta, lo, hi)
+        _exchange(prepared, self.potentials[0].cliques, self.starts, slots, base, lo, hi, *scratch, _PART)
+
+    def _scratch(self, theta: np.ndarray, lo: int, hi: int) -> tuple[np.ndarray, ...]:
+        size, width = int(np.diff(self.starts[lo : hi + 1]).max()), theta.shape[1]
+        return (
+            aligned(size + 1, width),
+            aligned(size, width),
+            np.empty(size, np.float32),
+            np.empty(width, np.int32),
+        )
+
+
+@inline
+def _parent(cliques: np.ndarray, e: int, s: int) -> tuple[int, int]:
+    """The other end of edge e, and the side that slot s is on."""
+    return cliques[e, 0] + cliques[e, 1] - s, np.intp(cliques[e, 1] == s)
+
+
+@inline
+def _collect(
+    edges: EdgeCosts,
+    cliques: np.ndarray,
+    tree: int,
+    first: int,
+    end: int,
+    theta: np.ndarray,
+    base: int,
+    beliefs: np.ndarray,
+    messages: np.ndarray,
+    lows: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """Send messages from the leaves to the root. Each belief then covers its node's subtree."""
+    for s in range(first, end):
+        row_copy(beliefs, s - first, theta, base + s)
+    for s in range(end - 1, first, -1):
+        e, i = s - tree - 1, s - first
+        parent, side = _parent(cliques, e, s)
+        lows[i] = send(edges, e, side, beliefs, i, messages, i, work)
+        row_add(beliefs, parent - first, messages, i)
+
+
+@hot_kernel
+def _minimize(
+    edges: EdgeCosts,
+    cliques: np.ndarray,
+    starts: np.ndarray,
+    theta: np.ndarray,
+    labels: np.ndarray,
+    lo: int,
+    hi: int,
+    beliefs: np.ndarray,
+    messages: np.ndarray,
+    lows: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    for tree in range(lo, hi):
+        first, end = starts[tree], starts[tree + 1]
+        _collect(edges, cliques, tree, first, end, theta, np.intp(0), beliefs, messages, lows, work)
+        labels[first] = row_argmin(beliefs, np.intp(0))
+        for s in range(first + 1, end):
+            e, i = s - tree - 1, s - first
+            parent, side = _parent(cliques, e, s)
+            labels[s] = best_reply(edges, e, 1 - side, labels[parent], beliefs, i, lows[i])
+
+
+@hot_kernel
+def _exchange(
+    edges: EdgeCosts,
+    cliques: np.ndarray,
+    starts: np.ndarray,
+    slots: Slots,
+    base: int,
+    lo: int,
+    hi: int,
+    beliefs: np.ndarray,
+    messages: np.ndarray,
+    lows: np.ndarray,
+    work: np.ndarray,
+    part: np.float32,
+) -> None:
+    theta, labels, spare = slots.theta, slots.labels, len(beliefs) - 1
+    for tree in range(lo, hi):
+        first, end = starts[tree], starts[tree + 1]
+        _collect(edges, cliques, tree, first, end, theta, base, beliefs, messages, lows, work)
+        labels[base + first] = row_argmin(beliefs, np.intp(0))
+        # Walk round the tree, always carrying a fresh message, so that the belief of the node
+        # `here` is its min-marginal under the gifts made so far.
+        here = first
+        for s in range(first, end):
+            if s > first:
+                e, i = s - tree - 1, s - first
+                parent, side = _parent(cliques, e, s)
+                row_copy(beliefs, spare, beliefs, i)
+                labels[base + s] = best_reply(
+                    edges, e, 1 - side, labels[base + parent], beliefs, spare, lows[i]
+                )
+                while here != s:
+                    child = s if here == parent else here
+                    e, i = child - tree - 1, child - first
+                    other, side = _parent(cliques, e, child)
+                    there, side = (s, 1 - side) if here == parent else (other, side)
+                    row_subtract(beliefs, here - first, messages, i)
+                    send(edges, e, side, beliefs, here - first, messages, i, work)
+                    row_add(beliefs, there - first, messages, i)
+                    here = there
+            for j in range(0, theta.shape[1], 2 * LANES):
+                prefetch(theta, slots.successor[base + min(s + 4, end - 1)], j)
+            slots.paid[base + s] = theta[base + s, labels[base + s]]
+            row_copy(beliefs, spare, beliefs, s - first)
+            hand_on(
+                slots,
+                base + s,
+                beliefs,
+                spare,
+                row_min(beliefs, s - first),
+                max(part, np.float32(1 / (end - s))),
+            )
+            row_subtract(beliefs, s - first, beliefs, spare)
+
+
+@kernel
+def _depth_first(edges: np.ndarray, n_nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Order a forest: the node of each slot, the trees' starts, the order of the edges, and their slots."""
+    # Each node's edge ends, as a linked list. End 2e + side belongs to edge e.
+    head, link = np.empty(n_nodes, np.int32), np.empty(2 * len(edges), np.int32)
+    slot, stack = np.empty(n_nodes, np.int32), np.empty(n_nodes, np.int32)
+    for p in range(n_nodes):
+        head[p] = slot[p] = -1
+    for end in range(2 * len(edges)):
+        p = edges[end // 2, end % 2]
+        link[end], head[p] = head[p], end
+
+    nodes, starts = np.empty(n_nodes, np.int32), np.empty(n_nodes + 1, np.int64)
+    order, slots = np.empty(len(edges), np.int32), np.empty((len(edges), 2), np.int32)
+    n = trees = 0
+    for root in range(n_nodes):
+        if slot[root] >= 0 or head[root] < 0:
+            continue
+        starts[trees], nodes[n], slot[root], stack[0] = n, root, n, root
+        n, trees, depth = n + 1, trees + 1, 1
+        while depth:
+            p = stack[depth - 1]
+            end = head[p]
+            if end < 0:
+                depth -= 1
+                continue
+            head[p] = link[end]
+            e, side = end // 2, end % 2
+            q = edges[e, 1 - side]
+            if slot[q] < 0:
+                nodes[n], slot[q], stack[depth] = q, n, q
+                order[n - trees], slots[n - trees, side], slots[n - trees, 1 - side] = e, slot[p], n
+                n, depth = n + 1, depth + 1
+    starts[trees] = n
+    return nodes[:n], starts[: trees + 1].copy(), order, slots

@@ -1,0 +1,1 @@
+"""Learning the weights: one loop, and one file for each method."""

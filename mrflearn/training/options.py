@@ -1,0 +1,61 @@
+"""The settings of a training run."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from mrflearn.losses import LossName
+from mrflearn.regularizers import Norm
+from mrflearn.section import Name, Section
+
+MethodName = Annotated[
+    Literal[
+        "adaptive",
+        "subgradient",
+        "incremental",
+        "stochastic",
+        "dlpw",
+        "solved-subgradient",
+        "cutting-planes",
+        "likelihood",
+    ],
+    Name,
+]
+DecompositionName = Annotated[Literal["auto", "single", "rows-columns", "trees", "loops", "graph-cut"], Name]
+
+
+class TrainOptions(Section):
+    """How to learn the weights."""
+
+    method: MethodName = "adaptive"
+    """The learner. `subgradient` is the paper's."""
+    decomposition: DecompositionName = "auto"
+    """How graphs are cut into slaves."""
+    regularizer: Norm = "l2"
+    """The penalty R(w): `l2` is ½‖w‖², and `l1` is ‖w‖₁, which gives exact zeros."""
+    mu: NonNegativeFloat = 1.0
+    """The weight μ of the penalty, against a sum (not a mean) over all nodes."""
+    loss: LossName = "hamming"
+    """A node's loss: 1 for any error, the `absolute` error cut off at `loss_limit`, or 1 for an error
+    beyond the `tolerance` `loss_limit`."""
+    loss_limit: NonNegativeFloat = 1.0
+    """The cut-off of `absolute` and the tolerance of `tolerance`, in labels."""
+    class_weights: Annotated[Literal["equal", "balanced"], Name] | list[NonNegativeFloat] = "equal"
+    """A factor on the loss for each true label. `balanced` gives every class the same total."""
+    clique_loss: NonNegativeFloat = 0.0
+    """The loss of a clique that is uniform where the truth is not, or the other way round."""
+    epochs: PositiveInt = 1000
+    """The most passes over the data. A converged run stops sooner."""
+    max_seconds: PositiveFloat | None = None
+    """A limit on training time. A run that it ends cannot be repeated exactly."""
+    tolerance: NonNegativeFloat = 0.001
+    """Training has converged once the objective has stopped falling by this fraction."""
+    gap: PositiveFloat | None = None
+    """Instead of `tolerance`, train until the lower bound proves the objective within this fraction of
+    the optimum. Needs `l2`."""
+    step: PositiveFloat = 1.0
+    """A factor on the step sizes of the subgradient methods and `dlpw`."""
+    subsets: PositiveInt = 2
+    """How many parts `incremental` and `stochastic` split a sample's slaves into."""
+    seed: int = Field(0, ge=0)
+    """The seed of methods that visit samples in random order."""

@@ -1,0 +1,132 @@
+"""The objective F(w, λ) of eq. 22, as a sum of terms that methods evaluate and move."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from mrflearn.decompose import Decomposition, decompose
+from mrflearn.errors import InputError
+from mrflearn.graph import batches
+from mrflearn.kernels import threads
+from mrflearn.losses import Example, balanced_weights, join_examples, loss_table
+from mrflearn.potentials import extended
+from mrflearn.regularizers import Block, Regularizer
+from mrflearn.relaxation import Relaxation
+from mrflearn.team import Team
+from mrflearn.training.options import TrainOptions
+
+
+class Term:
+    """The hinge loss of one example, or of a batch of small ones. It owns their duals."""
+
+    def __init__(
+        self, example: Example, losses: np.ndarray, how: str | Decomposition, n_weights: int
+    ) -> None:
+        self.graph, self.truth, self.node_weights = example.graph, example.truth, example.node_weights
+        self.losses = losses
+        self.truth_counts = self.graph.counts(self.truth, n_weights)
+        self.relaxation = Relaxation(self.graph, decompose(self.graph, how), self._augmented_unary)
+
+    def _augmented_unary(self, w: np.ndarray, lo: int, hi: int) -> np.ndarray:
+        unary, losses = self.graph.unary(w, lo, hi), self.losses.take(self.truth[lo:hi], axis=0)
+        unary[:, : losses.shape[1]] -= (
+            losses if self.node_weights is None else losses * self.node_weights[lo:hi, None]
+        )
+        return unary
+
+    def hinge(self, w: np.ndarray, solve: Callable[[Relaxation], float], project: bool = False) -> np.ndarray:
+        """The term's subgradient in w followed by its value, [weights + 1]. `solve` gives the slaves' bound."""
+        self.relaxation.set_weights(w, project=project)
+        value = extended(w) @ self.truth_counts - solve(self.relaxation)
+        return np.append(self.truth_counts[:-2] - self.relaxation.features(), value)
+
+
+class Problem:
+    """A training set. Under MPI it holds this rank's examples, and its sums run over all ranks."""
+
+    def __init__(
+        self,
+        examples: Iterable[Example],
+        blocks: Sequence[Block],
+        options: TrainOptions,
+        team: Team,
+        decomposition: Decomposition | None = None,
+        batched: bool = True,
+    ) -> None:
+        self.team = team
+        self.regularizer = Regularizer(blocks, options.regularizer, options.mu)
+        self.n_weights = self.regularizer.size
+
+        prepared = []
+        for example in examples:
+            example.check(self.n_weights)
+            prepared.append(example.for_training(options.clique_loss))
+        prepared = [example for example in prepared if len(example.truth)]
+        self.n_nodes = sum(team.gather(sum(len(example.truth) for example in prepared)))
+        if not self.n_nodes:
+            raise InputError("there is nothing to learn from: no training sample has any known truth")
+        class_weights = self._class_weights(prepared, options)
+        if batched:
+            runs = batches([example.graph for example in prepared])
+            prepared = [join_examples(prepared[run.start : run.stop]) for run in runs]
+        tables = {
+            labels: loss_table(options.loss, options.loss_limit, labels, class_weights)
+            for labels in {example.graph.n_labels for example in prepared}
+        }
+        how = decomposition or options.decomposition
+        self.terms = [
+            Term(example, tables[example.graph.n_labels], how, self.n_weights) for example in prepared
+        ]
+
+    def _class_weights(self, examples: Sequence[Example], options: TrainOptions) -> np.ndarray | None:
+        if options.class_weights == "equal":
+            return None
+        n_labels = max(self.team.gather(max((example.graph.n_labels for example in examples), default=0)))
+        if options.class_weights == "balanced":
+            counts = sum((np.bincount(e.truth, minlength=n_labels) for e in examples), np.zeros(n_labels))
+            return balanced_weights(self.team.sum(counts))
+        if len(options.class_weights) != n_labels:
+            raise InputError(
+                f"train.class_weights has {len(options.class_weights)} values for {n_labels} labels"
+            )
+        return np.array(options.class_weights)
+
+    def total(self, function: Callable[[Term], np.ndarray], size: int) -> np.ndarray:
+        """The sum of `function(term)`, [size], over all terms: in parallel, but added in a fixed order."""
+        return self.team.sum(sum(threads.each(function, self.terms), np.zeros(size)))
+
+    def everywhere(self, condition: Callable[[Term], bool]) -> bool:
+        return all(self.team.gather(all(condition(term) for term in self.terms)))
+
+    def evaluate(
+        self, w: np.ndarray, solve: Callable[[Relaxation], float] = Relaxation.minimize, project: bool = False
+    ) -> tuple[float, np.ndarray]:
+        """The objective at w, and the subgradient of its hinge part."""
+        total = self.total(lambda term: term.hinge(w, solve, project), self.n_weights + 1)
+        return self.regularizer.value(w) + total[-1], total[:-1]
+
+    @cached_property
+    def feature_scales(self) -> np.ndarray:
+        """The typical size of the feature that each weight multiplies, where it is not zero."""
+        squares, counts = self.total(self._feature_moments, 2 * (self.n_weights + 2)).reshape(2, -1)[:, :-2]
+        return np.sqrt(np.divide(squares, counts, out=np.ones(self.n_weights), where=squares > 0))
+
+    def _feature_moments(self, term: Term) -> np.ndarray:
+        moments = np.zeros((2, self.n_weights + 2))
+        for unary in term.graph.unaries:
+            own = unary.columns(term.graph.n_labels)
+            features = unary.features.reshape(*unary.features.shape[:2], -1)
+            moments[0, unary.offset :][: len(own)] += np.einsum(
+                "nfl,nfl->f", features, features, dtype=float
+            )[own]
+            moments[1, unary.offset :][: len(own)] += np.count_nonzero(features, axis=(0, 2))[own]
+        for potential in term.graph.potentials:
+            rows = max(len(potential.features), len(potential.bins)) if len(potential) else 0
+            features = np.broadcast_to(potential.features, (rows, *potential.features.shape[1:]))
+            bins = np.broadcast_to(potential.bins, rows)
+            for moment, values in zip(moments, (np.square(features), features != 0), strict=True):
+                sums = np.zeros((len(potential.index), *features.shape[1:]))
+                np.add.at(sums, bins, values)
+                np.add.at(moment, potential.index, sums)
+        return moments.ravel()

@@ -69,7 +69,8 @@ def _read_array(stream: IO[bytes], size: int, source: str) -> np.ndarray:
     if claimed != stored:
         raise InputError(
             f"{source}: is truncated or damaged: its header claims shape {shape}, which is "
-            f"{memory.format_bytes(claimed)}, but it holds {memory.format_bytes(stored)}. Copy or save it again."
+            f"{memory.format_bytes(claimed)}, but it holds {memory.format_bytes(stored)}. "
+            "Copy or save it again."
         )
     stream.seek(0)
     array = npy.read_array(stream, allow_pickle=False)

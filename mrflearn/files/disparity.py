@@ -24,9 +24,9 @@ def read_disparity(path: Path | str, scale: float | None = None, unknown: float 
     if stored.dtype.kind != "f":
         if scale is None:
             raise InputError(
-                f"{path}: holds whole numbers ({stored.min()} to {stored.max()}) and does not say how they map "
-                "to pixels. Give `scale`, where disparity = stored value / scale: 256 for KITTI, or 1 if the "
-                "values are pixels."
+                f"{path}: holds whole numbers ({stored.min()} to {stored.max()}) and does not say how they "
+                "map to pixels. Give `scale`, where disparity = stored value / scale: 256 for KITTI, or 1 "
+                "if the values are pixels."
             )
         unknown = 0 if unknown is None else unknown
     if scale is not None and not 0 < scale < math.inf:

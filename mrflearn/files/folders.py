@@ -81,7 +81,8 @@ def safe_name(name: str) -> str:
     ).encode()
     if 0 < len(escaped) <= MAX_NAME_BYTES:
         return escaped.decode()
-    return f"{escaped[: MAX_NAME_BYTES - 18].decode(errors='ignore')}%-{hashlib.sha256(escaped).hexdigest()[:16]}"
+    start = escaped[: MAX_NAME_BYTES - 18].decode(errors="ignore")
+    return f"{start}%-{hashlib.sha256(escaped).hexdigest()[:16]}"
 
 
 def _by_name(folder: Path | str, suffixes: Collection[str]) -> dict[str, Path]:

@@ -148,7 +148,7 @@ def _read_cliques(arrays: _Arrays, n_nodes: int) -> np.ndarray | None:
     cliques = arrays.convert("cliques", stored, np.int32)
     outside = (cliques < -1) | (cliques >= n_nodes)
     arrays.refuse("cliques", outside, f"but the nodes are numbered 0 to {n_nodes - 1}, and -1 pads")
-    arrays.refuse("cliques", (cliques < 0).all(axis=1), "which has no nodes. Remove it")
+    arrays.refuse("cliques", cliques.max(axis=1) < 0, "which has no nodes. Remove it")
     ordered = np.sort(cliques, axis=1)
     twice = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)
     arrays.refuse("cliques", twice, "which holds a node twice. Pad smaller cliques with -1")

@@ -43,8 +43,8 @@ def _white(values: np.ndarray, path: Path | str) -> int:
     elif low >= 0 and high <= 255:
         return 255
     raise InputError(
-        f"{path}: the range is ambiguous: its {values.dtype} values run from {low:g} to {high:g}, so white is "
-        "unknown. Save it as 8-bit, as 16-bit scaled to 0..65535, or as floats in 0..1."
+        f"{path}: the range is ambiguous: its {values.dtype} values run from {low:g} to {high:g}, so white "
+        "is unknown. Save it as 8-bit, as 16-bit scaled to 0..65535, or as floats in 0..1."
     )
 
 
@@ -124,8 +124,8 @@ def read_scores(path: Path | str, shape: tuple[int, ...]) -> np.ndarray:
     if not np.isfinite(scores).all():
         row, column, label = np.argwhere(~np.isfinite(scores))[0]
         raise InputError(
-            f"{path}: the score at row {row}, column {column}, label {label} is {scores[row, column, label]}. "
-            "Replace NaN and infinite scores with finite ones."
+            f"{path}: the score at row {row}, column {column}, label {label} is "
+            f"{scores[row, column, label]}. Replace NaN and infinite scores with finite ones."
         )
     return scores
 

@@ -29,15 +29,16 @@ class Row(NamedTuple):
 
     def is_prose(self) -> bool:
         """Whether it is a title or a note, and not a point that went wrong."""
-        return not any(
-            re.match(r"[-+.]?\d[^a-zA-Z]*$", cell) or _MISSING.fullmatch(cell) for cell in self.cells
-        )
+        return not any(re.match(r"[-+]?\.?\d", cell) or _MISSING.fullmatch(cell) for cell in self.cells)
 
     def named_columns(self) -> list[int]:
-        """The columns of x and y, if it is a header such as `x,y` or `id, Y (px), X (px)`."""
+        """The columns of x and y, if it is a header such as `x,y`, `row,col` or `id, Y (px), X (px)`."""
         words = [re.findall(r"[a-z]+", cell.lower()) for cell in self.cells]
-        x, y = ([column for column, cell in enumerate(words) if axis in cell] for axis in "xy")
-        return x + y if len(x) == len(y) == 1 and x != y else []
+        for axes in (("x", "y"), ("col", "row"), ("column", "row")):
+            x, y = ([column for column, cell in enumerate(words) if axis in cell] for axis in axes)
+            if len(x) == len(y) == 1 and x != y:
+                return x + y
+        return []
 
 
 def read_landmarks(path: Path | str) -> np.ndarray:
@@ -68,13 +69,12 @@ def _split(text: str, separator: str) -> list[Row]:
     """The rows that are neither blank nor comments. A header may be a comment, as numpy.savetxt writes it."""
     rows = []
     for number, line in enumerate(text.split("\n"), 1):
-        cells = next(
-            csv.reader([line.strip(" ").removeprefix("#")], delimiter=separator, skipinitialspace=True)
-        )
-        row = Row(number, [cell.strip() for cell in cells])
         # A spreadsheet's #N/A or #REF! is a broken point, not a comment.
-        is_comment = re.match(r" *#(?![A-Z/0]+[!?]|N/A)", line)
-        if any(row.cells) and (not is_comment or row.named_columns()):
+        comment = re.match(r" *#(?![A-Z/0]+[!?]|N/A)", line)
+        content = line[comment.end() if comment else 0 :].strip(" ")
+        cells = next(csv.reader([content], delimiter=separator, skipinitialspace=True))
+        row = Row(number, [cell.strip() for cell in cells])
+        if any(row.cells) and (not comment or row.named_columns()):
             rows.append(row)
     return rows
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 PILLOW_FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "GIF", "WEBP", "PPM")
 # The decoder's copy, ours, and three float32 channels.
 BYTES_PER_PIXEL = 32
+TIFF_BITS, TIFF_PLANAR = 258, 284  # tag numbers
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,12 @@ def _decode(path: Path | str, is_tiff: bool) -> Raster:
         if image.format != "MPO" and getattr(image, "is_animated", False):
             raise InputError(f"{path}: holds several frames. Save each as a file of its own.")
         layout = _layout(image)
+        # Pillow misreads the planes of a TIFF that stores deep channels one after another.
+        tags = getattr(image, "tag_v2", {})
+        if tags.get(TIFF_PLANAR) == 2 and image.mode in ("RGB", "RGBA") and tags[TIFF_BITS][0] > 8:
+            raise InputError(
+                f"{path}: stores 16-bit colour as separate planes. Save it interleaved, or as PNG."
+            )
         if image.mode in ("RGB", "RGBA") and ";16" in layout and image.format != "BMP":
             return Raster(_pixels(_decode_deep_colour(path, layout), path))
         if image.mode in ("P", "PA"):
@@ -116,6 +123,7 @@ def _decode_deep_colour(path: Path | str, layout: str) -> np.ndarray:
 
     def decode_as(layout: str) -> np.ndarray:
         with Image.open(path, formats=PILLOW_FORMATS) as image:
+            # Tiles were plain tuples before Pillow 11.
             tile_type = getattr(ImageFile, "_Tile", lambda *fields: fields)
             image.tile = [
                 tile_type(codec, box, offset, (layout, *args[1:]) if isinstance(args, tuple) else layout)
@@ -134,12 +142,11 @@ def _decode_scientific_tiff(path: Path | str) -> np.ndarray:
     """The TIFF types that Pillow lacks, such as float64 and float colour."""
     import imageio.v3 as iio
 
-    with iio.imopen(Path(path), "r", plugin="tifffile") as tiff:
-        shape = tiff.properties(index=..., page=...).shape
-        memory.require(BYTES_PER_PIXEL * math.prod(shape), f"{path}: an image of shape {shape}")
-        if shape[0] > 1:
-            raise InputError(f"{path}: holds several frames. Save each as a file of its own.")
-        return tiff.read(index=0, page=0)
+    shape = iio.improps(Path(path), plugin="tifffile", index=..., page=...).shape  # type: ignore[arg-type]
+    memory.require(BYTES_PER_PIXEL * math.prod(shape), f"{path}: an image of shape {shape}")
+    if shape[0] > 1:
+        raise InputError(f"{path}: holds several frames. Save each as a file of its own.")
+    return iio.imread(Path(path), plugin="tifffile", index=0, page=0)
 
 
 def _pixels(array: np.ndarray, path: Path | str) -> np.ndarray:

@@ -89,8 +89,9 @@ def _read_scope(words: _Words, factor: int, counts: list[int]) -> list[int]:
         raise words.error(f"factor {factor} holds a variable twice: {scope}")
     if (entries := math.prod(counts[i] for i in scope)) > MAX_TABLE:
         raise words.error(
-            f"the table of factor {factor} would have {entries:.3g} entries ({memory.format_bytes(8 * entries)}), "
-            f"and the limit is {MAX_TABLE:,}. Split it into smaller factors"
+            f"the table of factor {factor} would have {entries:.3g} entries "
+            f"({memory.format_bytes(8 * entries)}), and the limit is {MAX_TABLE:,} entries. "
+            "Split it into smaller factors"
         )
     return scope
 

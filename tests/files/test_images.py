@@ -1,0 +1,207 @@
+import struct
+import zlib
+
+import imageio.v3 as iio
+import numpy as np
+import pytest
+from PIL import Image
+
+from mrflearn.errors import InputError
+from mrflearn.files import images
+from mrflearn.files.raster import read_raster
+
+RGB = np.random.default_rng(0).integers(256, size=(5, 7, 3), dtype=np.uint8)
+GREY = RGB[..., 0]
+
+
+def png(width, height, colour_type, rows):
+    """A 16-bit PNG, which Pillow cannot write in colour."""
+    header = struct.pack(">IIBBBBB", width, height, 16, colour_type, 0, 0, 0)
+    data = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in rows))
+    chunks = (b"IHDR" + header, b"IDAT" + data, b"IEND")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
+    )
+
+
+def save(path, array, palette=None):
+    image = Image.fromarray(array)
+    if palette is not None:
+        image.putpalette(palette.tobytes())
+    image.save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "stored", "expected"),
+    [
+        *((f"a.{suffix}", RGB, RGB) for suffix in ("png", "PNG", "ppm", "bmp", "tif")),
+        *((f"a.{suffix}", GREY, GREY) for suffix in ("png", "pgm", "bmp", "gif")),
+        *((f"deep.{suffix}", GREY * np.uint16(257), GREY) for suffix in ("png", "pgm", "tif")),
+        ("rgba.png", np.dstack([RGB, GREY]), RGB),
+        ("grey-alpha.png", RGB[..., :2].copy(), GREY),
+        ("unit.tif", GREY / np.float32(255), GREY),
+        ("unit.pfm", GREY / np.float32(255), GREY),
+        ("float.tif", GREY.astype(np.float32), GREY),
+        ("bits.png", GREY > 99, (GREY > 99) * 255),
+        ("row.png", GREY[:1], GREY[:1]),
+        ("column.png", RGB[:, :1], RGB[:, :1]),
+    ],
+)
+def test_every_encoding_gives_the_plain_image(tmp_path, name, stored, expected):
+    image = images.read_image(save(tmp_path / name, stored))
+    assert image.dtype == np.float32 and image.flags.c_contiguous and image.shape == expected.shape
+    np.testing.assert_allclose(image, expected, rtol=0, atol=1e-4 if stored.dtype.kind == "f" else 0)
+
+
+@pytest.mark.parametrize(("colour_type", "channels"), [(2, 3), (4, 2), (6, 4)])
+def test_deep_colour_png_keeps_all_bits(tmp_path, colour_type, channels):
+    stored = np.random.default_rng(0).integers(2**16, size=(5, 7, channels))
+    (tmp_path / "a.png").write_bytes(png(7, 5, colour_type, stored))
+    expected = stored[..., 0] if channels == 2 else stored[..., :3]
+    np.testing.assert_array_equal(read_raster(tmp_path / "a.png").values, expected)
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("stored", [GREY / 255, RGB / np.float32(255), RGB * np.uint16(256) + 3])
+def test_scientific_tiffs(tmp_path, stored, compression):
+    iio.imwrite(tmp_path / "a.tif", stored, plugin="tifffile", compression=compression)
+    np.testing.assert_array_equal(read_raster(tmp_path / "a.tif").values, stored)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"P2\n# made by hand\n3 1 # size\n15\n0 5 # pixels\n15\n",
+        b"P5 3 1 15\n\x00\x05\x0f",
+        b"P5\r\n3 1\r\n15\r\n\x00\x05\x0f",
+        b"P5 3 1 15\n\x00\x05\x0f\n",
+        b"P5 3 1 1023\n" + np.array([0, 341, 1023], ">u2").tobytes(),
+    ],
+)
+def test_pgm_dialects(tmp_path, content):
+    (tmp_path / "a.pgm").write_bytes(content)
+    assert images.read_image(tmp_path / "a.pgm").tolist() == [[0, 85, 255]]
+
+
+@pytest.mark.parametrize("name", ["a.JPG", "a.png", "a.tif"])
+def test_exif_rotation(tmp_path, name):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(RGB).save(tmp_path / name, exif=exif)
+    plain = images.read_image(save(tmp_path / f"plain-{name}", RGB))
+    np.testing.assert_array_equal(images.read_image(tmp_path / name), np.rot90(plain, -1))
+
+
+@pytest.mark.parametrize(
+    "stored", [GREY * np.uint16(16), GREY / np.float32(200), GREY - np.float32(99), GREY * np.float32(9)]
+)
+def test_ambiguous_ranges(tmp_path, stored):
+    with pytest.raises(InputError, match=r"a\.tif: the range is ambiguous"):
+        images.read_image(save(tmp_path / "a.tif", stored))
+
+
+@pytest.mark.parametrize("content", [png(10**5, 10**5, 0, []), b"P5 100000 100000 255\nabc"])
+def test_huge_headers(tmp_path, content):
+    (tmp_path / "a").write_bytes(content)
+    with pytest.raises(InputError, match=r"header claims.*10,?000,?000,?000"):
+        images.read_image(tmp_path / "a")
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "ppm", "bmp", "tif"])
+def test_truncated_images_are_named(tmp_path, suffix):
+    path = save(tmp_path / f"a.{suffix}", np.tile(RGB, (4, 4, 1)))
+    path.write_bytes(path.read_bytes()[:-60])
+    with pytest.raises(InputError, match=f"a.{suffix}: is truncated"):
+        images.read_image(path)
+
+
+def test_a_stack_is_not_taken_for_its_first_frame(tmp_path):
+    Image.fromarray(GREY).save(tmp_path / "a.tif", save_all=True, append_images=[Image.fromarray(GREY)])
+    with pytest.raises(InputError, match="several frames"):
+        images.read_image(tmp_path / "a.tif")
+
+
+def test_deep_colour_in_planes_is_not_misread(tmp_path):
+    planes = RGB.transpose(2, 0, 1) * np.uint16(257)
+    iio.imwrite(tmp_path / "a.tif", planes, plugin="tifffile", photometric="rgb", planarconfig="separate")
+    with pytest.raises(InputError, match="separate planes"):
+        images.read_image(tmp_path / "a.tif")
+
+
+def test_luma():
+    colours = np.array([[[255, 0, 0], [0, 255, 0], [0, 0, 255], [255, 255, 255]]], np.uint8)
+    assert images.to_grey(colours).tolist() == [[76, 150, 29, 255]]
+    np.testing.assert_array_equal(images.to_grey(GREY - 0.3), GREY)
+
+
+def test_a_palette_gives_colours_to_an_image_and_indices_to_a_mask(tmp_path):
+    path = save(tmp_path / "a.png", GREY % 5, palette=RGB[:, 0])
+    np.testing.assert_array_equal(images.read_image(path), RGB[:, 0][GREY % 5])
+    np.testing.assert_array_equal(images.read_mask(path), GREY % 5)
+
+
+@pytest.mark.parametrize("stored", [GREY > 99, np.dstack([GREY] * 3), GREY * np.uint16(3)])
+def test_masks_keep_their_stored_values(tmp_path, stored):
+    mask = images.read_mask(save(tmp_path / "a.png", stored))
+    assert mask.dtype == np.int32
+    assert mask.tolist() == np.atleast_3d(stored)[..., 0].tolist()
+
+
+@pytest.mark.parametrize(("stored", "message"), [(RGB, "colour image"), (GREY / np.float32(255), "whole")])
+def test_what_is_not_a_mask(tmp_path, stored, message):
+    with pytest.raises(InputError, match=message):
+        images.read_mask(save(tmp_path / "a.tif", stored))
+
+
+@pytest.mark.parametrize(
+    ("masks", "labels", "ignore", "expected"),
+    [
+        ([[0, 255]], 2, 255, [[0, 1]]),
+        ([[0, 1, 255]], 2, 255, [[0, 1, -1]]),
+        ([[0, 255]], 3, 255, [[0, -1]]),
+        ([[0, 128, 255]], 2, 128, [[0, -1, 1]]),
+        ([[0, 255]], 256, None, [[0, 255]]),
+        ([[0, 255], [255], [0]], 2, 255, [[0, 1], [1], [0]]),
+        ([[0, 255], [255], [1]], 2, 255, [[0, -1], [-1], [1]]),
+    ],
+)
+def test_the_meaning_of_255_is_decided_once_for_a_folder(masks, labels, ignore, expected):
+    classes = images.folder_mask_classes([np.array([m]) for m in masks], labels, ignore, ["m"] * len(masks))
+    assert [mask[0].tolist() for mask in classes] == expected
+
+
+def test_classes_out_of_range_are_named():
+    with pytest.raises(InputError, match=r"m\.png: holds the values 3, 7, but with 3 labels"):
+        images.mask_classes(np.array([[0, 7, 3, 255]]), 3, 255, "m.png")
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (5, 7, 3)])
+@pytest.mark.parametrize("stored", [RGB, RGB.transpose(2, 0, 1), RGB.transpose(2, 0, 1)[None]])
+def test_scores_with_channels_last_or_first(tmp_path, stored, shape):
+    np.save(tmp_path / "a.npy", stored)
+    np.testing.assert_array_equal(images.read_scores(tmp_path / "a.npy", shape), RGB)
+
+
+@pytest.mark.parametrize(
+    ("stored", "message"), [(RGB[1:], r"\(4, 7, 3\).*5×7×3"), (GREY, "5×7×3"), (RGB * np.nan, "is nan")]
+)
+def test_bad_scores(tmp_path, stored, message):
+    np.save(tmp_path / "a.npy", stored)
+    with pytest.raises(InputError, match=f"a.npy.*{message}"):
+        images.read_scores(tmp_path / "a.npy", (5, 7, 3))
+
+
+@pytest.mark.parametrize(
+    ("array", "expected"),
+    [([[0, 3]], [[0, 3]]), ([[0, 300]], [[0, 300]]), ([[-2, 1.6, 300]], [[0, 2, 255]]), ([[True]], [[255]])],
+)
+def test_write_png(tmp_path, array, expected):
+    images.write_png(tmp_path / "a.png", np.array(array))
+    assert images.read_mask(tmp_path / "a.png").tolist() == expected
+
+
+def test_different_sizes_name_every_file():
+    images.require_same_size({"l.png": RGB, "r.png": GREY})
+    with pytest.raises(InputError, match=r"l\.png is 5×7, r\.png is 7×5"):
+        images.require_same_size({"l.png": RGB, "r.png": GREY.T})

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mrflearn.errors import InputError
+from mrflearn.files.landmarks import read_landmarks, write_landmarks
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,2\n3,-4.25",
+        "x;y\r\n1,5;2\r\n3;-4,25\r\n",
+        'x,y\r"1,5",2\r3,"-4,25"\r',
+        "Hand 12, 2 points\n\nX (px), Y (px)\n1.5, 2\n,\n\n3, \N{MINUS SIGN}4.25\nExported by Zoë\n",
+        "Left hand\n1,5\t2\n3\t-4,25\n",
+        "sep=;\nid;y;x;\n1;2;1.5;\n2;-4.25;3;\n",
+        "row,col\n2,1.5\n-4.25,3\n",
+        ",x,y\n0,1.5,2\n1,3,-4.25\n",
+        "# x y\n  1.5e+00   2.0e+00\n# 7 8\n  3.0e+00  -4.25e+00\n",
+        "wrist,1.5,2\nleft thumb,3,-4.25\n",
+        "Points,2\nx,y\n1.5,2\nx,y\n3,-4.25\n",
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_dialects_give_the_same_points(tmp_path, text, encoding):
+    (tmp_path / "a.csv").write_bytes(text.encode(encoding))
+    assert read_landmarks(tmp_path / "a.csv").tolist() == [[1.5, 2], [3, -4.25]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x,y\n", "no points"),
+        ("x,y\n1,2\n3\n", "line 3.*nothing"),
+        ("1,oops\n3,4\n5,6", "line 1.*oops"),
+        ("1px,2px\n3,4", "line 1.*1px"),
+        ("1,2\nlost,lost\n5,6", "line 2.*lost"),
+        ("x,y\n1,2\nNaN,NaN\n", "line 3.*NaN"),
+        ("x,y\n1,2\n#N/A,#N/A\n3,4", "line 3.*N/A"),
+        ("x,y\n1,2\n1e999,2\n", "line 3"),
+        ("x,y\n1,5,2,5\n", "line 2.*semicolons"),
+        ("1,10,20\n2,30,40\n", "line 1.*header"),
+        ("x;y\n1.234;2,5\n", "thousands"),
+        ("0,1\n1.5,2\n", "pandas"),
+    ],
+)
+def test_a_doubtful_point_is_never_dropped_or_guessed(tmp_path, text, message):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=f"a.csv.*{message}"):
+        read_landmarks(tmp_path / "a.csv")
+
+
+@given(points=st.lists(st.tuples(*[st.floats(allow_nan=False, allow_infinity=False)] * 2), min_size=1))
+def test_round_trip(tmp_path_factory, points):
+    path = tmp_path_factory.getbasetemp() / "points.csv"
+    write_landmarks(path, np.array(points))
+    np.testing.assert_array_equal(read_landmarks(path), points)

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from mrflearn.kernels.jit import hot_kernel, inline, kernel
+from mrflearn.kernels.jit import ZERO, hot_kernel, inline, kernel
 from mrflearn.kernels.rows import aligned, row_add, row_argmin, row_copy, row_min, row_subtract
 from mrflearn.kernels.simd import LANES, prefetch
 from mrflearn.potentials import Potential
@@ -46,7 +46,7 @@ class Forest(Exchanging):
 
     def exchange(self, prepared: EdgeCosts, slots: Slots, base: int, lo: int, hi: int) -> None:
         scratch = self._scratch(slots.theta, lo, hi)
-        _exchange(prepared, self.potentials[0].cliques, self.starts, slots, base, lo, hi, *scratch, _PART)
+        _exchange(prepared, self.potentials[0].cliques, self.starts, slots, base, lo, hi, _PART, *scratch)
 
     def _scratch(self, theta: np.ndarray, lo: int, hi: int) -> tuple[np.ndarray, ...]:
         size, width = int(np.diff(self.starts[lo : hi + 1]).max()), theta.shape[1]
@@ -61,7 +61,7 @@ class Forest(Exchanging):
 @inline
 def _parent(cliques: np.ndarray, e: int, s: int) -> tuple[int, int]:
     """The other end of edge e, and the side that slot s is on."""
-    return cliques[e, 0] + cliques[e, 1] - s, np.intp(cliques[e, 1] == s)
+    return cliques[e, 0] + cliques[e, 1] - s, 1 if cliques[e, 1] == s else ZERO
 
 
 @inline
@@ -104,8 +104,8 @@ def _minimize(
 ) -> None:
     for tree in range(lo, hi):
         first, end = starts[tree], starts[tree + 1]
-        _collect(edges, cliques, tree, first, end, theta, np.intp(0), beliefs, messages, lows, work)
-        labels[first] = row_argmin(beliefs, np.intp(0))
+        _collect(edges, cliques, tree, first, end, theta, ZERO, beliefs, messages, lows, work)
+        labels[first] = row_argmin(beliefs, ZERO)
         for s in range(first + 1, end):
             e, i = s - tree - 1, s - first
             parent, side = _parent(cliques, e, s)
@@ -121,17 +121,17 @@ def _exchange(
     base: int,
     lo: int,
     hi: int,
+    part: np.float32,
     beliefs: np.ndarray,
     messages: np.ndarray,
     lows: np.ndarray,
     work: np.ndarray,
-    part: np.float32,
 ) -> None:
     theta, labels, spare = slots.theta, slots.labels, len(beliefs) - 1
     for tree in range(lo, hi):
         first, end = starts[tree], starts[tree + 1]
         _collect(edges, cliques, tree, first, end, theta, base, beliefs, messages, lows, work)
-        labels[base + first] = row_argmin(beliefs, np.intp(0))
+        labels[base + first] = row_argmin(beliefs, ZERO)
         # Walk round the tree, always carrying a fresh message, so that the belief of the node
         # `here` is its min-marginal under the gifts made so far.
         here = first

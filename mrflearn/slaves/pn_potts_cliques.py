@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mrflearn.kernels.jit import hot_kernel, inline
+from mrflearn.kernels.jit import ONE, ZERO, hot_kernel, inline
 from mrflearn.kernels.rows import FORBIDDEN, aligned, row_add, row_find, row_min, row_subtract
 from mrflearn.kernels.simd import LANES, load, minimum, splat, store
 from mrflearn.slaves.base import Exchanging, Slots, hand_on
@@ -29,18 +29,18 @@ def _solve(
 
     `rows[0]` is left holding the energy of each uniform labelling.
     """
-    c, n_labels, zero = min(c, len(costs) - 1), costs.shape[1] - 1, np.intp(0)
+    c, n_labels = min(c, len(costs) - 1), costs.shape[1] - 1
     for label in range(rows.shape[1]):
         rows[0, label] = costs[c, label] if label < n_labels else 0
     free, agree = costs[c, n_labels], True
     for s in range(first, end):
-        row_add(rows, zero, theta, s)
+        row_add(rows, ZERO, theta, s)
         low = row_min(theta, s)
         labels[s] = row_find(theta, s, low)
         free += low
         agree &= labels[s] == labels[first]
 
-    uniform, mixed = row_min(rows, zero), free
+    uniform, mixed = row_min(rows, ZERO), free
     if agree and free < uniform:
         # The nodes' own choices are not mixed. One of them must take its second best label.
         gap, mover, second = FORBIDDEN, first, 0
@@ -53,7 +53,7 @@ def _solve(
         if mixed < uniform:
             labels[mover] = second
     if uniform <= mixed:
-        label = row_find(rows, zero, uniform)
+        label = row_find(rows, ZERO, uniform)
         for s in range(first, end):
             labels[s] = label
     return min(uniform, mixed), free
@@ -77,7 +77,7 @@ def _minimize(
 def _exchange(
     costs: np.ndarray, starts: np.ndarray, slots: Slots, base: int, lo: int, hi: int, rows: np.ndarray
 ) -> None:
-    theta, one = slots.theta, np.intp(1)
+    theta = slots.theta
     for c in range(lo, hi):
         first, end = base + starts[c], base + starts[c + 1]
         best, free = _solve(costs, c, theta, slots.labels, first, end, rows)
@@ -87,6 +87,6 @@ def _exchange(
             # Letting "mixed" labellings be uniform too can only lower a min-marginal, which is safe.
             for j in range(0, theta.shape[1], LANES):
                 store(rows, 1, j, minimum(load(rows, 0, j), load(theta, s, j) + splat(free)))
-            hand_on(slots, s, rows, one, best, np.float32(1 / (end - s)))
-            row_subtract(rows, np.intp(0), rows, one)
+            hand_on(slots, s, rows, ONE, best, np.float32(1 / (end - s)))
+            row_subtract(rows, ZERO, rows, ONE)
             free += row_min(theta, s)

@@ -36,7 +36,7 @@ class Term:
         return unary
 
     def hinge(self, w: np.ndarray, solve: Callable[[Relaxation], float], project: bool = False) -> np.ndarray:
-        """The term's subgradient in w followed by its value, [weights + 1]. `solve` gives the slaves' bound."""
+        """The subgradient in w followed by the value, [weights + 1]. `solve` gives the slaves' bound."""
         self.relaxation.set_weights(w, project=project)
         value = extended(w) @ self.truth_counts - solve(self.relaxation)
         return np.append(self.truth_counts[:-2] - self.relaxation.features(), value)

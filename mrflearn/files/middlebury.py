@@ -47,7 +47,7 @@ LAYOUTS = (
 CLEAR_MARGIN = 0.7
 
 
-def find_scene(folder: Path | str) -> Scene:
+def find_scene(folder: Path | str, with_truth: bool = True) -> Scene:
     """The scene in `folder`, which need not have truth. The folder's own name plays no part."""
     files = {path.name.lower(): path for path in visible_files(folder)}
     layouts = [layout for layout in LAYOUTS if layout.left in files and layout.right in files]
@@ -58,7 +58,8 @@ def find_scene(folder: Path | str) -> Scene:
             "Name the files in the spec instead: {name: ..., left: ..., right: ..., truth: ..., scale: ...}."
         )
     layout = max(layouts, key=lambda layout: layout.truth.lower() in files)
-    left, right, truth = files[layout.left], files[layout.right], files.get(layout.truth.lower())
+    left, right = files[layout.left], files[layout.right]
+    truth = files.get(layout.truth.lower()) if with_truth else None
     return Scene(
         left,
         right,

@@ -1,0 +1,6 @@
+# The paper's first experiment: learn V(|l_p - l_q|), with no constraint, from ten noisy images.
+model:
+  kind: denoise
+  labels: 256
+data:
+  synthetic: {train: 10, test: 10, size: 64, sigma: 15}

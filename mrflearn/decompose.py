@@ -7,28 +7,32 @@ import numpy as np
 from mrflearn.errors import InputError
 from mrflearn.graph import Graph
 from mrflearn.kernels.jit import hot_kernel
-from mrflearn.potentials import PnPotts, Potential
+from mrflearn.potentials import PnPotts, Potential, Table
 from mrflearn.potentials.messages import is_pairwise
 from mrflearn.slaves.base import Slaves, one_per_clique
 from mrflearn.slaves.forest import Forest
 from mrflearn.slaves.pn_potts_cliques import PnPottsCliques
+from mrflearn.slaves.table_cliques import TableCliques
 
 # A decomposition must put every clique in a slave, with shares that sum to 1 if it is in several.
 Decomposition = Callable[[Graph], list[Slaves]]
 
 # The slaves that hold one higher-order clique each.
-_CLIQUE_SLAVES: dict[type[Potential], type[Slaves]] = {PnPotts: PnPottsCliques}
+_CLIQUE_SLAVES: dict[type[Potential], type[Slaves]] = {PnPotts: PnPottsCliques, Table: TableCliques}
 
 
 def single_cliques(potential: Potential, n_labels: int) -> list[Slaves]:
     """One slave for each clique."""
+    if own := getattr(potential, "slaves", None):
+        return [own(*one_per_clique(potential), n_labels)]
     if is_pairwise(potential):
         return [Forest.of_single_edges(potential, n_labels)]
     for kind, slaves in _CLIQUE_SLAVES.items():
         if isinstance(potential, kind):
             return [slaves(*one_per_clique(potential), n_labels)]
     raise InputError(
-        f"no slave solves a {type(potential).__name__} potential; pass a decomposition that has one"
+        f"no slave solves a {type(potential).__name__} potential; "
+        "set its `slaves` attribute to a subclass of CliqueSlaves"
     )
 
 

@@ -18,6 +18,7 @@ from mrflearn.relaxation import Relaxation
 
 CASES = [(kind, 2, how) for kind in PAIRWISE for how in ("single", "rows-columns", "trees")]
 CASES += [("pn-potts", order, "single") for order in (1, 2, 4)]
+CASES += [("table", order, "single") for order in (1, 3, 4)]
 
 seeds = st.integers(0, 2**32 - 1)
 cases = pytest.mark.parametrize(("kind", "order", "how"), CASES)

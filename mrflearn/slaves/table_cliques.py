@@ -1,0 +1,157 @@
+"""One table of any order to a slave.
+
+A clique's table is built from its features when its turn comes, so no second copy of all tables exists. Seen
+as a matrix [first node's label, the other nodes' labels], it is read in long runs whatever the label counts.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from mrflearn.kernels.jit import ZERO, hot_kernel, inline
+from mrflearn.kernels.rows import FORBIDDEN, aligned, row_argmin, row_min
+from mrflearn.kernels.simd import LANES, load, lowest, minimum, splat, store
+from mrflearn.potentials import Table, extended
+from mrflearn.slaves.base import Exchanging, Slots, hand_on
+
+# Masks the lanes past the end of a run. It is above any sum of forbidden labels.
+_BEYOND = np.float32(1e30)
+
+
+class TableCliques(Exchanging):
+    """An exchange hands on 1/k, 1/(k − 1), ..., 1 of the min-marginals, each computed afresh."""
+
+    def prepare(self, w: np.ndarray) -> np.ndarray:
+        return extended(w).astype(np.float32)
+
+    def minimize(self, prepared: np.ndarray, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
+        slots = Slots(theta, labels[:0], labels, np.empty(0, np.float32))
+        self._run(prepared, slots, 0, lo, hi, exchange=False)
+
+    def exchange(self, prepared: np.ndarray, slots: Slots, base: int, lo: int, hi: int) -> None:
+        self._run(prepared, slots, base, lo, hi, exchange=True)
+
+    @cached_property
+    def _index(self) -> np.ndarray:
+        """The potential's index, as [B, 1, G] if all states have the same weights."""
+        index = self.potentials[0].index
+        return index[:, :1].copy() if np.array_equal(index[:, 1:], index[:, :-1]) else index
+
+    def _run(self, weights: np.ndarray, slots: Slots, base: int, lo: int, hi: int, exchange: bool) -> None:
+        table = self.potentials[0]
+        assert isinstance(table, Table)
+        run = table.n_states // table.shape[0] + LANES
+        scratch = (
+            aligned(1, table.n_states + LANES),
+            aligned(1, run),
+            aligned(table.order, run),
+            aligned(1, slots.theta.shape[1]),
+        )
+        shape, features = np.array(table.shape, np.int64), table.features.reshape(len(table.features), -1)
+        _solve(weights, features, self._index, table.bins, shape, slots, base, lo, hi, exchange, *scratch)
+
+
+@inline
+def _fill(
+    weights: np.ndarray, features: np.ndarray, index: np.ndarray, costs: np.ndarray, n_states: int
+) -> None:
+    """One clique's table, from its features [(S or 1) · G] and index [S or 1, G]."""
+    columns = index.shape[1]
+    per_state = len(features) > columns
+    # A stride that the compiler knows lets it vectorise the two commonest layouts.
+    if per_state and len(index) == 1 and columns == 1:
+        a = weights[index[0, 0]]
+        for s in range(n_states):
+            costs[s] = a * features[s]
+    elif per_state and len(index) == 1 and columns == 2:
+        a, b = weights[index[0, 0]], weights[index[0, 1]]
+        for s in range(n_states):
+            costs[s] = a * features[np.uintp(2 * s)] + b * features[np.uintp(2 * s + 1)]
+    else:
+        for s in range(n_states):
+            total, row, start = np.float32(0), min(s, len(index) - 1), s * columns * per_state
+            for g in range(columns):
+                total += features[np.uintp(start + g)] * weights[index[np.uintp(row), g]]
+            costs[s] = total
+
+
+@inline
+def _sum_unaries(theta: np.ndarray, first: int, shape: np.ndarray, later: np.ndarray) -> None:
+    """Set `later[i]` to the summed unaries of the nodes after node i, for each labelling of them."""
+    last, run = len(shape) - 1, 1
+    store(later, last, 0, splat(_BEYOND))
+    later[last, 0] = 0
+    for i in range(last, 0, -1):
+        for label in range(shape[i]):
+            own = splat(theta[first + i, label])
+            for j in range(0, run, LANES):
+                store(later, i - 1, label * run + j, own + load(later, i, j))
+        run *= shape[i]
+        store(later, i - 1, run, splat(_BEYOND))
+
+
+@inline
+def _marginalize(
+    table: np.ndarray, count: int, run: int, later: np.ndarray, i: int, unary: np.ndarray, out: np.ndarray
+) -> None:
+    """The min-marginals of node i, whose label is the first axis of `table`, [count, run]."""
+    for j in range(0, out.shape[1], LANES):
+        store(out, 0, j, splat(FORBIDDEN))
+    for label in range(count):
+        low = splat(_BEYOND)
+        for j in range(0, run, LANES):
+            low = minimum(low, load(table, 0, label * run + j) + load(later, i, j))
+        out[0, label] = lowest(low) + unary[label]
+
+
+@inline
+def _eliminate(table: np.ndarray, count: int, run: int, unary: np.ndarray, out: np.ndarray) -> None:
+    """Minimise over the first axis of `table`, [count, run], with its unary. `out` may be `table`."""
+    for j in range(0, run, LANES):
+        low = splat(_BEYOND)
+        for label in range(count):
+            low = minimum(low, load(table, 0, label * run + j) + splat(unary[label]))
+        store(out, 0, j, low)
+
+
+@hot_kernel
+def _solve(
+    weights: np.ndarray,
+    features: np.ndarray,
+    index: np.ndarray,
+    bins: np.ndarray,
+    shape: np.ndarray,
+    slots: Slots,
+    base: int,
+    lo: int,
+    hi: int,
+    exchange: bool,
+    costs: np.ndarray,
+    reduced: np.ndarray,
+    later: np.ndarray,
+    marginals: np.ndarray,
+) -> None:
+    theta, labels, order, n_states = slots.theta, slots.labels, len(shape), costs.shape[1] - LANES
+    for c in range(lo, hi):
+        if c == lo or len(features) > 1 or len(bins) > 1:
+            own = features[min(c, len(features) - 1)]
+            _fill(weights, own, index[bins[min(c, len(bins) - 1)]], costs[0], n_states)
+        first, table, run = base + c * order, costs, n_states
+        _sum_unaries(theta, first, shape, later)
+        for i in range(order if exchange else 1):
+            s, run = first + i, run // shape[i]
+            _marginalize(table, shape[i], run, later, i, theta[s], marginals)
+            if i == 0:
+                labels[s] = row_argmin(marginals, ZERO)
+                best, rest = _BEYOND, 0
+                for j in range(run):
+                    value = costs[0, np.uintp(labels[s] * run + j)] + later[0, j]
+                    if value < best:
+                        best, rest = value, j
+                for other in range(order - 1, 0, -1):
+                    rest, labels[first + other] = divmod(rest, shape[other])
+            if exchange:
+                slots.paid[s] = theta[s, labels[s]]
+                hand_on(slots, s, marginals, ZERO, row_min(marginals, ZERO), np.float32(1 / (order - i)))
+                _eliminate(table, shape[i], run, theta[s], reduced)
+                table = reduced

@@ -16,5 +16,5 @@ class InferOptions(Section):
     """The predictor. Only `dual-decomposition` gives a lower bound."""
     iterations: PositiveInt = 1000
     """The most passes over a graph. A converged prediction stops sooner."""
-    tolerance: NonNegativeFloat = 0.0005
+    tolerance: NonNegativeFloat = 0.002
     """Prediction has converged once the energy is within this fraction of the bound, or neither moves."""

@@ -1,0 +1,41 @@
+"""When to stop."""
+
+from collections.abc import Iterator
+
+from mrflearn.inference.incumbent import Incumbent
+from mrflearn.inference.options import InferOptions
+
+# Labels are worth reading off only every few passes.
+_ROUND = 4
+
+
+class Convergence:
+    """Watches the gap between the best energy and the best bound.
+
+    Everything is measured against the gap that the first pass leaves. Unlike the energy itself, that does
+    not change with a constant, and is near zero only if the problem is solved.
+    """
+
+    def __init__(self, best: Incumbent, bound: float, options: InferOptions) -> None:
+        self.bound, self._best, self._passes = bound, best, options.iterations
+        self.negligible = options.tolerance * max(self.gap, 0)
+
+    @property
+    def gap(self) -> float:
+        return self._best.energy - self.bound
+
+    @property
+    def closed(self) -> bool:
+        return self.gap <= self.negligible
+
+    def raise_bound(self, bound: float) -> None:
+        self.bound = max(self.bound, bound)
+
+    def rounds(self, patience: int) -> Iterator[int]:
+        """How many passes to make next, until the gap closes or has hardly moved in `patience` rounds."""
+        gaps = []
+        for done in range(1, self._passes, _ROUND):
+            gaps.append(self.gap)
+            if self.closed or (len(gaps) > patience and gaps[-1 - patience] - gaps[-1] <= self.negligible):
+                return
+            yield min(_ROUND, self._passes - done)

@@ -1,0 +1,66 @@
+"""Dual decomposition with the slaves of training, for graphs that have more than edges."""
+
+import numpy as np
+
+from mrflearn.decompose import decompose
+from mrflearn.graph import Graph
+from mrflearn.inference.convergence import Convergence
+from mrflearn.inference.incumbent import Incumbent
+from mrflearn.inference.local_costs import LocalCosts
+from mrflearn.inference.options import InferOptions
+from mrflearn.inference.solution import Solution
+from mrflearn.relaxation import Relaxation
+
+_FIRST_PUSH, _GROWTH, _MOST_PUSHES = 0.01, 1.3, 60
+
+
+def solve_higher_order(graph: Graph, w: np.ndarray, options: InferOptions) -> Solution:
+    """Raise the bound until it stalls. If the slaves still disagree, push them until they agree."""
+    relaxation = Relaxation(graph, decompose(graph))
+    relaxation.set_weights(w)
+    bound = relaxation.exchange() if relaxation.can_exchange else relaxation.minimize()
+    unary = graph.unary(w)
+    best = Incumbent(graph, w, unary, relaxation.node_labels())
+    if not relaxation.disagreement():
+        return Solution(best.labels, best.energy, bound)
+
+    local = LocalCosts(graph.potentials, w, graph.n_labels)
+    best.offer(local.descend(unary, best.labels))
+    convergence = Convergence(best, bound, options)
+    ascent = relaxation.exchange if relaxation.can_exchange else _Subgradient(relaxation, best, bound).step
+    for passes in convergence.rounds(patience=3 if relaxation.can_exchange else 25):
+        for _ in range(passes):
+            convergence.raise_bound(ascent())
+        best.offer(local.descend(unary, relaxation.node_labels(), steps=3))
+
+    # Rewarding each node's present label a little more at every pass breaks ties first, and lets the other
+    # nodes adapt before anything is forced. The duals give no bound after this.
+    push = _FIRST_PUSH * convergence.gap / max(relaxation.disagreement(), 1)
+    for _ in range(_MOST_PUSHES):
+        if convergence.closed or not relaxation.disagreement():
+            break
+        relaxation.slots.theta[relaxation.first_slot, relaxation.node_labels()] -= push
+        ascent()
+        best.offer(local.descend(unary, relaxation.node_labels(), steps=3))
+        push *= _GROWTH
+    best.offer(local.descend(unary, best.labels))
+    return Solution(best.labels, best.energy, convergence.bound)
+
+
+class _Subgradient:
+    """Polyak's steps towards the best energy, shortened whenever a few in a row fail to raise the bound."""
+
+    def __init__(self, relaxation: Relaxation, best: Incumbent, bound: float) -> None:
+        self._relaxation, self._best = relaxation, best
+        self._highest, self._rate, self._failures = bound, 1.0, 0
+
+    def step(self) -> float:
+        relaxation = self._relaxation
+        if length := relaxation.disagreement():
+            relaxation.ascend(self._rate * (self._best.energy - self._highest) / length)
+        bound = relaxation.minimize()
+        self._failures = 0 if bound > self._highest else self._failures + 1
+        self._highest = max(self._highest, bound)
+        if self._failures == 10:
+            self._rate, self._failures = self._rate / 2, 0
+        return bound

@@ -1,0 +1,77 @@
+"""The best labelling so far, which takes the good parts of every other that it is offered."""
+
+import numpy as np
+
+from mrflearn.graph import Graph
+from mrflearn.kernels.jit import hot_kernel, inline
+from mrflearn.potentials import Potential, extended
+
+
+class Incumbent:
+    """Where two labellings differ, the nodes fall into regions that share no clique.
+
+    Each region can be taken from either labelling whatever becomes of the others, so the result is at least
+    as good as both: in each connected component of the graph, and in each patch of an image.
+    """
+
+    def __init__(self, graph: Graph, w: np.ndarray, unary: np.ndarray, labels: np.ndarray) -> None:
+        """`unary` is `graph.unary(w)`."""
+        self._potentials, self._weights, self._unary = graph.potentials, extended(w), unary
+        self.labels = labels.copy()
+        self.energy = graph.energy(labels, w)
+
+    def offer(self, labels: np.ndarray) -> float:
+        """Take the regions in which `labels` is better. Returns the energy saved."""
+        differs = labels != self.labels
+        nodes = np.flatnonzero(differs)
+        regions, savings = np.arange(len(labels), dtype=np.int32), np.zeros(len(labels))
+        savings[nodes] = self._unary[nodes, self.labels[nodes]]
+        savings[nodes] -= self._unary[nodes, labels[nodes]]
+        for potential in self._potentials:
+            members = np.empty(len(potential), np.int32)
+            _join(potential.cliques, differs, regions, members)
+            touched = np.flatnonzero(members >= 0)
+            if len(touched):
+                part = potential.take(touched, potential.cliques[touched])
+                saved = self._energies(part, self.labels) - self._energies(part, labels)
+                savings += np.bincount(members[touched], saved, len(labels))
+        _flatten(regions, nodes)
+        savings = np.bincount(regions[nodes], savings[nodes])
+        taken = nodes[savings[regions[nodes]] > 0]
+        self.labels[taken] = labels[taken]
+        total = float(savings[savings > 0].sum())
+        self.energy -= total
+        return total
+
+    def _energies(self, potential: Potential, labels: np.ndarray) -> np.ndarray:
+        """The energy of each clique, [C]."""
+        states, features = potential.states(labels), potential.features
+        features = features[np.arange(len(features)), states if features.shape[1] > 1 else 0]
+        return np.einsum("cg,cg->c", features, self._weights[potential.index[potential.bins, states]])
+
+
+@inline
+def _find(regions: np.ndarray, p: int) -> int:
+    while regions[p] != p:
+        regions[p] = regions[regions[p]]
+        p = regions[p]
+    return p
+
+
+@hot_kernel
+def _join(cliques: np.ndarray, differs: np.ndarray, regions: np.ndarray, members: np.ndarray) -> None:
+    """Unite the differing nodes of each clique, and note one of them in `members`, or -1."""
+    for c in range(len(cliques)):
+        members[c] = -1
+        for i in range(cliques.shape[1]):
+            p = cliques[c, i]
+            if p >= 0 and differs[p]:
+                if members[c] < 0:
+                    members[c] = _find(regions, p)
+                regions[_find(regions, p)] = members[c]
+
+
+@hot_kernel
+def _flatten(regions: np.ndarray, nodes: np.ndarray) -> None:
+    for p in nodes:
+        regions[p] = _find(regions, p)

@@ -1,0 +1,5 @@
+"""`python -m mrflearn`."""
+
+from mrflearn.cli import main
+
+main(prog_name="mrflearn")

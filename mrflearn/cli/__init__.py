@@ -1,0 +1,36 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+import os
+from typing import Any
+
+import click
+
+from mrflearn import __version__
+from mrflearn.cli import steps, tools
+from mrflearn.cli.failure import reporting_failure
+
+# mrflearn runs its own threads. BLAS would add more, and the order of its sums depends on their number.
+_BLAS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        os.environ.update(dict.fromkeys(_BLAS, "1"))
+        with reporting_failure():
+            return super().invoke(ctx)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[steps.run, steps.train, steps.infer, steps.evaluate, *tools.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="mrflearn")
+def main() -> None:
+    """Learn the parameters of Markov random fields by max-margin learning with dual decomposition.
+
+    SPEC is a YAML file or the name of a bundled experiment. Try: mrflearn run denoise
+    """

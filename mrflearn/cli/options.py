@@ -1,0 +1,90 @@
+"""The options that several commands share, and the job that they describe."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from mrflearn.runs.job import Job
+    from mrflearn.team import Team
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class UserPath(click.Path):
+    """A path in which `~` works even where the shell leaves it alone, as in `--data=~/x`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return Path(value).expanduser()
+        except RuntimeError:  # No such user.
+            return Path(value)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+threads = click.option(
+    "--threads",
+    type=click.IntRange(1, 4096),
+    metavar="N",
+    help="Threads to use.  [default: all allowed cores]",
+)
+resume = click.option("--resume", is_flag=True, help="Go on from the last checkpoint, if there is one.")
+spec_changes = together(
+    click.option(
+        "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a key: train.mu=0.1."
+    ),
+    click.option("--data", type=UserPath(), metavar="DIR", help="Replace data.root."),
+    threads,
+    quiet,
+)
+job_options = together(
+    click.option(
+        "-o", "--output", type=UserPath(), metavar="DIR", help="Output folder.  [default: runs/NAME]"
+    ),
+    spec_changes,
+    click.option("--force", is_flag=True, help="Replace the results of a different experiment."),
+)
+
+
+def start(threads: int | None, quiet: bool) -> "Team":
+    """Join the other ranks, if there are any, and set up threads and progress."""
+    from mrflearn.kernels.threads import set_count
+    from mrflearn.runs import mpi, progress
+
+    team = mpi.join_team()
+    cores = mpi.fair_cores(team)
+    set_count(threads or cores)
+    progress.set_quiet(quiet or team.rank > 0)
+    return team
+
+
+def open_job(
+    spec: str,
+    overrides: Sequence[str],
+    data: Path | None,
+    threads: int | None,
+    quiet: bool,
+    output: Path | None = None,
+    force: bool = False,
+    resume: bool = False,
+) -> "Job":
+    from mrflearn.files.folders import safe_name
+    from mrflearn.runs.folder import Folder
+    from mrflearn.runs.job import Job
+    from mrflearn.spec.loading import Request, find_spec
+
+    team = start(threads, quiet)
+    request = Request(find_spec(spec), tuple(overrides), data and data.resolve())
+    loaded = request.load()
+    return Job(request, loaded, Folder(output or Path("runs", safe_name(loaded.name))), team, force, resume)

@@ -1,0 +1,103 @@
+"""report.html, which needs no other file, and the same figures as files."""
+
+import base64
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mrflearn import __version__
+from mrflearn.files.atomic import write_bytes, write_text
+from mrflearn.files.folders import safe_name
+from mrflearn.models.base import Model
+from mrflearn.report import plots
+from mrflearn.report.tables import cell, html_table, metric_rows
+
+MAX_STRIPS = 20
+
+_REASONS = {
+    "converged": "converged",
+    "gap": "closed the gap to its lower bound",
+    "epochs": "reached train.epochs",
+    "max_seconds": "reached train.max_seconds",
+}
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a report shows. `training` and `metrics` are as in their JSON files; anything may be empty."""
+
+    name: str
+    spec: str
+    model: Model[Any, Any]
+    w: np.ndarray | None
+    training: Mapping[str, Any]
+    history: Sequence[Mapping[str, float]]
+    metrics: Mapping[str, Any]
+    pictures: Mapping[str, Mapping[str, np.ndarray]]
+
+
+def training_sentence(training: Mapping[str, Any]) -> str:
+    bound = cell(training.get("lower_bound"))
+    return (
+        f"Training {_REASONS.get(training['stopped'], training['stopped'])} after {training['epoch']} epochs "
+        f"and {training['seconds']:.2f} s with mu {training['mu']:g}: objective {cell(training['best_objective'])}"
+        + (f", lower bound {bound}." if bound else ".")
+    )
+
+
+def write_report(findings: Findings, page: Path, figures: Path) -> None:
+    title = escape(cell(findings.name))
+    style = Path(__file__).with_name("style.css").read_text()
+    body = "\n".join(_body(findings, figures))
+    write_text(
+        page,
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f"<title>{title}</title>\n<style>\n{style}</style></head>\n<body>\n<h1>{title}</h1>\n{body}\n</body></html>\n",
+    )
+
+
+def _body(findings: Findings, figures: Path) -> Iterator[str]:
+    model, w, training, samples = findings.model, findings.w, findings.training, findings.metrics["samples"]
+
+    def image(stem: str, description: str, png: bytes) -> str:
+        write_bytes(figures / f"{stem}.png", png)
+        return (
+            f'<img alt="{escape(description)}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+        )
+
+    yield f"<p>A {model.options.kind} model, by mrflearn {__version__}.</p>"
+    cards = (
+        f"<div><b>{cell(mean)}</b>mean {escape(name)}</div>"
+        for name, mean in findings.metrics["mean"].items()
+    )
+    yield f'<div class="cards">{"".join(cards)}</div>'
+    if w is not None:
+        yield f"<h2>What was learned</h2><p>{len(w):,} weights, of which {np.count_nonzero(w):,} are not zero.</p>"
+        yield image(
+            "weights", "The learned weights", plots.render(lambda figure: model.plot_weights(w, figure))
+        )
+    if findings.history:
+        yield "<h2>Training</h2>"
+        if training.get("stopped"):
+            yield f"<p>{escape(training_sentence(training))}</p>"
+        yield image("objective", "Objective against time", plots.objective_plot(findings.history))
+    if training.get("validation"):
+        yield "<h2>Choice of μ</h2><p>Mean scores on samples held out from training.</p>"
+        yield html_table(training["validation"])
+    if samples:
+        yield f"<h2>Test scores</h2>{html_table(metric_rows(findings.metrics))}"
+    if findings.pictures:
+        yield "<h2>Predictions</h2>"
+        if len(samples) > MAX_STRIPS:
+            yield f"<p>The first {MAX_STRIPS} of {len(samples):,} samples. All are in predictions/.</p>"
+    metric = model.main_metric[0]
+    for name, pictures in findings.pictures.items():
+        yield f"<h3>{escape(cell(name))} <small>{metric} {cell(samples[name].get(metric))}</small></h3>"
+        yield image(f"sample-{safe_name(name)}", ", ".join(pictures), plots.strip(pictures))
+    if findings.spec:
+        yield f"<details><summary>spec.yaml</summary><pre>{escape(findings.spec)}</pre></details>"

@@ -1,0 +1,108 @@
+"""The figures, as PNG files. Nothing here uses pyplot, which keeps global state and looks for a display."""
+
+import io
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from mrflearn.report.tables import cell
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+PANEL_INCHES = 2.6
+
+
+class Curve(NamedTuple):
+    label: str
+    seconds: Sequence[float]
+    values: Sequence[float]
+
+
+def render(draw: Callable[["Figure"], object], size: tuple[float, float] = (7.5, 4.0)) -> bytes:
+    """The PNG of what `draw` puts on an empty figure."""
+    with _style():
+        from matplotlib.figure import Figure
+
+        figure, png = Figure(figsize=size, dpi=110, layout="constrained"), io.BytesIO()
+        draw(figure)
+        figure.savefig(png, format="png", pil_kwargs={"compress_level": 3})
+    return png.getvalue()
+
+
+def objective_plot(history: Sequence[Mapping[str, float]]) -> bytes:
+    def draw(figure: "Figure") -> None:
+        axes, seconds = figure.subplots(), [record["seconds"] for record in history]
+        for column, style in (
+            ("objective", {"color": "C0", "alpha": 0.35}),
+            ("best_objective", {"color": "C0", "marker": "o", "markevery": [-1]}),
+            ("lower_bound", {"color": "C1", "linestyle": "--"}),
+        ):
+            values = np.array([record.get(column, np.nan) for record in history])
+            if (known := np.isfinite(values)).any():
+                axes.plot(np.array(seconds)[known], values[known], label=column.replace("_", " "), **style)  # type: ignore[arg-type]
+        best = [record["best_objective"] for record in history]
+        if best[0] > best[-1] > 0:  # Early overshoots and early bounds would flatten the rest.
+            axes.set_ylim(max(axes.get_ylim()[0], 0), min(axes.get_ylim()[1], 1.1 * best[0]))
+        axes.set(xlabel="training time (s)", ylabel="objective")
+        axes.grid()
+        axes.legend()
+
+    return render(draw)
+
+
+def comparison_plot(panels: Mapping[str, Sequence[Curve]]) -> bytes:
+    """One panel for each quantity, against time. A label has the same colour in all of them."""
+    labels = list(dict.fromkeys(curve.label for curves in panels.values() for curve in curves))
+
+    def draw(figure: "Figure") -> None:
+        row = figure.subplots(1, len(panels), squeeze=False)[0]
+        for axes, (quantity, curves) in zip(row, panels.items(), strict=True):
+            for label, seconds, values in curves:
+                marker = "o" if len(seconds) <= 20 else ""
+                axes.plot(seconds, values, marker=marker, label=cell(label), color=f"C{labels.index(label)}")
+            axes.set(xlabel="training time (s)", ylabel=quantity, xscale="log")
+            every = [value for curve in curves for value in curve.values]
+            if 0 < 10 * min(every) < max(every):
+                axes.set_yscale("log")
+            axes.grid()
+            axes.legend()
+
+    return render(draw, (5.5 * len(panels), 4.0))
+
+
+def strip(pictures: Mapping[str, np.ndarray]) -> bytes:
+    """Titled uint8 images side by side."""
+    aspect = float(np.clip(max(image.shape[0] / image.shape[1] for image in pictures.values()), 0.2, 2))
+
+    def draw(figure: "Figure") -> None:
+        # Fixed places, because a layout engine would take most of the report's time.
+        figure.set_layout_engine("none")
+        width, height = 1 / len(pictures), aspect / (aspect + 0.14)
+        for i, (title, image) in enumerate(pictures.items()):
+            _show(figure.add_axes(((i + 0.02) * width, 0.01, 0.96 * width, 0.98 * height)), title, image)
+
+    return render(draw, (PANEL_INCHES * len(pictures), PANEL_INCHES * (aspect + 0.14)))
+
+
+def _show(axes: "Axes", title: str, image: np.ndarray) -> None:
+    axes.imshow(image, cmap="gray", vmin=0, vmax=255)
+    axes.set_title(title, fontsize=10)
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color="0.8")
+
+
+@contextmanager
+def _style() -> Iterator[None]:
+    # matplotlib complains of a read-only home and of letters that its font lacks, and copes with both.
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
+    import matplotlib
+
+    style = {"axes.spines.top": False, "axes.spines.right": False, "grid.alpha": 0.3, "legend.frameon": False}
+    with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore", category=UserWarning):  # type: ignore[arg-type]
+        yield

@@ -1,0 +1,92 @@
+"""The `evaluate` step: metrics.json and the report."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mrflearn.errors import InputError
+from mrflearn.files.folders import safe_name
+from mrflearn.kernels import threads
+from mrflearn.models.base import Entry
+from mrflearn.report.page import MAX_STRIPS, Findings, write_report
+from mrflearn.runs.formats import read_json, read_numbers, write_json
+from mrflearn.runs.job import Job
+from mrflearn.runs.prediction import receipt_path
+from mrflearn.runs.progress import Progress
+from mrflearn.runs.samples import file_digests
+from mrflearn.runs.weights import Weights, read_weights
+
+
+def evaluate(job: Job, entries: Sequence[Entry]) -> dict[str, Any]:
+    """Score the folder's predictions, which may also be another program's. Returns what metrics.json holds."""
+    folder = job.folder
+    if entries and not folder.predictions.is_dir():
+        raise InputError(f"{folder.predictions}: no such folder. Run `mrflearn infer` first.")
+    weights, own = _weights_used(job)
+    model, w = (weights.model, weights.w) if weights else (job.new_model(), None)
+    shown = {entry.name for entry in entries[:MAX_STRIPS]}
+
+    def score(entry: Entry) -> tuple[dict[str, float], dict[str, float], dict[str, np.ndarray]]:
+        sample, figures = model.load(entry), _checked_figures(job, entry)
+        try:
+            prediction = model.read(sample, folder.predictions, safe_name(entry.name))
+        except InputError as error:
+            raise InputError(f"{error} `mrflearn infer` writes the predictions.") from error
+        scores = {name: float(value) for name, value in model.score(sample, prediction, w).items()}
+        progress.advance()
+        return scores, figures, model.pictures(sample, prediction) if entry.name in shown else {}
+
+    with Progress("scoring", len(entries), "sample") as progress:
+        results = dict(zip((entry.name for entry in entries), threads.each(score, entries), strict=True))
+    metrics: dict[str, Any] = {
+        "mean": _means([scores for scores, _, _ in results.values()]),
+        "samples": {name: scores | figures for name, (scores, figures, _) in results.items()},
+    }
+    write_json(folder.metrics, metrics)
+    findings = Findings(
+        name=job.spec.name,
+        spec=folder.spec.read_text("utf-8", "replace") if folder.spec.exists() else "",
+        model=model,
+        w=w,
+        training=read_json(folder.training) if own else {},
+        history=read_numbers(folder.history) if own else [],
+        metrics=metrics,
+        pictures={name: pictures for name, (_, _, pictures) in results.items() if pictures},
+    )
+    write_report(findings, folder.report, folder.figures)
+    return metrics
+
+
+def finite_mean(values: Iterable[float]) -> float:
+    """A sample without known truth has no score, and a perfect one has infinite PSNR."""
+    finite = [value for value in values if np.isfinite(value)]
+    return float(np.mean(finite)) if finite else np.nan
+
+
+def _means(scores: Sequence[dict[str, float]]) -> dict[str, float]:
+    names = dict.fromkeys(name for sample in scores for name in sample)
+    return {name: finite_mean(sample[name] for sample in scores if name in sample) for name in names}
+
+
+def _weights_used(job: Job) -> tuple[Weights | None, bool]:
+    """The weights that made the predictions, if they are at hand, and whether they are the folder's own."""
+    stamp = read_json(job.folder.inference)
+    path = job.folder.path / stamp.get("weights", job.folder.weights.name)
+    if not path.exists():
+        return None, False
+    weights = read_weights(path, stamp.get("model", {}) | {"kind": job.spec.model.kind})
+    if stamp and stamp["digest"] != weights.digest():
+        raise InputError(f"{path}: has changed since the predictions were made. Run `mrflearn infer` again.")
+    return weights, path == job.folder.weights
+
+
+def _checked_figures(job: Job, entry: Entry) -> dict[str, float]:
+    receipt = read_json(receipt_path(job.folder, entry))
+    for role, digest in file_digests(entry).items():
+        if receipt.get("files", {}).get(role, digest) != digest:
+            raise InputError(
+                f"{entry.files[role]}: is not the file that '{entry.name}' was predicted from. "
+                "Run `mrflearn infer` again."
+            )
+    return receipt.get("figures", {})

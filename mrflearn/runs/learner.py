@@ -1,0 +1,80 @@
+"""Running trainers one after another, with checkpoints between epochs."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mrflearn.kernels import threads
+from mrflearn.models.base import Entry, Model
+from mrflearn.runs import signals
+from mrflearn.runs.checkpoints import Checkpoint, Checkpoints
+from mrflearn.runs.job import Job
+from mrflearn.runs.progress import Progress, note
+from mrflearn.runs.sizing import require_training_memory
+from mrflearn.training.loop import Trainer
+
+
+def own_share(job: Job, entries: Sequence[Entry]) -> list[Entry]:
+    return job.new_model().divide(entries, job.team.size)[job.team.rank]
+
+
+def fit_model(job: Job, entries: Sequence[Entry]) -> tuple[Model[Any, Any], list[Any], int]:
+    """The model fitted to `entries`, this rank's samples, and the bytes that training on them needs."""
+    model = job.new_model()
+    samples = threads.each(model.load, own_share(job, entries))
+    model.fit(samples, job.team)
+    sizes, n_weights = [model.size(sample) for sample in samples], sum(b.size for b in model.blocks())
+    return model, samples, require_training_memory(sizes, n_weights, job.spec.train, job.team)
+
+
+def build_trainer(job: Job, entries: Sequence[Entry], mu: float) -> tuple[Model[Any, Any], Trainer]:
+    model, samples, _ = fit_model(job, entries)
+    # Letting go of each sample once its graphs exist keeps the peak of memory down.
+    samples.reverse()
+    examples = (example for _ in range(len(samples)) for example in model.examples(samples.pop()))
+    return model, Trainer(examples, model.blocks(), job.spec.train.options(mu), job.team)
+
+
+class Learner:
+    """A checkpoint holds `trials`, the validation results so far, and the trainer that came after them.
+
+    `begin` is called before the first epoch, when nothing can refuse the job any more.
+    """
+
+    def __init__(self, job: Job, resume: bool, begin: Callable[[], object]) -> None:
+        self.job = job
+        self.checkpoints = Checkpoints(job.folder.checkpoint, job.team)
+        self._pending = self.checkpoints.load() if resume else None
+        self.trials = self._pending.trials if self._pending else []
+        self._begin: Callable[[], object] | None = begin
+
+    def run(self, trainer: Trainer, label: str, watch: Callable[[Trainer], object] | None = None) -> None:
+        """Train to the end, calling `watch` after each epoch. On a signal, save and raise `Stopped`."""
+        if self._pending:
+            trainer.restore(self._pending.state)
+            self._pending = None
+            note(f"{label}: resuming after epoch {len(trainer.history)}")
+        if self._begin:
+            self._begin()
+            self._begin = None
+        settings, received = self.job.spec.train, [0]
+        with (
+            signals.handling(received.append),
+            Progress(label, settings.epochs, "epoch", len(trainer.history)) as progress,
+        ):
+            for record in trainer:
+                progress.advance(f"objective {record.best_objective:.7g}")
+                if watch:
+                    watch(trainer)
+                due = time.monotonic() - self.checkpoints.saved_at >= settings.checkpoint_seconds
+                if any(self.job.team.gather(due or any(received))):
+                    self.save(trainer)
+                    # Asked again, since a signal may have come while saving.
+                    if number := max(self.job.team.gather(max(received))):
+                        raise signals.Stopped(number)
+        if number := max(self.job.team.gather(max(received))):
+            self.save(trainer)
+            raise signals.Stopped(number)
+
+    def save(self, trainer: Trainer) -> None:
+        self.checkpoints.save(Checkpoint(trainer.state(), self.trials))

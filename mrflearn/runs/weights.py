@@ -1,0 +1,82 @@
+"""weights.npz: the weights and all else that prediction needs."""
+
+import hashlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mrflearn.errors import InputError
+from mrflearn.files.arrays import read_npz, write_npz
+from mrflearn.files.reading import decoding
+from mrflearn.models import KINDS, model_class
+from mrflearn.models.base import Model
+from mrflearn.runs.formats import from_json, to_json
+from mrflearn.runs.identity import differences
+from mrflearn.runs.progress import note
+from mrflearn.spec.validation import dotted, validate
+
+_FITTED = "fitted."
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A fitted model, its w, and the μ that w was learned with."""
+
+    model: Model[Any, Any]
+    w: np.ndarray
+    mu: float
+
+    def digest(self) -> str:
+        """Equal for equal w and fitted arrays."""
+        arrays = [self.w, *(array for _, array in sorted(self.model.fitted.items()))]
+        return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()[:32]
+
+
+def write_weights(path: Path, weights: Weights) -> None:
+    model = weights.model
+    blocks = [asdict(block) | {"shape": [int(n) for n in block.shape]} for block in model.blocks()]
+    meta = {"model": model.options.model_dump(mode="json"), "blocks": blocks, "mu": weights.mu}
+    fitted = {_FITTED + name: array for name, array in sorted(model.fitted.items())}
+    write_npz(path, {"w": weights.w, "meta": to_json(meta), **fitted})
+
+
+def read_weights(path: Path, changes: dict[str, Any] | None = None) -> Weights:
+    """`changes` are keys of the `model` section. They stand if the weights keep their layout."""
+    arrays = read_npz(path)
+    if not {"w", "meta"} <= arrays.keys():
+        raise InputError(
+            f"{path}: is not a weights file: it lacks `w` or `meta`. `mrflearn train` writes one."
+        )
+    meta = from_json(str(arrays["meta"]), path)
+    with decoding(path, "a weights file"):
+        stored, w, mu = meta["model"], arrays["w"].astype(float), float(meta["mu"])
+        kind, layout = stored["kind"], [(block["name"], tuple(block["shape"])) for block in meta["blocks"]]
+    section = stored | (changes or {})
+    if section["kind"] != kind:
+        raise InputError(
+            f"{path}: holds the weights of a {kind} model, but the spec is for a {section['kind']} model. "
+            "Use the spec that they were trained with."
+        )
+    if kind not in KINDS:
+        raise InputError(f"{path}: is for a '{kind}' model, which this mrflearn lacks. Upgrade mrflearn.")
+    options = validate(model_class(kind).options_type, section, lambda key: f"{path}: model.{dotted(key)}")
+    fitted = {name.removeprefix(_FITTED): arrays[name] for name in arrays if name.startswith(_FITTED)}
+    with decoding(path, "a weights file"):
+        model = model_class(kind)(options, fitted)
+        blocks = model.blocks()
+    changed = "; ".join(
+        f"{key} is {old} in the weights and {new} in the spec"
+        for key, old, new in differences(stored, section, "model")
+    )
+    if [(block.name, tuple(block.shape)) for block in blocks] != layout:
+        raise InputError(
+            f"{path}: holds the weights of another {kind} model: {changed or 'its blocks differ'}. "
+            "Use the spec that they were trained with, or train again."
+        )
+    if w.shape != (sum(block.size for block in blocks),) or not np.isfinite(w).all():
+        raise InputError(f"{path}: `w` {w.shape} is not one finite number for each weight. Train again.")
+    if changed:
+        note(f"note: {changed}")
+    return Weights(model, w, mu)

@@ -1,0 +1,135 @@
+"""From a file and the command line's changes to a validated spec."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mrflearn.errors import InputError
+from mrflearn.files.yaml_text import KeyPath, Lines, load_yaml, read_yaml
+from mrflearn.models import KINDS
+from mrflearn.spec import bundled
+from mrflearn.spec.sections import FORMAT_VERSION, SPLITS, Spec, spec_class
+from mrflearn.spec.validation import dotted, suggestion, validate
+
+
+@dataclass(frozen=True)
+class Request:
+    """A spec as it was asked for: its file, the `--set` arguments and the `--data` folder."""
+
+    path: Path
+    overrides: tuple[str, ...] = ()
+    data: Path | None = None
+
+    def load(self) -> Spec:
+        tree, lines = read_yaml(self.path)
+        if not isinstance(tree, dict):
+            raise InputError(f"{self.path}: is not a spec. `mrflearn init KIND` writes one to start from.")
+        draft = _Draft(self.path, tree, lines)
+        for override in self.overrides:
+            draft.override(override)
+        draft.check_version()
+        for section in ("model", "data", "train", "infer"):
+            tree[section] = tree.get(section) or {}
+        tree["name"] = tree.get("name") or self.path.stem
+        if isinstance(tree["data"], dict):
+            self._resolve_paths(tree["data"])
+        return validate(spec_class(draft.kind()), tree, draft.locate)
+
+    def _resolve_paths(self, data: dict[str, Any]) -> None:
+        data.update(_expand_home(data))
+        # The package is no place for data, so bundled specs look in the working directory.
+        base = Path.cwd() if self.path.parent == bundled.FOLDER else self.path.parent
+        if isinstance(root := data.get("root") or ".", str):
+            data["root"] = str((self.data or base / root).resolve())
+        if self.data and data.get("synthetic") is not None and not data.get("train"):
+            # The folder stands in for the data that would have been generated.
+            del data["synthetic"]
+            for split in SPLITS:
+                if found := sorted([*self.data.glob(split), *self.data.glob(f"{split}.npz")]):
+                    data.setdefault(split, found[0].name)
+
+
+def find_spec(name: str) -> Path:
+    """A spec's file, given its path or the name of a bundled experiment."""
+    path, specs = Path(_expand_home(name)), bundled.bundled_specs()
+    if not path.is_file() and name in specs:
+        return specs[name]
+    if not path.exists():
+        raise InputError(f"{name}: no such file or bundled experiment. {suggestion(name, specs)}")
+    return path.parent.resolve() / path.name
+
+
+def apply_override(tree: dict[str, Any], override: str) -> KeyPath:
+    """Carry out `a.b=value`, where the value is YAML and a number picks an item of a list."""
+    key, equals, text = override.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"--set {override}: expected KEY=VALUE, such as train.mu=0.1.")
+    path: list[str | int] = []
+    parts = key.strip().split(".")
+    node: Any = tree
+    for part in parts:
+        if isinstance(node, list) and part.isdecimal() and int(part) < len(node):
+            path.append(int(part))
+        elif isinstance(node, dict):
+            path.append(part)
+            node[part] = node.get(part) or {}
+        else:
+            raise InputError(f"--set {override}: {dotted(tuple(path))} has no key or item '{part}'.")
+        parent, node = node, node[path[-1]]
+    parent[path[-1]] = load_yaml(text, f"--set {key}")[0]
+    return tuple(path)
+
+
+class _Draft:
+    """A spec's plain data before validation, and where each key came from."""
+
+    def __init__(self, path: Path, tree: dict[str, Any], lines: Lines) -> None:
+        self.path, self.tree, self.lines = path, tree, lines
+        self.overridden: list[KeyPath] = []
+
+    def override(self, override: str) -> None:
+        self.overridden.append(apply_override(self.tree, override))
+
+    def locate(self, key: KeyPath) -> str:
+        for path in self.overridden:
+            if key[: len(path)] == path or (path[: len(key)] == key and key not in self.lines):
+                return f"--set {dotted(key)}"
+        line = next((self.lines[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.lines), None)
+        return f"{self.path}{f', line {line}' if line else ''}: {dotted(key)}"
+
+    def check_version(self) -> None:
+        version = str(self.tree.get("format_version"))
+        if version.isdecimal() and float(version) > FORMAT_VERSION:
+            raise InputError(
+                f"{self.locate(('format_version',))}: {version} is newer than this mrflearn reads "
+                f"({FORMAT_VERSION}). Upgrade mrflearn."
+            )
+
+    def kind(self) -> str:
+        """Which model the spec is for. The rest of the schema depends on it."""
+        for key in self.tree:
+            if key not in Spec.model_fields and not self.tree["model"]:
+                raise InputError(f"{self.locate((key,))}: unknown key. {suggestion(key, Spec.model_fields)}")
+        model = self.tree["model"]
+        if not isinstance(model, dict) or "kind" not in model:
+            raise InputError(f"{self.locate(('model', 'kind'))}: is required. {suggestion(model, KINDS)}")
+        kind = str(model["kind"]).strip().lower().replace("_", "-")
+        if kind not in KINDS:
+            raise InputError(
+                f"{self.locate(('model', 'kind'))}: {model['kind']!r} is not valid. {suggestion(kind, KINDS)}"
+            )
+        model["kind"] = kind
+        return kind
+
+
+def _expand_home(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _expand_home(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expand_home(item) for item in value]
+    if isinstance(value, str) and value.startswith("~"):
+        try:
+            return str(Path(value).expanduser())
+        except RuntimeError:  # No such user: the name just starts with ~.
+            return value
+    return value

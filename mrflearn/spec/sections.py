@@ -1,0 +1,87 @@
+"""The schema of a spec, which depends on the kind of model."""
+
+import functools
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, create_model
+
+from mrflearn.inference.options import InferOptions
+from mrflearn.models import model_class
+from mrflearn.models.base import ModelOptions
+from mrflearn.section import Section
+from mrflearn.training.options import TrainOptions
+
+FORMAT_VERSION = 1
+SPLITS = ("train", "validation", "test")
+
+Source = TypeVar("Source")
+Synthetic = TypeVar("Synthetic")
+
+
+class DataSection(Section, Generic[Source, Synthetic]):
+    """Where the samples are."""
+
+    root: str = "."
+    """The folder that all other paths start from, itself relative to the spec file."""
+    train: Source | None = None
+    """The samples to learn from."""
+    validation: Source | None = None
+    """The samples that choose among several values of `train.mu`."""
+    test: Source | None = None
+    """The samples to predict and score."""
+    synthetic: Synthetic | None = None
+    """Settings for generated data, which stands in for `train` and `test` where they are not given."""
+
+
+class TrainSection(TrainOptions):
+    """How to learn the weights."""
+
+    mu: NonNegativeFloat | Annotated[list[NonNegativeFloat], Field(min_length=1)] = 1.0  # type: ignore[assignment]
+    """The weight μ of the penalty, against a sum (not a mean) over all nodes. Given a list, validation
+    chooses from it."""
+    folds: int = Field(3, ge=2, le=1000)
+    """The folds of the cross-validation that chooses μ when there is no `data.validation`."""
+    checkpoint_seconds: PositiveFloat = 60.0
+    """The time between checkpoints."""
+
+    @property
+    def candidates(self) -> list[float]:
+        """The values of μ, largest first: its weights are the nearest to zero, where training starts."""
+        return sorted(set(self.mu), reverse=True) if isinstance(self.mu, list) else [self.mu]
+
+    def options(self, mu: float) -> TrainOptions:
+        return TrainOptions(**{name: getattr(self, name) for name in TrainOptions.model_fields} | {"mu": mu})
+
+
+class Spec(Section):
+    """An experiment. `spec_class` narrows the sections to those of one kind of model."""
+
+    format_version: int = Field(FORMAT_VERSION, ge=1)
+    """The version of this format. A newer one is refused."""
+    name: str = ""
+    """The title of the report, and the default output folder under `runs/`. Default: the file's stem."""
+    model: ModelOptions
+    data: DataSection[Any, Any]
+    train: TrainSection
+    infer: InferOptions
+
+    def plain(self) -> dict[str, Any]:
+        """Every key, with the defaults filled in, as dicts, lists and scalars."""
+        return self.model_dump(mode="json")
+
+
+@functools.cache
+def spec_class(kind: str) -> type[Spec]:
+    model = model_class(kind)
+    defaults: dict[str, Any] = {}
+    for name, value in model.train_defaults.items():
+        field = TrainSection.model_fields[name]
+        defaults[name] = field.rebuild_annotation(), Field(value, description=field.description)
+    data: Any = DataSection
+    return create_model(
+        "Spec",
+        __base__=Spec,
+        model=(model.options_type, ...),
+        data=(data[model.source_type, model.synthetic[0] if model.synthetic else None], ...),
+        train=(create_model("TrainSection", __base__=TrainSection, **defaults), ...),
+    )

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from mrflearn.errors import InputError
-from mrflearn.files.folders import list_files
+from mrflearn.files.folders import list_files, visible_files
 from mrflearn.models.base import Entry
 
 
@@ -37,3 +37,10 @@ def distinct(entries: Iterable[Entry]) -> list[Entry]:
             )
         named[entry.name] = entry
     return list(named.values())
+
+
+def refuse_strangers(folder: Path, names: Collection[str], suffixes: Collection[str]) -> None:
+    """Refuse to write the files `names` beside other samples, which would join the data set unnoticed."""
+    for path in visible_files(folder) if folder.is_dir() else []:
+        if path.suffix.lower() in suffixes and path.name not in names:
+            raise InputError(f"{path}: belongs to another data set. Choose an empty folder, or remove it.")

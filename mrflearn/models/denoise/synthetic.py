@@ -9,8 +9,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from mrflearn import memory
 from mrflearn.errors import InputError
-from mrflearn.files.folders import IMAGE_SUFFIXES, list_files, visible_files
+from mrflearn.files.folders import IMAGE_SUFFIXES, list_files
 from mrflearn.files.images import read_image, to_grey, write_png
+from mrflearn.models.entries import refuse_strangers
 from mrflearn.section import Section
 
 SHAPES = range(8, 15)
@@ -42,7 +43,7 @@ def make_data(settings: DenoiseData, folder: Path) -> dict[str, Any]:
     for seed, (part, files) in enumerate(_choose_files(settings).items()):
         rng = np.random.default_rng([settings.seed, seed])
         for role in ("clean", "noisy"):
-            _refuse_strangers(folder / part / role, {f"{name}.png" for name in files})
+            refuse_strangers(folder / part / role, {f"{name}.png" for name in files}, IMAGE_SUFFIXES)
         for name, path in files.items():
             if path:
                 clean = np.rint(to_grey(read_image(path)) * ((settings.labels - 1) / 255))
@@ -86,10 +87,3 @@ def _choose_files(settings: DenoiseData) -> dict[str, dict[str, Path | None]]:
             )
         chosen = [files[i] for i in np.random.default_rng(settings.seed).permutation(len(files))[:total]]
     return {"train": dict(chosen[: settings.train]), "test": dict(chosen[settings.train :])}
-
-
-def _refuse_strangers(folder: Path, names: set[str]) -> None:
-    """Images left by other settings would join the data set unnoticed."""
-    for path in visible_files(folder) if folder.is_dir() else []:
-        if path.suffix.lower() in IMAGE_SUFFIXES and path.name not in names:
-            raise InputError(f"{path}: belongs to another data set. Choose an empty folder, or remove it.")

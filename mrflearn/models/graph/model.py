@@ -1,0 +1,235 @@
+"""The energy Σ (unary_costs + table · unary_features) + Σ tables · edge_features − Σ clique rewards."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from mrflearn import memory
+from mrflearn.errors import InputError
+from mrflearn.files.arrays import read_npy, write_npy
+from mrflearn.files.graphs import GraphFile, read_graph_file
+from mrflearn.graph import Graph
+from mrflearn.inference.options import InferOptions
+from mrflearn.losses import Example
+from mrflearn.models import classes
+from mrflearn.models.base import Entry, Model, ModelOptions, Prediction, Size
+from mrflearn.models.entries import distinct, files_in, located
+from mrflearn.models.graph.splitting import count_nodes, graph_numbers, split
+from mrflearn.models.plots import Panel, draw_tables
+from mrflearn.models.solving import solve, unary_labels
+from mrflearn.potentials.unary import LabelFeatures, NodeFeatures, UnaryFeatures
+from mrflearn.regularizers import Block, Constraint, positions
+from mrflearn.team import Team
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TABLES = ("unary_features", "unary_costs", "edge_features", "clique_features")
+
+
+class GraphOptions(ModelOptions):
+    """Labelling the nodes of any graph."""
+
+    kind: str = "graph"
+    """Which model this is."""
+    labels: int | None = Field(None, ge=2)
+    """The number of labels. Default: as many as the training files show."""
+    pairwise: classes.Pairwise = "potts"
+    """The weights of each edge feature: one for differing labels (`potts`), one for each unordered pair of
+    labels (`symmetric`), or one for each ordered pair (`full`)."""
+    constraint: Constraint = "none"
+    """The constraint on the weights of edges and cliques."""
+    weigh_costs: bool = False
+    """Whether to learn a factor on `unary_costs`, for costs on an arbitrary scale."""
+
+
+@dataclass(frozen=True)
+class Graphs:
+    """The graphs of one file, or a share of them."""
+
+    path: Path
+    file: GraphFile
+
+    def columns(self) -> dict[str, int]:
+        """The width of each of TABLES, or 0 for an absent one. Without edges or cliques, theirs is open."""
+        tables = {name: getattr(self.file, name) for name in TABLES}
+        columns = {name: 0 if table is None else table.shape[1] for name, table in tables.items()}
+        for name, members in (("edge_features", self.file.edges), ("clique_features", self.file.cliques)):
+            columns[name] = columns[name] or 1
+            if members is None or not len(members):
+                del columns[name]
+        return columns
+
+    def labels_needed(self) -> int:
+        return max(
+            self.columns()["unary_costs"],
+            0 if self.file.labels is None else int(self.file.labels.max(initial=-1)) + 1,
+            0 if self.file.label_counts is None else int(self.file.label_counts.max(initial=0)),
+        )
+
+
+class GraphModel(Model[GraphOptions, Graphs]):
+    """`fitted` holds the number of `labels`, and the width of each of TABLES."""
+
+    options_type = GraphOptions
+    train_defaults: ClassVar = {"mu": 1.0}
+    main_metric = ("accuracy", +1)
+
+    def find(self, source: str, root: Path, truth: bool) -> list[Entry]:
+        entries = self.from_paths([located(root, source)])
+        return [replace(entry, settings={"truth": truth}) for entry in entries]
+
+    def from_paths(self, paths: Sequence[Path]) -> list[Entry]:
+        return distinct(Entry(name, {"graph": path}) for name, path in files_in(paths, (".npz",)))
+
+    def divide(self, entries: Sequence[Entry], parts: int) -> list[list[Entry]]:
+        """Whole files if there are enough. Otherwise each part takes every so many graphs of each file."""
+        if len(entries) >= parts:
+            return super().divide(entries, parts)
+        return [[_share(e, (i - k) % parts, parts) for k, e in enumerate(entries)] for i in range(parts)]
+
+    def load(self, entry: Entry) -> Graphs:
+        path = entry.files["graph"]
+        file = read_graph_file(path)
+        if not entry.settings.get("truth"):
+            file = replace(file, labels=None)
+        elif file.labels is None:
+            raise InputError(f"{path}: has no array 'labels', which training and scoring need. Add it.")
+        if "share" in entry.settings:
+            first, step = entry.settings["share"]
+            [file] = split(file, np.where(graph_numbers(file) % step == first, 0, -1), 1)
+        return Graphs(path, file)
+
+    def fit(self, samples: Sequence[Graphs], team: Team) -> None:
+        own = [sample.columns() | {"labels": sample.labels_needed()} for sample in samples]
+        shown = [counts for part in team.gather(own) for counts in part]
+        fitted = {name: max((c.get(name, 0) for c in shown), default=0) for name in (*TABLES, "labels")}
+        fitted["labels"] = self.options.labels or max(fitted["labels"], 1)
+        fitted["edge_features"] = fitted["edge_features"] or 1
+        self.fitted = {name: np.array(count) for name, count in fitted.items()}
+        weights = sum(block.size for block in self.blocks()) + fitted["labels"] ** 2
+        memory.require(64 * weights, f"a model of {fitted['labels']} labels", "Number the labels from 0 up.")
+
+    @property
+    def labels(self) -> int:
+        return int(self.fitted["labels"])
+
+    def blocks(self) -> list[Block]:
+        options, (unary, costs, edge, clique) = self.options, (int(self.fitted[name]) for name in TABLES)
+        blocks = [
+            Block("unary", (self.labels, unary)),
+            Block(
+                "pairwise", classes.pairwise_shape(options.pairwise, self.labels, edge), options.constraint
+            ),
+            Block("cliques", (self.labels, clique), options.constraint),
+            Block("costs", (int(options.weigh_costs and costs > 0),), "nonnegative"),
+        ]
+        return [block for block in blocks if block.size]
+
+    def size(self, sample: Graphs) -> Size:
+        file, nodes = sample.file, count_nodes(sample.file)
+        places = file.edges.size + (0 if file.cliques is None else file.cliques.size)
+        stored = sum(array.nbytes for array in vars(file).values() if array is not None)
+        return Size(nodes, self.labels, places, 2 * stored + 4 * nodes * self.labels)
+
+    def graph(self, sample: Graphs) -> Graph:
+        """All of the sample's graphs side by side."""
+        self._check(sample)
+        return self._graph(sample.file, positions(self.blocks()))
+
+    def examples(self, sample: Graphs) -> Iterator[Example]:
+        self._check(sample)
+        numbers, at = graph_numbers(sample.file), positions(self.blocks())
+        for file in split(sample.file, numbers, numbers.max(initial=-1) + 1):
+            assert file.labels is not None
+            yield Example(self._graph(file, at), file.labels, file.node_weights)
+
+    def _check(self, sample: Graphs) -> None:
+        if (needed := sample.labels_needed()) > self.labels:
+            raise InputError(
+                f"{sample.path}: needs {needed} labels, but the model has {self.labels}. "
+                f"Train with model.labels set to at least {needed}."
+            )
+        for name, columns in sample.columns().items():
+            expected = (
+                int(self.fitted[name]) if name != "unary_costs" or not self.fitted[name] else self.labels
+            )
+            if columns != expected:
+                raise InputError(
+                    f"{sample.path}: has {columns} columns of {name}, but the model takes {expected}. "
+                    "Give every file the same arrays with the same columns, and unary_costs one per label."
+                )
+
+    def _graph(self, file: GraphFile, at: dict[str, np.ndarray]) -> Graph:
+        unaries: list[UnaryFeatures] = []
+        if file.unary_features is not None:
+            unaries.append(NodeFeatures(file.unary_features, at["unary"][0, 0]))
+        costs = file.unary_costs
+        if costs is None:
+            costs = np.zeros((count_nodes(file), self.labels), np.uint8)
+        elif "costs" in at:
+            allowed = np.isfinite(costs)
+            unaries.append(LabelFeatures(np.where(allowed, costs, 0)[:, None], at["costs"][0]))
+            costs = np.where(allowed, np.float32(0), costs)
+        if file.label_counts is not None:
+            costs = np.where(np.arange(self.labels) < file.label_counts[:, None], costs, np.float32(np.inf))
+
+        # Potentials stay even when empty, since only graphs with the same potentials are batched.
+        features = _or_ones(file.edge_features, len(file.edges), len(at["pairwise"]))
+        potentials = [
+            classes.edge_potential(self.options.pairwise, self.labels, at["pairwise"], file.edges, features)
+        ]
+        if "cliques" in at and file.cliques is not None:
+            features = _or_ones(file.clique_features, len(file.cliques), at["cliques"].shape[1])
+            potentials.append(classes.clique_rewards(at["cliques"], file.cliques, features))
+        return Graph(costs, potentials, unaries)
+
+    def predict(self, sample: Graphs, w: np.ndarray, options: InferOptions) -> Prediction:
+        if not count_nodes(sample.file):  # A fold may get none of a file's graphs.
+            return Prediction(np.empty(0, np.int32))
+        return solve(self.graph(replace(sample, file=replace(sample.file, labels=None))), w, options)
+
+    def write(self, sample: Graphs, prediction: Prediction, folder: Path, name: str) -> None:
+        write_npy(folder / f"{name}.npy", prediction.values)
+
+    def read(self, sample: Graphs, folder: Path, name: str) -> Prediction:
+        labels, nodes = read_npy(path := folder / f"{name}.npy"), count_nodes(sample.file)
+        if labels.shape != (nodes,) or labels.dtype.kind not in "iu":
+            raise InputError(
+                f"{path}: holds {labels.dtype} of shape {labels.shape}, but {sample.path} needs a label for "
+                f"each of {nodes} nodes. Run `infer` again."
+            )
+        return Prediction(labels)
+
+    def score(self, sample: Graphs, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
+        assert sample.file.labels is not None
+        unaries_alone = None if w is None else unary_labels(self.graph(sample), w)
+        return classes.accuracies(sample.file.labels, prediction.values, unaries_alone)
+
+    def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
+        learned = {name: w[at] for name, at in positions(self.blocks()).items()}
+        panels = []
+        if "unary" in learned:
+            panels.append(Panel("Unary cost", learned["unary"], "label", "unary feature"))
+        if "costs" in learned:
+            panels.append(Panel("Factor on unary_costs", learned["costs"][None], "", ""))
+        if "cliques" in learned:
+            panels.append(Panel("Reward of a uniform clique", learned["cliques"], "label", "clique feature"))
+        panels += classes.pairwise_panels(self.options.pairwise, self.labels, learned["pairwise"])
+        draw_tables(figure, panels)
+
+
+def _share(entry: Entry, part: int, parts: int) -> Entry:
+    """Every `parts`-th graph of an entry, which may be a share already."""
+    first, step = entry.settings.get("share", (0, 1))
+    share = (first + part * step, parts * step)
+    return Entry(f"{entry.name} ({part + 1} of {parts})", entry.files, {**entry.settings, "share": share})
+
+
+def _or_ones(features: np.ndarray | None, count: int, columns: int) -> np.ndarray:
+    """The features of `count` edges or cliques. Where there are none to use, one row of ones serves all."""
+    return features if features is not None and count else np.ones((1, columns), np.float32)

@@ -1,0 +1,52 @@
+"""Taking apart a file that holds many graphs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from mrflearn.files.graphs import GraphFile
+
+
+def count_nodes(file: GraphFile) -> int:
+    return next(len(array) for array in (file.unary_features, file.unary_costs) if array is not None)
+
+
+def graph_numbers(file: GraphFile) -> np.ndarray:
+    """For each node, which of the file's graphs it is in, counting from 0."""
+    if file.sample is None:
+        return np.zeros(count_nodes(file), int)
+    return np.unique(file.sample, return_inverse=True)[1]
+
+
+def split(file: GraphFile, groups: np.ndarray, n_groups: int) -> Iterator[GraphFile]:
+    """A file for each group of nodes. `groups` [N] must keep graphs whole, and a node in none has −1.
+
+    Every array is sorted once, so that each part is a slice.
+    """
+    nodes, bounds = _sort(groups, n_groups)
+    number = np.full(len(nodes) + 1, -1, np.int32)  # The last keeps the padding of cliques at −1.
+    number[nodes] = np.arange(len(nodes)) - bounds[groups[nodes]]
+    orders = {}
+    for name, features in (("edges", "edge_features"), ("cliques", "clique_features")):
+        if (members := getattr(file, name)) is not None:
+            orders[name] = orders[features] = _sort(groups[members[:, 0]], n_groups)
+
+    columns = {}
+    for name, array in vars(file).items():
+        if array is not None:
+            order, cuts = orders.get(name, (nodes, bounds))
+            array = array[order[cuts[0] :]]
+            columns[name] = (
+                number[array] if name in ("edges", "cliques") else array,
+                (cuts - cuts[0]).tolist(),
+            )
+    for i in range(n_groups):
+        arrays = {name: array[cuts[i] : cuts[i + 1]] for name, (array, cuts) in columns.items()}
+        yield replace(file, **arrays)
+
+
+def _sort(groups: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """The order that brings groups together, and where in it each begins and the last ends."""
+    order = np.argsort(groups, kind="stable")
+    return order, np.searchsorted(groups[order], np.arange(n_groups + 1))

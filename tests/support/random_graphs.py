@@ -71,6 +71,6 @@ def assert_minimal(slaves, theta, labels, w):
     assert found < 1e12
     for first, end in itertools.pairwise(slaves.starts):
         other = labels.copy()
-        for own in itertools.product(range(slaves.n_labels), repeat=end - first):
+        for own in itertools.product(*(np.flatnonzero(row < 1e12) for row in theta[first:end])):
             other[first:end] = own
             assert found <= slave_energy(slaves, theta, other, w) + 1e-4

@@ -7,18 +7,30 @@ import numpy as np
 from mrflearn.errors import InputError
 from mrflearn.graph import Graph
 from mrflearn.kernels.jit import hot_kernel
-from mrflearn.potentials import PnPotts, Potential, Table
+from mrflearn.potentials import Pattern, PnPotts, Potential, Table
 from mrflearn.potentials.messages import is_pairwise
 from mrflearn.slaves.base import Slaves, one_per_clique
 from mrflearn.slaves.forest import Forest
+from mrflearn.slaves.graph_cut import GraphCut, submodular
+from mrflearn.slaves.junction_trees import JunctionTrees, clique_scopes, label_counts
+from mrflearn.slaves.pattern_chains import PatternChains
 from mrflearn.slaves.pn_potts_cliques import PnPottsCliques
+from mrflearn.slaves.regions import cover, entries
 from mrflearn.slaves.table_cliques import TableCliques
 
 # A decomposition must put every clique in a slave, with shares that sum to 1 if it is in several.
 Decomposition = Callable[[Graph], list[Slaves]]
 
 # The slaves that hold one higher-order clique each.
-_CLIQUE_SLAVES: dict[type[Potential], type[Slaves]] = {PnPotts: PnPottsCliques, Table: TableCliques}
+_CLIQUE_SLAVES: dict[type[Potential], type[Slaves]] = {
+    PnPotts: PnPottsCliques,
+    Table: TableCliques,
+    Pattern: PatternChains,
+}
+
+# `loops` allows tables that are large enough for the cells of a grid, which span three nodes, within these
+# bounds. Its slaves stop growing at `_LOOP_NODES`.
+_SMALL_TABLE, _LARGE_TABLE, _LOOP_NODES = 2**6, 2**16, 256
 
 
 def single_cliques(potential: Potential, n_labels: int) -> list[Slaves]:
@@ -37,7 +49,12 @@ def single_cliques(potential: Potential, n_labels: int) -> list[Slaves]:
 
 
 def chains(potential: Potential, n_labels: int) -> list[Slaves]:
-    """Chains that run towards higher node numbers, shortest edges first. On a grid: rows, then columns."""
+    """Chains that run towards higher node numbers, shortest edges first. On a grid: rows, then columns.
+
+    Pattern cliques are chained where they overlap as sliding windows.
+    """
+    if isinstance(potential, Pattern):
+        return [PatternChains.of(potential, n_labels)]
     if not is_pairwise(potential):
         return single_cliques(potential, n_labels)
     edges, families = potential.cliques, []
@@ -85,11 +102,57 @@ def by_potential(cut: Callable[[Potential, int], list[Slaves]]) -> Decomposition
     ]
 
 
+def loops(graph: Graph) -> list[Slaves]:
+    """Loopy subgraphs with small junction trees. Cliques too large for them keep their usual slaves."""
+    limit, counts = max(graph.n_labels**3, _SMALL_TABLE), label_counts(graph)
+    if limit > _LARGE_TABLE:
+        raise InputError(
+            f"with {graph.n_labels} labels, the loops decomposition needs tables of {limit:,} entries, "
+            f"and the limit is {_LARGE_TABLE:,}; use fewer labels or another decomposition"
+        )
+    scopes = {
+        (k, c): scope
+        for k, potential in enumerate(graph.potentials)
+        for c, scope in enumerate(clique_scopes(potential))
+        if entries(scope, counts) <= limit
+    }
+    taken = [
+        np.array([(k, c) in scopes for c in range(len(p))], bool) for k, p in enumerate(graph.potentials)
+    ]
+    if not scopes:
+        return _the_rest(graph, taken)
+    cliques, regions = list(scopes), cover(list(scopes.values()), counts, limit, _LOOP_NODES)
+    trees, groups = [tree for tree, _ in regions], [[cliques[i] for i in held] for _, held in regions]
+    return [JunctionTrees.of_trees(graph, trees, groups), *_the_rest(graph, taken)]
+
+
+def graph_cut(graph: Graph) -> list[Slaves]:
+    """One slave for all edges that are submodular when w ≥ 0. Other cliques keep their usual slaves."""
+    if graph.n_labels != 2:
+        raise InputError(
+            f"the graph-cut decomposition needs two labels, not {graph.n_labels}; use another decomposition"
+        )
+    taken = [submodular(potential) for potential in graph.potentials]
+    parts = [(p, np.flatnonzero(own)) for p, own in zip(graph.potentials, taken, strict=True) if own.any()]
+    return [*([GraphCut.of(parts)] if parts else []), *_the_rest(graph, taken)]
+
+
+def _the_rest(graph: Graph, taken: list[np.ndarray]) -> list[Slaves]:
+    """The usual slaves of the cliques that are not taken (bool [C] for each potential)."""
+    parts = [
+        p.take(~own, p.cliques[~own]) if own.any() else p
+        for p, own in zip(graph.potentials, taken, strict=True)
+    ]
+    return by_potential(fitting)(Graph(graph.costs, parts))
+
+
 DECOMPOSITIONS: dict[str, Decomposition] = {
     "auto": by_potential(fitting),
     "single": by_potential(single_cliques),
     "rows-columns": by_potential(chains),
     "trees": by_potential(spanning_trees),
+    "loops": loops,
+    "graph-cut": graph_cut,
 }
 
 

@@ -25,8 +25,7 @@ class TableCliques(Exchanging):
         return extended(w).astype(np.float32)
 
     def minimize(self, prepared: np.ndarray, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
-        slots = Slots(theta, labels[:0], labels, np.empty(0, np.float32))
-        self._run(prepared, slots, 0, lo, hi, exchange=False)
+        self._run(prepared, Slots(theta, labels[:0], labels, theta[0, :0]), 0, lo, hi, exchange=False)
 
     def exchange(self, prepared: np.ndarray, slots: Slots, base: int, lo: int, hi: int) -> None:
         self._run(prepared, slots, base, lo, hi, exchange=True)

@@ -1,0 +1,259 @@
+"""Exact minimisation by variable elimination, in float64 on flat tables.
+
+Each node has a cluster: itself and its separator, the nodes that it is tied to when it is eliminated. The
+clusters form a junction tree. Nodes are numbered by slot, depth first from the root, and clusters list their
+slots in falling order: first the node itself, then its parent.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mrflearn.kernels.jit import hot_kernel, inline
+
+# Each node's separator, from the node eliminated last to the one eliminated first.
+Separators = Mapping[int, Collection[int]]
+
+# The least part of its min-marginals that a node gives up; the rest is left for the nodes after it.
+_PART = 0.25
+
+
+class Scratch(NamedTuple):
+    """Room for the tables of any one subgraph, for one message, and for an index into one table."""
+
+    tables: np.ndarray
+    message: np.ndarray
+    places: np.ndarray
+
+
+class Plan(NamedTuple):
+    """Junction trees for some subgraphs. All arrays are int64, and each `x_at` cuts a flat array into runs.
+
+    nodes, counts: [slots], the node in each slot and its number of labels.
+    starts:        [subgraphs + 1], their slots.  factors_at: [subgraphs + 1], their factors.
+    clusters, cluster_at: each slot's cluster.    scopes, scope_at: each factor's slots.
+    runs:          [slots], the labellings of each separator.
+    table_at:      [slots + 1], room for each cluster's table, [label, separator's labels].
+    unary_at:      [slots + 1], room for each slot's labels.
+    """
+
+    nodes: np.ndarray
+    counts: np.ndarray
+    starts: np.ndarray
+    factors_at: np.ndarray
+    clusters: np.ndarray
+    cluster_at: np.ndarray
+    scopes: np.ndarray
+    scope_at: np.ndarray
+    runs: np.ndarray
+    table_at: np.ndarray
+    unary_at: np.ndarray
+
+    @classmethod
+    def of(
+        cls, subgraphs: Iterable[tuple[Separators, Sequence[Sequence[int]]]], counts: Sequence[int]
+    ) -> "Plan":
+        """From each subgraph's separators and its factors' nodes, and every node's label count."""
+        nodes: list[int] = []
+        clusters, scopes, runs, starts, factors_at = [], [], [], [0], [0]
+        for separators, factors in subgraphs:
+            slot: dict[int, int] = {}
+            for node in _depth_first(separators):
+                slot[node] = len(nodes)
+                nodes.append(node)
+                clusters.append([slot[node], *sorted((slot[p] for p in separators[node]), reverse=True)])
+                runs.append(math.prod(counts[p] for p in separators[node]))
+            scopes += [[slot[p] for p in scope] for scope in factors]
+            starts.append(len(nodes))
+            factors_at.append(len(scopes))
+        own = np.array([counts[p] for p in nodes], np.int64)
+        arrays = (nodes, own, starts, factors_at, *_flat(clusters), *_flat(scopes), runs)
+        return cls(*(np.array(a, np.int64) for a in arrays), offsets(own * runs), offsets(own))
+
+    def scratch(self) -> Scratch:
+        tables = np.empty(np.diff(self.table_at[self.starts]).max())
+        return Scratch(tables, np.empty(self.runs.max()), np.empty(np.diff(self.table_at).max(), np.uint32))
+
+
+class Factors(NamedTuple):
+    """Entry i of factor f's C-ordered table is `values[value_at[f] + states[state_at[f] + i]]` (float64)."""
+
+    values: np.ndarray
+    value_at: np.ndarray
+    states: np.ndarray
+    state_at: np.ndarray
+
+    @classmethod
+    def dense(cls, tables: Sequence[np.ndarray]) -> "Factors":
+        sizes = [table.size for table in tables]
+        values = np.concatenate([np.empty(0), *tables], axis=None)
+        states = np.arange(max(sizes, default=0), dtype=np.uint32)
+        return cls(values, offsets(sizes), states, np.zeros(len(sizes), np.int64))
+
+
+def offsets(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Where runs of these sizes start, and where the last ends."""
+    return np.append(0, np.cumsum(sizes, dtype=np.int64))
+
+
+def _flat(lists: list[list[int]]) -> tuple[list[int], np.ndarray]:
+    return [item for items in lists for item in items], offsets([len(items) for items in lists])
+
+
+def _depth_first(separators: Separators) -> list[int]:
+    rank = {node: i for i, node in enumerate(separators)}
+    children: dict[int, list[int]] = {node: [] for node in (-1, *separators)}
+    for node, separator in separators.items():
+        children[max(separator, key=rank.__getitem__, default=-1)].append(node)
+    order, waiting = [], children[-1]
+    while waiting:
+        order.append(waiting.pop())
+        waiting += children[order[-1]]
+    return order
+
+
+@inline
+def _separator(plan: Plan, s: int) -> slice:
+    return slice(plan.cluster_at[s] + 1, plan.cluster_at[s + 1])
+
+
+@inline
+def _parent(plan: Plan, s: int) -> int:
+    """-1 for a root."""
+    return plan.clusters[plan.cluster_at[s] + 1] if plan.cluster_at[s] + 1 < plan.cluster_at[s + 1] else -1
+
+
+@inline
+def _table(plan: Plan, first: int, s: int) -> slice:
+    return slice(plan.table_at[s] - plan.table_at[first], plan.table_at[s + 1] - plan.table_at[first])
+
+
+@hot_kernel
+def _align(plan: Plan, s: int, scope: np.ndarray, places: np.ndarray) -> None:
+    """For each entry of the table of slot s, its place in a table over `scope`, a part of the cluster."""
+    places[0], done = 0, 1
+    for axis in range(plan.cluster_at[s + 1] - 1, plan.cluster_at[s] - 1, -1):
+        slot, stride = plan.clusters[axis], 0
+        for other in scope:
+            stride = 1 if other == slot else stride * plan.counts[other]
+        for label in range(1, plan.counts[slot]):
+            block, shift = places[label * done :], np.uint32(label * stride)
+            for j in range(done):
+                block[j] = places[j] + shift
+        done *= plan.counts[slot]
+
+
+@hot_kernel
+def _send_up(plan: Plan, first: int, s: int, scratch: Scratch) -> None:
+    """Move the minima for each labelling of its separator from the table of slot s to its parent's."""
+    table, separator = scratch.tables[_table(plan, first, s)], plan.clusters[_separator(plan, s)]
+    message, places = scratch.message[: plan.runs[s]], scratch.places
+    message.fill(np.inf)
+    for label in range(plan.counts[s]):
+        row = table[label * len(message) :]
+        for j in range(len(message)):
+            message[j] = min(message[j], row[j])
+    for label in range(plan.counts[s]):
+        row = table[label * len(message) :]
+        for j in range(len(message)):
+            row[j] -= message[j]
+    above = scratch.tables[_table(plan, first, separator[0])]
+    _align(plan, separator[0], separator, places)
+    for j in range(len(above)):
+        above[j] += message[places[j]]
+
+
+@hot_kernel
+def _send_down(plan: Plan, first: int, s: int, scratch: Scratch) -> None:
+    """The reverse: move the minima for each labelling of the separator of slot s from its parent to it."""
+    table, separator = scratch.tables[_table(plan, first, s)], plan.clusters[_separator(plan, s)]
+    message, places = scratch.message[: plan.runs[s]], scratch.places
+    above = scratch.tables[_table(plan, first, separator[0])]
+    _align(plan, separator[0], separator, places)
+    message.fill(np.inf)
+    for j in range(len(above)):
+        message[places[j]] = min(message[places[j]], above[j])
+    for j in range(len(above)):
+        above[j] -= message[places[j]]
+    for label in range(plan.counts[s]):
+        row = table[label * len(message) :]
+        for j in range(len(message)):
+            row[j] += message[j]
+
+
+@hot_kernel
+def eliminate(
+    plan: Plan, i: int, factors: Factors, unary: np.ndarray, labels: np.ndarray, scratch: Scratch
+) -> float:
+    """Minimise subgraph i, and return its minimum.
+
+    `unary` (float64, finite, laid out by `unary_at`) and `labels` (int32) start at the subgraph's first slot.
+    """
+    first, end, places = plan.starts[i], plan.starts[i + 1], scratch.places
+    for s in range(first, end):
+        table, run = scratch.tables[_table(plan, first, s)], plan.runs[s]
+        for label in range(plan.counts[s]):
+            table[label * run : (label + 1) * run].fill(
+                unary[plan.unary_at[s] - plan.unary_at[first] + label]
+            )
+    for f in range(plan.factors_at[i], plan.factors_at[i + 1]):
+        scope, home = plan.scopes[plan.scope_at[f] : plan.scope_at[f + 1]], first
+        for s in scope:
+            home = max(home, s)
+        table = scratch.tables[_table(plan, first, home)]
+        values, states = factors.values[factors.value_at[f] :], factors.states[factors.state_at[f] :]
+        _align(plan, home, scope, places)
+        for j in range(len(table)):
+            table[j] += values[states[places[j]]]
+    for s in range(end - 1, first, -1):
+        if _parent(plan, s) >= 0:
+            _send_up(plan, first, s, scratch)
+
+    minimum = 0.0
+    for s in range(first, end):
+        table, place, best = scratch.tables[_table(plan, first, s)], 0, np.inf
+        for other in plan.clusters[_separator(plan, s)]:
+            place = place * plan.counts[other] + labels[other - first]
+        for label in range(plan.counts[s]):
+            if table[label * plan.runs[s] + place] < best:
+                best, labels[s - first] = table[label * plan.runs[s] + place], label
+        minimum += best
+    return minimum
+
+
+@hot_kernel
+def spare(plan: Plan, i: int, shared: np.ndarray, gifts: np.ndarray, scratch: Scratch) -> None:
+    """After `eliminate`: what can be taken off the unaries with no change to the minimum or its minimisers.
+
+    Only slots that are `shared` (bool) give anything. `gifts` is laid out like `unary`.
+    """
+    first, end, waiting = plan.starts[i], plan.starts[i + 1], 0
+    for s in range(first, end):
+        waiting += shared[s - first]
+    # Walk round the tree with the minima in hand, so that the table `here` holds true min-marginals.
+    here = first
+    for s in range(first, end):
+        if _parent(plan, s) >= 0:
+            while here != _parent(plan, s):
+                _send_up(plan, first, here, scratch)
+                here = _parent(plan, here)
+            _send_down(plan, first, s, scratch)
+        here = s
+        table, run, low = scratch.tables[_table(plan, first, s)], plan.runs[s], np.inf
+        gift = gifts[plan.unary_at[s] - plan.unary_at[first] :][: plan.counts[s]]
+        gift.fill(0)
+        if not shared[s - first]:
+            continue
+        for label in range(len(gift)):
+            least = np.inf
+            for value in table[label * run : (label + 1) * run]:
+                least = min(least, value)
+            gift[label], low = least, min(low, least)
+        for label in range(len(gift)):
+            amount, row = (gift[label] - low) * max(_PART, 1 / waiting), table[label * run :]
+            gift[label] = amount
+            for j in range(run):
+                row[j] -= amount
+        waiting -= 1

@@ -1,0 +1,153 @@
+"""Loopy subgraphs with cliques of any kinds, solved exactly by variable elimination."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from mrflearn import memory
+from mrflearn.graph import Graph
+from mrflearn.kernels.elimination import Factors, Plan, Scratch, Separators, eliminate, offsets, spare
+from mrflearn.kernels.jit import ZERO, hot_kernel
+from mrflearn.kernels.rows import aligned
+from mrflearn.potentials import Potential
+from mrflearn.slaves.base import Exchanging, Slots, hand_on
+from mrflearn.slaves.regions import min_fill
+
+# A clique of a graph: the position of its potential, and its own position in that.
+Clique = tuple[int, int]
+
+LARGEST_TABLE = 2**22
+
+
+@dataclass(eq=False)
+class JunctionTrees(Exchanging):
+    """`plan` holds the trees, and `factors` finds each clique's table among the costs of the potentials."""
+
+    plan: Plan
+    factors: Factors
+
+    @classmethod
+    def of(cls, graph: Graph, groups: Iterable[Iterable[Clique]], limit: int = LARGEST_TABLE) -> Self:
+        """One slave for each group of cliques. A clique in several groups is shared equally among them.
+
+        Refuses a group whose junction tree needs a table of more than `limit` entries.
+        """
+        counts, scopes = label_counts(graph), [clique_scopes(potential) for potential in graph.potentials]
+        lists = [list(group) for group in groups]
+        trees = [min_fill((scopes[k][c] for k, c in group), counts, limit) for group in lists]
+        return cls.of_trees(graph, trees, lists)
+
+    @classmethod
+    def of_trees(cls, graph: Graph, trees: Sequence[Separators], groups: Sequence[Sequence[Clique]]) -> Self:
+        """Like `of`, with each group's order of elimination already chosen."""
+        scopes = [clique_scopes(potential) for potential in graph.potentials]
+        subgraphs = zip(trees, ([scopes[k][c] for k, c in group] for group in groups), strict=True)
+        plan = Plan.of(subgraphs, label_counts(graph))
+        memory.require(
+            8 * np.diff(plan.table_at[plan.starts]).max(), "a junction tree", "Use smaller subgraphs."
+        )
+
+        cliques = [clique for group in groups for clique in group]
+        uses = Counter(cliques)
+        kinds, positions = np.array(cliques).T
+        shares = 1 / np.array([uses[clique] for clique in cliques])
+        value_at, state_at = np.empty((2, len(cliques)), np.int64)
+        potentials: list[Potential] = []
+        states: list[np.ndarray] = []
+        n_values = 0
+        for kind in np.unique(kinds):
+            own, whole = np.flatnonzero(kinds == kind), graph.potentials[kind]
+            present = whole.cliques[positions[own]] >= 0
+            slots = np.full(present.shape, -1)
+            slots[present] = plan.scopes[(plan.scope_at[own, None] + np.arange(whole.order))[present]]
+            part = whole.take(positions[own], slots, shares[own])
+            tables, table_of = _state_tables(part, np.where(present, plan.counts[slots], 0))
+            state_at[own] = sum(map(len, states)) + offsets([len(table) for table in tables])[table_of]
+            rows = max(len(part.features), len(part.bins))  # As many as `costs` has.
+            value_at[own] = n_values + np.minimum(np.arange(len(own)), rows - 1) * part.n_states
+            n_values += rows * part.n_states
+            potentials.append(part)
+            states += tables
+        factors = Factors(np.empty(0), value_at, np.concatenate(states).astype(np.uint32), state_at)
+        return cls(plan.nodes.astype(np.int32), plan.starts, potentials, graph.n_labels, plan, factors)
+
+    def prepare(self, w: np.ndarray) -> Factors:
+        costs = [potential.costs(w) for potential in self.potentials]
+        return self.factors._replace(values=np.concatenate(costs, axis=None, dtype=float))
+
+    def minimize(self, prepared: Factors, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
+        self._run(prepared, Slots(theta, labels[:0], labels, theta[0, :0]), 0, lo, hi, exchange=False)
+
+    def exchange(self, prepared: Factors, slots: Slots, base: int, lo: int, hi: int) -> None:
+        self._run(prepared, slots, base, lo, hi, exchange=True)
+
+    def _run(self, factors: Factors, slots: Slots, base: int, lo: int, hi: int, exchange: bool) -> None:
+        size, width = int(np.diff(self.starts).max()), slots.theta.shape[1]
+        scratch = self.plan.scratch(), np.empty(size * width), np.empty(size, bool), aligned(1, width)
+        _solve(self.plan, factors, slots, base, lo, hi, exchange, *scratch)
+
+
+def label_counts(graph: Graph) -> list[int]:
+    """For each node, one more than its last allowed label."""
+    return (graph.n_labels - np.isfinite(graph.costs[:, ::-1]).argmax(axis=1)).tolist()
+
+
+def clique_scopes(potential: Potential) -> list[list[int]]:
+    """Each clique's nodes, without the padding."""
+    return [[p for p in clique if p >= 0] for clique in potential.cliques.tolist()]
+
+
+def _state_tables(potential: Potential, shapes: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """The state of every labelling, for each sort of clique, and the sort of each clique.
+
+    `shapes` is [C, k], the label counts of the cliques' nodes, with 0 for padding.
+    """
+    # States depend on nothing but labels, unless a subclass has per-clique arrays of its own.
+    alike = Potential.PER_CLIQUE == potential.PER_CLIQUE
+    keys = shapes if alike else np.arange(len(shapes))[:, None]
+    _, examples, sorts = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    bare = replace(potential, features=potential.features[:1, :1], bins=potential.bins[:1])
+    tables = []
+    for c in examples:
+        shape = shapes[c][shapes[c] > 0]
+        labels = np.indices(shape, np.int32).reshape(len(shape), -1)
+        cliques = np.full((labels.shape[1], potential.order), -1, np.int32)
+        cliques[:, : len(shape)] = np.arange(labels.size, dtype=np.int32).reshape(labels.shape).T
+        tables.append(bare.take(np.full(len(cliques), c), cliques).states(labels.ravel()))
+    return tables, sorts.ravel()
+
+
+@hot_kernel
+def _solve(
+    plan: Plan,
+    factors: Factors,
+    slots: Slots,
+    base: int,
+    lo: int,
+    hi: int,
+    exchange: bool,
+    scratch: Scratch,
+    flat: np.ndarray,
+    shared: np.ndarray,
+    gift: np.ndarray,
+) -> None:
+    for i in range(lo, hi):
+        first, end = plan.starts[i], plan.starts[i + 1]
+        for s in range(first, end):
+            for label in range(plan.counts[s]):
+                flat[plan.unary_at[s] - plan.unary_at[first] + label] = slots.theta[base + s, label]
+        eliminate(plan, i, factors, flat, slots.labels[base + first :], scratch)
+        if not exchange:
+            continue
+        for s in range(base + first, base + end):
+            slots.paid[s] = slots.theta[s, slots.labels[s]]
+            shared[s - base - first] = slots.successor[s] != s
+        spare(plan, i, shared, flat, scratch)
+        for s in range(first, end):
+            gift[0].fill(0)
+            for label in range(plan.counts[s]):
+                gift[0, label] = flat[plan.unary_at[s] - plan.unary_at[first] + label]
+            hand_on(slots, base + s, gift, ZERO, np.float32(0), np.float32(1))

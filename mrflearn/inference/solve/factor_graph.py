@@ -1,0 +1,61 @@
+"""A UAI model with finite energies, each variable with its own number of labels."""
+
+from functools import cached_property
+
+import numpy as np
+
+from mrflearn.files.uai import UaiModel
+from mrflearn.kernels.elimination import offsets
+
+
+class FactorGraph:
+    """Its energy is the model's, except that a forbidden entry costs more than all allowed ones together.
+
+    counts:   each variable's labels.
+    unary:    float64, flat: variable p has `unary_at[p]:unary_at[p + 1]`.
+    scopes, tables: the factors on two or more variables that have a choice.
+    constant: what was taken out to make each table's minimum 0.
+    ceiling:  above the energy of any allowed labelling, and below that of any other.
+    """
+
+    def __init__(self, model: UaiModel) -> None:
+        self.counts: list[int] = model.label_counts.tolist()
+        self.unary_at = offsets(self.counts)
+        self.unary = np.zeros(self.unary_at[-1])
+        self.scopes: list[list[int]] = []
+        self.tables: list[np.ndarray] = []
+
+        allowed = [table[np.isfinite(table)] for table in model.energies]
+        lows = [values.min() if values.size else 0.0 for values in allowed]
+        spread = sum(np.ptp(values) for values in allowed if values.size)
+        self.constant = float(sum(lows))
+        self.ceiling = self.constant + spread + 1
+        for whole, energies, low in zip(model.scopes, model.energies, lows, strict=True):
+            scope = [p for p in whole.tolist() if self.counts[p] > 1]
+            table = np.minimum(energies - low, spread + 2).squeeze()
+            if len(scope) > 1:
+                self.scopes.append(scope)
+                self.tables.append(table)
+            elif scope:
+                self.unary[self.unary_at[scope[0]] : self.unary_at[scope[0] + 1]] += table
+            else:
+                self.constant += float(table)
+
+    @cached_property
+    def factors_of(self) -> list[list[int]]:
+        """The factors on each variable."""
+        factors: list[list[int]] = [[] for _ in self.counts]
+        for f, scope in enumerate(self.scopes):
+            for p in scope:
+                factors[p].append(f)
+        return factors
+
+    def entries(self, nodes: np.ndarray) -> np.ndarray:
+        """The places in `unary` of these variables, one after the other."""
+        counts = self.unary_at[nodes + 1] - self.unary_at[nodes]
+        return np.repeat(self.unary_at[nodes] - offsets(counts)[:-1], counts) + np.arange(counts.sum())
+
+    def energy(self, labels: np.ndarray) -> float:
+        label = labels.tolist().__getitem__
+        tables = sum(t.item(*map(label, scope)) for scope, t in zip(self.scopes, self.tables, strict=True))
+        return float(self.constant + self.unary[self.unary_at[:-1] + labels].sum() + tables)

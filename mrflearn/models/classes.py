@@ -1,5 +1,6 @@
 """What the models whose labels are unordered classes share: edge tables, clique rewards and accuracy."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Literal
 
@@ -29,14 +30,12 @@ def _table_entries(kind: Literal["symmetric", "full"], labels: int) -> np.ndarra
     return np.maximum(upper, upper.T)
 
 
-def pairwise_panels(kind: Pairwise, labels: int, weights: np.ndarray) -> list[Panel]:
-    """The energies that weights of `pairwise_shape` stand for, to draw."""
+def pairwise_panels(kind: Pairwise, labels: int, weights: np.ndarray, names: Sequence[str]) -> list[Panel]:
+    """The energies that weights of `pairwise_shape` stand for, given the names of the edge features."""
     if kind == "potts":
-        return [Panel("Cost of differing labels", weights[:, None], "edge feature", "")]
-    tables = weights.reshape(len(weights), -1)[:, _table_entries(kind, labels)]
-    return [
-        Panel(f"Cost per edge feature {g}", t, "first label", "second label") for g, t in enumerate(tables)
-    ]
+        return [Panel("Cost of differing labels", weights[:, None], names, "")]
+    tables = zip(names, weights.reshape(len(weights), -1)[:, _table_entries(kind, labels)], strict=True)
+    return [Panel(f"Cost of {name}", table, "first label", "second label") for name, table in tables]
 
 
 def edge_potential(

@@ -14,11 +14,11 @@ MAX_NUMBERS = 30
 
 
 class Panel(NamedTuple):
-    """A 2-D table, and what its rows and columns stand for."""
+    """A 2-D table, and what its rows and columns stand for. Rows may have a name each."""
 
     title: str
     values: np.ndarray
-    rows: str
+    rows: str | Sequence[str]
     columns: str
 
 
@@ -30,8 +30,14 @@ def draw_tables(figure: "Figure", panels: Sequence[Panel]) -> None:
         axes = figure.add_subplot(rows, -(-len(panels) // rows), i + 1)
         limit = np.abs(panel.values).max() or 1
         image = axes.imshow(panel.values, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
-        axes.set(title=panel.title, ylabel=panel.rows, xlabel=panel.columns)
+        axes.set(title=panel.title, xlabel=panel.columns)
         axes.locator_params(integer=True, min_n_ticks=1)
+        if isinstance(panel.rows, str):
+            axes.set_ylabel(panel.rows)
+        else:
+            axes.set_yticks(range(len(panel.rows)), panel.rows)
+        if not panel.columns:
+            axes.set_xticks([])
         axes.grid(False)
         if panel.values.size > MAX_NUMBERS:
             figure.colorbar(image, ax=axes)

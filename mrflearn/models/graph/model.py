@@ -67,8 +67,8 @@ class Graphs:
     def labels_needed(self) -> int:
         return max(
             self.columns()["unary_costs"],
-            0 if self.file.labels is None else int(self.file.labels.max(initial=-1)) + 1,
-            0 if self.file.label_counts is None else int(self.file.label_counts.max(initial=0)),
+            0 if self.file.labels is None else int(self.file.labels.max()) + 1,
+            0 if self.file.label_counts is None else int(self.file.label_counts.max()),
         )
 
 
@@ -90,7 +90,8 @@ class GraphModel(Model[GraphOptions, Graphs]):
         """Whole files if there are enough. Otherwise each part takes every so many graphs of each file."""
         if len(entries) >= parts:
             return super().divide(entries, parts)
-        return [[_share(e, (i - k) % parts, parts) for k, e in enumerate(entries)] for i in range(parts)]
+        shares = [share for entry in entries for share in _shares(entry, parts)]
+        return super().divide(shares, parts)
 
     def load(self, entry: Entry) -> Graphs:
         path = entry.files["graph"]
@@ -100,8 +101,7 @@ class GraphModel(Model[GraphOptions, Graphs]):
         elif file.labels is None:
             raise InputError(f"{path}: has no array 'labels', which training and scoring need. Add it.")
         if "share" in entry.settings:
-            first, step = entry.settings["share"]
-            [file] = split(file, np.where(graph_numbers(file) % step == first, 0, -1), 1)
+            [file] = split(file, np.where(np.isin(graph_numbers(file), entry.settings["share"]), 0, -1), 1)
         return Graphs(path, file)
 
     def fit(self, samples: Sequence[Graphs], team: Team) -> None:
@@ -144,7 +144,7 @@ class GraphModel(Model[GraphOptions, Graphs]):
     def examples(self, sample: Graphs) -> Iterator[Example]:
         self._check(sample)
         numbers, at = graph_numbers(sample.file), positions(self.blocks())
-        for file in split(sample.file, numbers, numbers.max(initial=-1) + 1):
+        for file in split(sample.file, numbers, numbers.max() + 1):
             assert file.labels is not None
             yield Example(self._graph(file, at), file.labels, file.node_weights)
 
@@ -189,8 +189,6 @@ class GraphModel(Model[GraphOptions, Graphs]):
         return Graph(costs, potentials, unaries)
 
     def predict(self, sample: Graphs, w: np.ndarray, options: InferOptions) -> Prediction:
-        if not count_nodes(sample.file):  # A fold may get none of a file's graphs.
-            return Prediction(np.empty(0, np.int32))
         return solve(self.graph(replace(sample, file=replace(sample.file, labels=None))), w, options)
 
     def write(self, sample: Graphs, prediction: Prediction, folder: Path, name: str) -> None:
@@ -216,18 +214,25 @@ class GraphModel(Model[GraphOptions, Graphs]):
         if "unary" in learned:
             panels.append(Panel("Unary cost", learned["unary"], "label", "unary feature"))
         if "costs" in learned:
-            panels.append(Panel("Factor on unary_costs", learned["costs"][None], "", ""))
+            panels.append(Panel("Factor on unary_costs", learned["costs"][None], [""], ""))
         if "cliques" in learned:
             panels.append(Panel("Reward of a uniform clique", learned["cliques"], "label", "clique feature"))
-        panels += classes.pairwise_panels(self.options.pairwise, self.labels, learned["pairwise"])
+        names = [f"edge feature {g}" for g in range(len(learned["pairwise"]))]
+        panels += classes.pairwise_panels(self.options.pairwise, self.labels, learned["pairwise"], names)
         draw_tables(figure, panels)
 
 
-def _share(entry: Entry, part: int, parts: int) -> Entry:
-    """Every `parts`-th graph of an entry, which may be a share already."""
-    first, step = entry.settings.get("share", (0, 1))
-    share = (first + part * step, parts * step)
-    return Entry(f"{entry.name} ({part + 1} of {parts})", entry.files, {**entry.settings, "share": share})
+def _shares(entry: Entry, parts: int) -> list[Entry]:
+    """Deal out the graphs of an entry, which may be a share already, into at most `parts` entries."""
+    graphs = entry.settings.get("share") or range(
+        graph_numbers(read_graph_file(entry.files["graph"])).max() + 1
+    )
+    return [
+        Entry(
+            f"{entry.name} ({i + 1} of {parts})", entry.files, {**entry.settings, "share": graphs[i::parts]}
+        )
+        for i in range(min(parts, len(graphs)))
+    ]
 
 
 def _or_ones(features: np.ndarray | None, count: int, columns: int) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""The energy Σ matching cost(p, l_p) + Σ f(|left_p − left_q|)·[l_p ≠ l_q], in which w[g] is f(g)."""
+"""The energy Σ matching cost(p, l_p) + Σ f(|left_p − left_q|)·[l_p ≠ l_q], and its richer forms.
+
+In the paper's model, which is the default, the matching cost is fixed and w[g] is f(g).
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -18,8 +21,15 @@ from mrflearn.models.entries import distinct, located
 from mrflearn.models.grids import differences, grid_size
 from mrflearn.models.pictures import error_picture, grey_picture, rainbow_picture
 from mrflearn.models.solving import solve
-from mrflearn.models.stereo import matching, occlusion
 from mrflearn.models.stereo.demo import MotorcycleData, make_data
+from mrflearn.models.stereo.matching import (
+    CostName,
+    absolute_differences,
+    feature_names,
+    grey,
+    matching_features,
+)
+from mrflearn.models.stereo.occlusion import consistent_pixels, fill_from_background, visible_pixels
 from mrflearn.models.stereo.scenes import (
     Pair,
     PairFiles,
@@ -28,8 +38,9 @@ from mrflearn.models.stereo.scenes import (
     pair_entry,
     scene_entry,
 )
-from mrflearn.potentials import potts
-from mrflearn.regularizers import Block, Constraint
+from mrflearn.potentials import NONE, Distance
+from mrflearn.potentials.unary import LabelFeatures
+from mrflearn.regularizers import Block, Constraint, positions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,6 +58,15 @@ class StereoOptions(ModelOptions):
     """The disparities to search are 0 to labels − 1. A pair may have its own, and Middlebury scenes do."""
     constraint: Constraint = "decreasing"
     """What is known beforehand of the penalty for a jump, as a function of the image gradient."""
+    matching: list[CostName] = Field([])
+    """The matching costs to learn a non-negative mix of. Default: the fixed difference of grey levels."""
+    small_jumps: bool = False
+    """Whether a jump of one disparity, as on a slanted surface, has a penalty of its own."""
+    gradient_bins: int | None = Field(None, ge=1, le=32)
+    """Learn the penalties for this many ranges of the gradient, widening as it grows, and not for all 256."""
+    occlusions: bool = False
+    """Whether to leave occluded pixels out of training, and at prediction to find them by matching both ways
+    and fill them from the background."""
 
 
 class Stereo(Model[StereoOptions, Pair]):
@@ -71,24 +91,49 @@ class Stereo(Model[StereoOptions, Pair]):
         return load_pair(entry, self.options.labels)
 
     def blocks(self) -> list[Block]:
-        return [Block("f", (256,), self.options.constraint)]
+        options, bins = self.options, self.options.gradient_bins or 256
+        blocks = [Block("f", (2, bins) if options.small_jumps else (bins,), options.constraint)]
+        if options.matching:
+            blocks.append(Block("matching", (len(feature_names(options.matching)),), "nonnegative"))
+        return blocks
 
     def size(self, sample: Pair) -> Size:
-        return grid_size(sample.left.shape, sample.labels, sample.labels + 8)
+        volumes = 1 + len(feature_names(self.options.matching))
+        return grid_size(sample.left.shape, sample.labels, volumes * sample.labels + 8)
 
     def graph(self, pair: Pair) -> Graph:
-        gradients = np.abs(differences(matching.grey(pair.left)))[:, 0]
-        edges = potts(grid_edges(*pair.left.shape[:2]), np.arange(256)[:, None], bins=gradients)
-        return Graph(matching.absolute_differences(pair.left, pair.right, pair.labels), [edges])
+        at, options = positions(self.blocks()), self.options
+        penalties = np.atleast_2d(at["f"]).T
+        index = np.column_stack([np.full(len(penalties), NONE), penalties])[..., None]
+        gradients = np.abs(differences(grey(pair.left)))[:, 0].astype(np.uint8)
+        edges = Distance(grid_edges(*pair.left.shape[:2]), index, bins=self._bins()[gradients])
+        if not options.matching:
+            return Graph(absolute_differences(pair.left, pair.right, pair.labels), [edges])
+        features = matching_features(pair.left, pair.right, pair.labels, options.matching)
+        costs = np.zeros((len(features), pair.labels), np.uint8)
+        return Graph(costs, [edges], [LabelFeatures(features, at["matching"][0])])
+
+    def _bins(self) -> np.ndarray:
+        """The bin of each gradient, [256]."""
+        gradients, bins = np.arange(256, dtype=np.int32), self.options.gradient_bins
+        return gradients if bins is None else np.digitize(gradients, np.geomspace(2, 128, bins + 1)[1:-1])
 
     def examples(self, sample: Pair) -> Iterable[Example]:
         assert sample.truth is not None
         truth = np.nan_to_num(np.rint(sample.truth), nan=UNKNOWN).astype(np.int32)
+        if self.options.occlusions:
+            truth[~_visible(sample)] = UNKNOWN
         return [Example(self.graph(sample), truth.ravel())]
 
     def predict(self, sample: Pair, w: np.ndarray, options: InferOptions) -> Prediction:
-        prediction = solve(self.graph(sample), w, options, sample.left.shape[:2])
-        return replace(prediction, values=prediction.values.astype(np.float32))
+        shape = sample.left.shape[:2]
+        prediction = solve(self.graph(sample), w, options, shape)
+        disparity = prediction.values
+        if self.options.occlusions:
+            mirrored = Pair(sample.right[:, ::-1], sample.left[:, ::-1], sample.labels)
+            from_right = solve(self.graph(mirrored), w, options, shape).values[:, ::-1]
+            disparity = fill_from_background(disparity, consistent_pixels(disparity, from_right))
+        return replace(prediction, values=disparity.astype(np.float32))
 
     def write(self, sample: Pair, prediction: Prediction, folder: Path, name: str) -> None:
         write_png(folder / f"{name}.png", rainbow_picture(prediction.values, sample.labels - 1))
@@ -103,8 +148,7 @@ class Stereo(Model[StereoOptions, Pair]):
     def score(self, sample: Pair, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
         assert sample.truth is not None
         known, bad = np.isfinite(sample.truth), _bad_pixels(prediction.values, sample.truth)
-        visible = occlusion.visible_pixels(sample.truth) if sample.visible is None else sample.visible
-        scored = {"bad_all": known, "bad_nonocc": known & visible}
+        scored = {"bad_all": known, "bad_nonocc": known & _visible(sample)}
         return {name: 100 * float(bad[pixels].mean()) for name, pixels in scored.items() if pixels.any()}
 
     def pictures(self, sample: Pair, prediction: Prediction) -> dict[str, np.ndarray]:
@@ -119,9 +163,21 @@ class Stereo(Model[StereoOptions, Pair]):
         return pictures
 
     def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
-        axes = figure.subplots()
-        axes.plot(w)
-        axes.set(title="The learned penalty for a jump", xlabel="image gradient g", ylabel="f(g)")
+        learned = {name: w[at] for name, at in positions(self.blocks()).items()}
+        axes = figure.subplots(1, len(learned), squeeze=False)[0]
+        axes[0].plot(learned["f"].T[self._bins()])
+        axes[0].set(title="The learned penalty for a jump", xlabel="image gradient g", ylabel="f(g)")
+        axes[0].set_ylim(bottom=min(0, learned["f"].min()))
+        if self.options.small_jumps:
+            axes[0].legend(["a jump of 1", "a larger jump"])
+        if "matching" in learned:
+            axes[1].barh(feature_names(self.options.matching), 255 * learned["matching"])
+            axes[1].set(title="The learned mix of matching costs", xlabel="cost at the cap")
+
+
+def _visible(pair: Pair) -> np.ndarray:
+    assert pair.truth is not None
+    return visible_pixels(pair.truth) if pair.visible is None else pair.visible
 
 
 def _bad_pixels(disparity: np.ndarray, truth: np.ndarray) -> np.ndarray:

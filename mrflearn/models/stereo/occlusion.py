@@ -13,3 +13,28 @@ def visible_pixels(disparity: np.ndarray) -> np.ndarray:
     visible = np.zeros(disparity.shape, bool)
     visible[y, x] = nearest[y, columns] <= own + 1
     return visible
+
+
+def consistent_pixels(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """bool [H, W]: where the left view's disparity leads to a right pixel that has the same one."""
+    matches = np.arange(left.shape[1]) - left
+    theirs = np.take_along_axis(right, np.maximum(matches, 0), axis=1)
+    return (matches >= 0) & (np.abs(theirs - left) <= TOL)
+
+
+TOL = 0
+
+
+def fill_from_background(disparity: np.ndarray, trusted: np.ndarray) -> np.ndarray:
+    """Give each other pixel the smaller disparity of the nearest trusted ones to its left and its right.
+
+    What one camera cannot see lies behind something, so it belongs to the farther surface.
+    """
+    width = disparity.shape[1]
+    columns = np.arange(width)
+    before = np.maximum.accumulate(np.where(trusted, columns, -1), axis=1)
+    after = np.minimum.accumulate(np.where(trusted, columns, width)[:, ::-1], axis=1)[:, ::-1]
+    # Both -1 and `width` pick the added column.
+    padded = np.pad(disparity.astype(np.float32), ((0, 0), (0, 1)), constant_values=np.inf)
+    filled = np.minimum(*(np.take_along_axis(padded, side, axis=1) for side in (before, after)))
+    return np.where(np.isfinite(filled), filled, padded[:, :-1])

@@ -1,10 +1,50 @@
 """The commands around an experiment: comparing, checking, starting a spec, getting data, and `solve`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
 
 from mrflearn.cli import options
+from mrflearn.errors import InputError
+from mrflearn.models import KINDS
+
+
+@click.command()
+@click.argument("spec")
+@click.option("--vary", required=True, metavar="KEY=A,B,...", help="The key to vary, and its values.")
+@click.option(
+    "--snapshots",
+    type=click.IntRange(0, 100),
+    default=6,
+    show_default=True,
+    metavar="N",
+    help="Points on each test curve; 0 scores only the final weights.",
+)
+@options.job_options
+def compare(vary: str, snapshots: int, **arguments: Any) -> None:
+    """Train variants of a spec and compare them."""
+    from mrflearn.report.tables import text_table
+    from mrflearn.runs import comparison
+
+    job = options.open_job(**arguments)
+    click.echo(f"{text_table(comparison.compare(job, vary, snapshots))}\nResults: {job.folder.path}")
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(KINDS, case_sensitive=False))
+@click.option("-o", "--output", type=options.UserPath(), metavar="FILE", help="[default: standard output]")
+def init(kind: str, output: Path | None) -> None:
+    """Write a commented spec to start from."""
+    from mrflearn.files.atomic import write_text
+    from mrflearn.spec.starter import starter_spec
+
+    if output is None:
+        click.echo(starter_spec(kind).encode(), nl=False)
+    elif output.exists():
+        raise InputError(f"{output}: already exists. Remove it, or choose another name.")
+    else:
+        write_text(output, starter_spec(kind))
 
 
 @click.command()
@@ -16,8 +56,75 @@ def check(**arguments: Any) -> None:
     from mrflearn.runs import checking
 
     job = options.open_job(**arguments)
-    rows = checking.check(job)
-    click.echo(f"{text_table(rows)}\n{job.request.path}: OK")
+    click.echo(f"{text_table(checking.check(job))}\n{job.request.path}: OK")
 
 
-COMMANDS = [check]
+@click.command("make-denoise-data", context_settings={"show_default": True})
+@click.option("-o", "--output", required=True, type=options.UserPath(), metavar="DIR", help="Where to write.")
+@click.option("--train", default=10, help="Training images.")
+@click.option("--test", default=10, help="Test images.")
+@click.option("--size", default=64, help="Height and width.")
+@click.option("--sigma", default=15.0, help="Standard deviation of the noise.")
+@click.option("--labels", default=256, help="Grey levels.")
+@click.option("--seed", default=0, help="Seed of the shapes and the noise.")
+@click.option("--from", "source", metavar="CLEAN_DIR", help="Add noise to these images instead of drawing.")
+@options.quiet
+def make_denoise_data(output: Path, quiet: bool, **settings: Any) -> None:
+    """Write pairs of noisy and clean images.
+
+    They go into DIR/train and DIR/test.
+    """
+    from mrflearn.models.denoise.synthetic import DenoiseData, make_data
+    from mrflearn.spec.validation import dotted, validate
+
+    written = make_data(validate(DenoiseData, settings, lambda key: f"--{dotted(key)}"), output)
+    if not quiet:
+        click.echo("\n".join(f"Wrote {output / source}" for source in written.values()))
+
+
+@click.command("fetch-data", context_settings={"show_default": True})
+@click.argument("name", type=click.Choice(["middlebury"], case_sensitive=False), expose_value=False)
+@click.option(
+    "-o", "--output", default="data", type=options.UserPath(), metavar="DIR", help="Where to put it."
+)
+@click.option("--url", metavar="URL", help="A mirror to use instead of vision.middlebury.edu.")
+@options.quiet
+def fetch_data(output: Path, url: str | None, quiet: bool) -> None:
+    """Download and check the Middlebury 2001 stereo scenes."""
+    from mrflearn.files import fetch
+    from mrflearn.runs import progress
+
+    progress.set_quiet(quiet)
+    with progress.Progress("fetching", len(fetch.CHECKSUMS), "file") as bar:
+        root = fetch.fetch_middlebury(output, url or fetch.BASE_URL, bar.advance)
+    click.echo(f"Data: {root}")
+
+
+@click.command()
+@click.argument("file", type=options.UserPath(), metavar="FILE.uai")
+@click.option(
+    "-o", "--output", type=options.UserPath(), metavar="RESULT.json", help="[default: standard output]"
+)
+@click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Such as infer.iterations=100.")
+@options.threads
+@options.quiet
+def solve(
+    file: Path, output: Path | None, overrides: tuple[str, ...], threads: int | None, quiet: bool
+) -> None:
+    """Find the most probable labelling of a UAI model."""
+    from mrflearn.files.atomic import write_text
+    from mrflearn.inference.solve import solve_uai
+    from mrflearn.report.tables import text_table
+    from mrflearn.runs.formats import to_json
+    from mrflearn.spec.loading import infer_options, override_tree
+
+    options.start(threads, quiet)
+    solution = solve_uai(file, infer_options(override_tree(overrides, "infer")) if overrides else None)
+    figures = {"energy": solution.energy, "lower_bound": solution.lower_bound}
+    result = to_json(figures | {"labels": solution.labels.tolist()})
+    if output:
+        write_text(output, result)
+    click.echo(text_table([figures]) if output else result.rstrip())
+
+
+COMMANDS = [compare, solve, init, check, make_denoise_data, fetch_data]

@@ -41,10 +41,11 @@ class Findings:
 
 
 def training_sentence(training: Mapping[str, Any]) -> str:
-    bound = cell(training.get("lower_bound"))
+    reason = _REASONS.get(training["stopped"], training["stopped"])
+    objective, bound = cell(training["best_objective"]), cell(training.get("lower_bound"))
     return (
-        f"Training {_REASONS.get(training['stopped'], training['stopped'])} after {training['epoch']} epochs "
-        f"and {training['seconds']:.2f} s with mu {training['mu']:g}: objective {cell(training['best_objective'])}"
+        f"Training {reason} after {training['epoch']} epochs "
+        f"and {training['seconds']:.2f} s with mu {training['mu']:g}: objective {objective}"
         + (f", lower bound {bound}." if bound else ".")
     )
 
@@ -57,7 +58,8 @@ def write_report(findings: Findings, page: Path, figures: Path) -> None:
         page,
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f"<title>{title}</title>\n<style>\n{style}</style></head>\n<body>\n<h1>{title}</h1>\n{body}\n</body></html>\n",
+        f"<title>{title}</title>\n<style>\n{style}</style></head>\n"
+        f"<body>\n<h1>{title}</h1>\n{body}\n</body></html>\n",
     )
 
 
@@ -77,7 +79,8 @@ def _body(findings: Findings, figures: Path) -> Iterator[str]:
     )
     yield f'<div class="cards">{"".join(cards)}</div>'
     if w is not None:
-        yield f"<h2>What was learned</h2><p>{len(w):,} weights, of which {np.count_nonzero(w):,} are not zero.</p>"
+        yield "<h2>What was learned</h2>"
+        yield f"<p>{len(w):,} weights, of which {np.count_nonzero(w):,} are not zero.</p>"
         yield image(
             "weights", "The learned weights", plots.render(lambda figure: model.plot_weights(w, figure))
         )

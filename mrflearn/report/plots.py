@@ -45,7 +45,7 @@ def objective_plot(history: Sequence[Mapping[str, float]]) -> bytes:
         ):
             values = np.array([record.get(column, np.nan) for record in history])
             if (known := np.isfinite(values)).any():
-                axes.plot(np.array(seconds)[known], values[known], label=column.replace("_", " "), **style)  # type: ignore[arg-type]
+                axes.plot(np.array(seconds)[known], values[known], label=column.replace("_", " "), **style)
         best = [record["best_objective"] for record in history]
         if best[0] > best[-1] > 0:  # Early overshoots and early bounds would flatten the rest.
             axes.set_ylim(max(axes.get_ylim()[0], 0), min(axes.get_ylim()[1], 1.1 * best[0]))

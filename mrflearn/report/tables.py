@@ -46,7 +46,8 @@ def html_table(rows: Rows) -> str:
         )
         return f"<tr>{''.join(cells)}</tr>\n"
 
-    return f'<div class="table"><table>{line(header, "th")}{"".join(line(row, "td") for row in body)}</table></div>'
+    lines = line(header, "th") + "".join(line(row, "td") for row in body)
+    return f'<div class="table"><table>{lines}</table></div>'
 
 
 def _grid(rows: Rows) -> list[list[str]]:

@@ -19,7 +19,7 @@ from mrflearn.runs.weights import Weights, read_weights
 
 
 def evaluate(job: Job, entries: Sequence[Entry]) -> dict[str, Any]:
-    """Score the folder's predictions, which may also be another program's. Returns what metrics.json holds."""
+    """Score the folder's predictions, which may be another program's. Returns what metrics.json holds."""
     folder = job.folder
     if entries and not folder.predictions.is_dir():
         raise InputError(f"{folder.predictions}: no such folder. Run `mrflearn infer` first.")
@@ -43,6 +43,7 @@ def evaluate(job: Job, entries: Sequence[Entry]) -> dict[str, Any]:
         "mean": _means([scores for scores, _, _ in results.values()]),
         "samples": {name: scores | figures for name, (scores, figures, _) in results.items()},
     }
+    folder.clear_evaluation()
     write_json(folder.metrics, metrics)
     findings = Findings(
         name=job.spec.name,

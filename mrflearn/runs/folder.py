@@ -4,7 +4,7 @@ import errno
 import fcntl
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mrflearn.errors import InputError
@@ -32,9 +32,8 @@ class Folder:
 
     # Each step's results go before those that they were made from, so a kill leaves none without its source.
     def clear_evaluation(self) -> None:
-        if self.report.exists():
-            remove(self.figures)
-        remove(self.report, self.metrics)
+        ours = ("weights.png", "objective.png", "sample-*.png")
+        remove(self.report, *(path for name in ours for path in self.figures.glob(name)), self.metrics)
 
     def clear_predictions(self) -> None:
         self.clear_evaluation()
@@ -43,7 +42,16 @@ class Folder:
 
     def clear_training(self) -> None:
         self.clear_predictions()
-        remove(self.training, self.weights, self.history, self.validation, self.checkpoint)
+        remove(self.training, self.weights, self.history, self.validation)
+        self.clear_checkpoints()
+
+    def clear_checkpoints(self) -> None:
+        remove(*self.checkpoint_parts())
+        with suppress(OSError):
+            self.checkpoint.rmdir()
+
+    def checkpoint_parts(self) -> list[Path]:
+        return list(self.checkpoint.glob("*-rank-*-of-*.npz"))
 
 
 def remove(*paths: Path) -> None:

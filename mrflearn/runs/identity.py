@@ -68,7 +68,11 @@ def save_prediction_spec(job: Job) -> None:
 
 
 def describe_request(request: Request) -> dict[str, Any]:
-    return {"spec": str(request.path), "set": request.overrides, "data": request.data and str(request.data)}
+    return {
+        "spec": str(request.path),
+        "set": [*request.overrides],
+        "data": request.data and str(request.data),
+    }
 
 
 def as_trained(job: Job) -> Job:
@@ -103,7 +107,7 @@ def _saved_spec(job: Job) -> Spec | None:
         if job.force:
             return None
         raise _refusal(job, "its spec.yaml was not written by mrflearn")
-    if any(path.exists() for path in (folder.weights, folder.checkpoint, folder.inference)):
+    if folder.weights.exists() or folder.inference.exists() or folder.checkpoint_parts():
         return Request(folder.spec).load()
     return None
 

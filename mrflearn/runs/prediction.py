@@ -17,12 +17,11 @@ from mrflearn.runs import identity
 from mrflearn.runs.folder import Folder, Lock
 from mrflearn.runs.formats import read_json, write_json
 from mrflearn.runs.job import Job, by_first_rank
-from mrflearn.runs.progress import Progress
+from mrflearn.runs.progress import Progress, note
 from mrflearn.runs.samples import file_digests, find_entries, generate, require_distinct_names
 from mrflearn.runs.sizing import Budget
 from mrflearn.runs.weights import Weights, read_weights
-from mrflearn.spec.loading import apply_override
-from mrflearn.spec.validation import dotted, validate
+from mrflearn.spec.loading import infer_options, override_tree
 from mrflearn.team import Team
 
 Figures = dict[str, dict[str, float]]
@@ -53,6 +52,8 @@ def infer(
     path = weights_file or job.folder.weights
     if not weights_file and not path.exists():
         raise InputError(f"{path}: no such file. Run `mrflearn train` first, or give --weights FILE.")
+    if not weights_file and (training := read_json(job.folder.training)) and "stopped" not in training:
+        note(f"note: the last training did not finish, so {path} is from the one before.")
     predictor = Predictor(weights_for(job, path), path, job.spec.infer)
 
     def claim() -> None:
@@ -98,15 +99,8 @@ def weights_for(job: Job, path: Path) -> Weights:
 
 def standalone_predictor(path: Path, overrides: Sequence[str]) -> Predictor:
     """A weights file with no spec. `--set` may change the `model` and `infer` sections."""
-    tree: dict[str, Any] = {"model": {}, "infer": {}}
-    for override in overrides:
-        key = apply_override(tree, override)
-        if len(key) < 2 or key[0] not in ("model", "infer"):
-            raise InputError(
-                f"--set {override}: without a spec, only keys of `model` and `infer` can be set."
-            )
-    options = validate(InferOptions, tree["infer"], lambda key: f"--set infer.{dotted(key)}")
-    return Predictor(read_weights(path, tree["model"]), path, options)
+    tree = override_tree(overrides, "model", "infer")
+    return Predictor(read_weights(path, tree["model"]), path, infer_options(tree))
 
 
 def try_weights(

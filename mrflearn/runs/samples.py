@@ -67,8 +67,11 @@ def file_digests(entry: Entry) -> dict[str, str]:
 
 
 def file_digest(path: Path) -> str:
+    digest = hashlib.sha256()
     with open_input(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()[:32]
 
 
 def fingerprint(job: Job, entries: Iterable[Entry]) -> str:

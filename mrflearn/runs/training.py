@@ -5,7 +5,6 @@ from typing import Any
 
 from mrflearn.errors import InputError
 from mrflearn.runs import identity
-from mrflearn.runs.folder import remove
 from mrflearn.runs.formats import read_json, write_csv, write_json
 from mrflearn.runs.job import Job, by_first_rank
 from mrflearn.runs.learner import Learner, build_trainer, own_share
@@ -44,13 +43,15 @@ def train(job: Job, replacing: bool, watch: Callable[[Trainer], object] | None =
     earlier = by_first_rank(job.team, lambda: {} if replacing else _resumable(job, summary))
     if _is_finished(job, earlier, summary):
         note(f"{folder.path}: training has already finished")
+        if earlier["request"] != summary["request"]:
+            by_first_rank(job.team, lambda: write_json(folder.training, earlier | summary))
         return earlier
 
     def begin() -> None:
         if replacing:
             folder.clear_training()
         if not earlier:
-            remove(folder.checkpoint)
+            folder.clear_checkpoints()
         write_json(folder.training, summary)
         identity.save_spec(folder, job.spec)
 
@@ -74,7 +75,7 @@ def train(job: Job, replacing: bool, watch: Callable[[Trainer], object] | None =
 def _resumable(job: Job, summary: dict[str, Any]) -> dict[str, Any]:
     """The summary of the run to go on from, which is empty if this one starts afresh."""
     earlier = read_json(job.folder.training) if job.resume else {}
-    if not (job.folder.checkpoint.exists() or (earlier.get("stopped") and job.folder.weights.exists())):
+    if not (job.folder.checkpoint_parts() or (earlier.get("stopped") and job.folder.weights.exists())):
         return {}
     if earlier and earlier["data"] != summary["data"]:
         if job.force:
@@ -94,6 +95,7 @@ def _is_finished(job: Job, earlier: dict[str, Any], summary: dict[str, Any]) -> 
 
 def _finish(job: Job, weights: Weights, trainer: Trainer, result: dict[str, Any]) -> None:
     folder = job.folder
+    folder.clear_evaluation()
     if read_json(folder.inference).get("digest") != weights.digest():
         folder.clear_predictions()
     if result["validation"]:
@@ -102,4 +104,4 @@ def _finish(job: Job, weights: Weights, trainer: Trainer, result: dict[str, Any]
     write_weights(folder.weights, weights)
     write_json(folder.training, result)
     if trainer.stopped not in _LIMITS:
-        remove(folder.checkpoint)
+        folder.clear_checkpoints()

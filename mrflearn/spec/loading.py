@@ -1,11 +1,13 @@
 """From a file and the command line's changes to a validated spec."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mrflearn.errors import InputError
 from mrflearn.files.yaml_text import KeyPath, Lines, load_yaml, read_yaml
+from mrflearn.inference.options import InferOptions
 from mrflearn.models import KINDS
 from mrflearn.spec import bundled
 from mrflearn.spec.sections import FORMAT_VERSION, SPLITS, Spec, spec_class
@@ -59,7 +61,7 @@ def find_spec(name: str) -> Path:
     return path.parent.resolve() / path.name
 
 
-def apply_override(tree: dict[str, Any], override: str) -> KeyPath:
+def _apply_override(tree: dict[str, Any], override: str) -> KeyPath:
     """Carry out `a.b=value`, where the value is YAML and a number picks an item of a list."""
     key, equals, text = override.partition("=")
     if not equals or not key.strip():
@@ -80,6 +82,22 @@ def apply_override(tree: dict[str, Any], override: str) -> KeyPath:
     return tuple(path)
 
 
+def override_tree(overrides: Sequence[str], *sections: str) -> dict[str, Any]:
+    """What `--set` says to a command that has no spec, and has use for only some `sections`."""
+    tree: dict[str, Any] = {section: {} for section in sections}
+    for override in overrides:
+        key = _apply_override(tree, override)
+        if len(key) < 2 or key[0] not in sections:
+            starts = " or ".join(f"`{section}.`" for section in sections)
+            raise InputError(f"--set {override}: without a spec, the key must start with {starts}.")
+    return tree
+
+
+def infer_options(tree: dict[str, Any]) -> InferOptions:
+    """The `infer` section of an `override_tree`."""
+    return validate(InferOptions, tree["infer"], lambda key: f"--set infer.{dotted(key)}")
+
+
 class _Draft:
     """A spec's plain data before validation, and where each key came from."""
 
@@ -88,7 +106,7 @@ class _Draft:
         self.overridden: list[KeyPath] = []
 
     def override(self, override: str) -> None:
-        self.overridden.append(apply_override(self.tree, override))
+        self.overridden.append(_apply_override(self.tree, override))
 
     def locate(self, key: KeyPath) -> str:
         for path in self.overridden:

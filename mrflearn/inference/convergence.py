@@ -7,6 +7,8 @@ from mrflearn.inference.options import InferOptions
 
 # Labels are worth reading off only every few passes.
 _ROUND = 4
+# A gap that stays wide shows a loose relaxation, and then small gains in the bound are not worth waiting for.
+_LOOSE = 10
 
 
 class Convergence:
@@ -17,7 +19,7 @@ class Convergence:
     """
 
     def __init__(self, best: Incumbent, bound: float, options: InferOptions) -> None:
-        self.bound, self._best, self._passes = bound, best, options.iterations
+        self.bound, self._best, self._options = bound, best, options
         self.negligible = options.tolerance * max(self.gap, 0)
 
     @property
@@ -34,8 +36,9 @@ class Convergence:
     def rounds(self, patience: int) -> Iterator[int]:
         """How many passes to make next, until the gap closes or has hardly moved in `patience` rounds."""
         gaps = []
-        for done in range(1, self._passes, _ROUND):
+        for done in range(1, self._options.iterations, _ROUND):
             gaps.append(self.gap)
-            if self.closed or (len(gaps) > patience and gaps[-1 - patience] - gaps[-1] <= self.negligible):
+            enough = max(self.negligible, _LOOSE * self._options.tolerance * self.gap)
+            if self.closed or (len(gaps) > patience and gaps[-1 - patience] - gaps[-1] <= enough):
                 return
-            yield min(_ROUND, self._passes - done)
+            yield min(_ROUND, self._options.iterations - done)

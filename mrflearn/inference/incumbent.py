@@ -15,7 +15,7 @@ class Incumbent:
     """
 
     def __init__(self, graph: Graph, w: np.ndarray, unary: np.ndarray, labels: np.ndarray) -> None:
-        """`unary` is `graph.unary(w)`."""
+        """`unary` is `graph.unary(w)`, up to a constant for each node."""
         self._potentials, self._weights, self._unary = graph.potentials, extended(w), unary
         self.labels = labels.copy()
         self.energy = graph.energy(labels, w)

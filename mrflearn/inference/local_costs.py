@@ -1,12 +1,13 @@
 """What each label of a node would cost if all other nodes kept theirs, and the local search that follows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from mrflearn.kernels.jit import hot_kernel
-from mrflearn.potentials import PnPotts, Potential, Table
+from mrflearn.potentials import PnPotts, Potential, Table, extended
 from mrflearn.potentials.messages import EdgeCosts, add_costs, edge_costs, is_pairwise
 
 
@@ -14,24 +15,16 @@ class LocalCosts:
     """Potentials at fixed weights."""
 
     def __init__(self, potentials: Sequence[Potential], w: np.ndarray, n_labels: int) -> None:
-        self._potentials, self._n_labels = [potential for potential in potentials if len(potential)], n_labels
-        self._costs = [edge_costs(p, w, n_labels) if is_pairwise(p) else p.costs(w) for p in self._potentials]
+        self._potentials = [potential for potential in potentials if len(potential)]
+        self._adders = [_adder(potential, w, n_labels) for potential in self._potentials]
 
     def add(self, labels: np.ndarray, out: np.ndarray) -> None:
         """Add the local costs to `out`, float32 [N, padded labels], up to a constant for each node."""
-        for potential, costs in zip(self._potentials, self._costs, strict=True):
-            if isinstance(costs, EdgeCosts):
-                _add_edges(costs, potential.cliques, labels, out)
-            elif isinstance(potential, PnPotts):
-                _add_pn_potts(costs, potential.cliques, labels, out)
-            elif isinstance(potential, Table):
-                shape = np.array(potential.shape, np.int64)
-                _add_tables(costs, potential.cliques, shape, potential.states(labels), labels, out)
-            else:
-                _add_by_trial(costs, potential, labels, out[:, : self._n_labels])
+        for add in self._adders:
+            add(labels, out)
 
     def descend(self, unary: np.ndarray, labels: np.ndarray, steps: int = 50) -> np.ndarray:
-        """Iterated conditional modes. A node moves when it gains more than any that it shares a clique with."""
+        """Iterated conditional modes. In each step, at most one node of a clique moves."""
         labels, nodes = labels.copy(), np.arange(len(labels))
         for _ in range(steps):
             costs = unary.copy()
@@ -47,7 +40,21 @@ class LocalCosts:
         return labels
 
 
-def _add_by_trial(costs: np.ndarray, potential: Potential, labels: np.ndarray, out: np.ndarray) -> None:
+def _adder(potential: Potential, w: np.ndarray, n_labels: int) -> Callable[[np.ndarray, np.ndarray], None]:
+    """The quickest function of (labels, out) that adds one potential's local costs."""
+    if is_pairwise(potential):
+        return partial(_add_edges, edge_costs(potential, w, n_labels), potential.cliques)
+    if isinstance(potential, PnPotts):
+        return partial(_add_pn_potts, potential.costs(w), potential.cliques)
+    if isinstance(potential, Table):
+        arrays = potential.features, extended(w)[potential.index], potential.bins, potential.cliques
+        return partial(_add_tables, *arrays, np.array(potential.shape, np.int64))
+    return partial(_add_by_trial, potential.costs(w), potential, n_labels)
+
+
+def _add_by_trial(
+    costs: np.ndarray, potential: Potential, n_labels: int, labels: np.ndarray, out: np.ndarray
+) -> None:
     """For any potential: give each clique its own copy of its nodes, and try every label in every place."""
     cliques, rows = potential.cliques, np.arange(len(costs))
     apart = replace(
@@ -55,7 +62,7 @@ def _add_by_trial(costs: np.ndarray, potential: Potential, labels: np.ndarray, o
     )
     for i, nodes in enumerate(cliques.T):
         trial, present = labels[cliques], nodes >= 0
-        for label in range(out.shape[1]):
+        for label in range(n_labels):
             trial[:, i] = label
             np.add.at(out[:, label], nodes[present], costs[rows, apart.states(trial.ravel())][present])
 
@@ -69,20 +76,25 @@ def _add_edges(edges: EdgeCosts, cliques: np.ndarray, labels: np.ndarray, out: n
 
 @hot_kernel
 def _add_tables(
-    costs: np.ndarray,
+    features: np.ndarray,
+    weights: np.ndarray,
+    bins: np.ndarray,
     cliques: np.ndarray,
     shape: np.ndarray,
-    states: np.ndarray,
     labels: np.ndarray,
     out: np.ndarray,
 ) -> None:
     for c in range(len(cliques)):
-        row, stride = min(c, len(costs) - 1), 1
-        for i in range(len(shape) - 1, -1, -1):
-            p = cliques[c, i]
+        row, b = min(c, len(features) - 1), bins[min(c, len(bins) - 1)]
+        state, stride = 0, weights.shape[1]
+        for i in range(len(shape)):
+            state = state * shape[i] + labels[cliques[c, i]]
+        for i in range(len(shape)):
+            p, stride = cliques[c, i], stride // shape[i]
             for label in range(shape[i]):
-                out[p, label] += costs[row, states[c] + (label - labels[p]) * stride]
-            stride *= shape[i]
+                s = state + (label - labels[p]) * stride
+                for g in range(weights.shape[2]):
+                    out[p, label] += features[row, min(s, features.shape[1] - 1), g] * weights[b, s, g]
 
 
 @hot_kernel

@@ -1,4 +1,4 @@
-"""Sequential message passing on edges: TRW-S (Kolmogorov 2006) and max-product belief propagation.
+"""Sequential message passing: TRW-S (Kolmogorov 2006, 2015) and max-product belief propagation.
 
 TRW-S is dual decomposition over chains that follow the order of the nodes. A node shares its belief out
 among the chains through it; belief propagation gives each of them all of it, and so loses the bound.
@@ -6,92 +6,104 @@ among the chains through it; belief propagation gives each of them all of it, an
 
 import numpy as np
 
-from mrflearn.graph import Graph
-from mrflearn.inference.convergence import Convergence
-from mrflearn.inference.incumbent import Incumbent
-from mrflearn.inference.options import InferOptions
-from mrflearn.inference.pairwise import Adjacency, PairwiseGraph
-from mrflearn.inference.solution import Solution
-from mrflearn.inference.tree_moves import tree_move
+from mrflearn.inference.field import Adjacency, Field
+from mrflearn.inference.pn_potts import Cliques, add_given_behind, give, note_label, receive
 from mrflearn.kernels.jit import ONE, ZERO, hot_kernel
 from mrflearn.kernels.rows import aligned, row_add, row_argmin, row_copy, row_min
 from mrflearn.kernels.simd import LANES, load, splat, store
 from mrflearn.potentials.messages import EdgeCosts, add_costs, send
 
+import os
 
-def solve_pairwise(graph: Graph, w: np.ndarray, options: InferOptions) -> Solution:
-    """TRW-S, and then moves on trees if a gap is left."""
-    pairwise = PairwiseGraph(graph, w)
-    messages = MessagePassing(pairwise)
-    bound, labels = messages.run(1)
-    best = Incumbent(graph, w, pairwise.unary, labels)
-    if pairwise.is_forest:
-        return Solution(best.labels, best.energy, bound)
-    convergence = Convergence(best, bound, options)
-    for passes in convergence.rounds(patience=3):
-        bound, labels = messages.run(passes)
-        convergence.raise_bound(bound)
-        best.offer(labels)
-    del messages
-    rng = np.random.default_rng(0)
-    while not convergence.closed:
-        if sum(best.offer(tree_move(pairwise, best.labels, rng)) for _ in range(3)) <= convergence.negligible:
-            break
-    return Solution(best.labels, best.energy, convergence.bound)
+# Slack spreads over flat regions as slowly as heat does. Momentum takes it there in a quarter of the passes.
+_MOMENTUM = float(os.environ.get("MO", 0.88))
+# What is left of the momentum after each pass in which it lowered the bound.
+_BRAKE = float(os.environ.get("BR", 0.9))
 
 
 class MessagePassing:
-    """Keeps one message for each edge: the one that the next sweep will need before it replaces it."""
+    """Keeps a row for each edge (the message that the next sweep reads, then replaces) and clique place."""
 
-    def __init__(self, graph: PairwiseGraph, *, reweighted: bool = True) -> None:
-        self.graph = graph
-        degrees = np.diff(graph.adjacency.starts).reshape(-1, 2)
-        chains = np.maximum(np.maximum(degrees[:, 0], degrees[:, 1]), 1)
+    def __init__(self, field: Field) -> None:
+        self._field = field
+        self._n_edges = len(field.adjacency.ends) // 2
+        degrees, places = np.diff(field.adjacency.starts).reshape(-1, 2), 0
+        if field.cliques is not None:
+            degrees, places = degrees + field.cliques.degrees(), len(field.cliques.nodes)
         # In a forest, whole beliefs sent from the leaves to the roots are dynamic programming.
-        shared = reweighted and not graph.is_forest
-        self._shares = (1 / chains if shared else np.ones(len(chains))).astype(np.float32)
-        self._messages = aligned(len(graph.adjacency.ends) // 2, graph.unary.shape[1])
-        self._labels = np.zeros(len(chains), np.int32)
+        chains = np.ones(len(degrees)) if field.is_forest else np.maximum(*degrees.T).clip(1)
+        self._shares = (1 / chains).astype(np.float32)
+        self._messages = aligned(self._n_edges + places, field.unary.shape[1])
+        self._previous: np.ndarray | None = None
+        self._momentum, self._bound = _MOMENTUM, -np.inf
+        self.labels = np.zeros(len(degrees), np.int32)
 
-    def run(self, passes: int) -> tuple[float, np.ndarray]:
-        """Sweep down the ranks and up again. Returns a bound, which holds if reweighted, and labels."""
+    def ascend(self, passes: int) -> float:
+        """Run TRW-S, and return the best of its bounds. The last pass sets `labels`."""
+        best = -np.inf
         for left in reversed(range(passes)):
-            bound = self._sweep(upwards=False)
-            self._sweep(upwards=True, decide=not left)
-        return bound, self._labels.copy()
+            if self._bound > -np.inf:
+                self._coast()
+            bound = self._field.constant + self._pass(self._shares, decide=not left)
+            if bound < self._bound:
+                self._momentum *= _BRAKE
+            self._bound, best = bound, max(best, bound)
+        return best
+
+    def propagate(self, boldness: float = 1) -> np.ndarray:
+        """The labels after a pass whose shares lie between those of TRW-S (0) and belief propagation (1)."""
+        self._previous = None
+        self._pass(self._shares + np.float32(boldness) * (1 - self._shares), decide=True)
+        return self.labels
 
     def beliefs(self) -> np.ndarray:
-        """Each node's unary plus its incoming messages, float32 [N, padded labels]."""
-        beliefs = aligned(*self.graph.unary.shape)
-        self._sweep(upwards=False)
-        self._sweep(upwards=True, beliefs=beliefs)
+        """Each node's unary plus its incoming messages after one more pass, float32 [N, padded labels]."""
+        self._previous = None
+        beliefs = aligned(*self._field.unary.shape)
+        self._pass(self._shares, beliefs=beliefs)
         return beliefs
 
-    def _sweep(self, *, upwards: bool, decide: bool = False, beliefs: np.ndarray | None = None) -> float:
-        graph, width = self.graph, self.graph.unary.shape[1]
-        return _sweep(
-            graph.edges,
-            graph.adjacency,
-            graph.order,
-            graph.unary,
-            self._shares,
-            self._messages,
-            int(upwards),
-            self._labels if decide else self._labels[:0],
+    def _coast(self) -> None:
+        """Carry on in the direction of the last pass. The bound holds whatever messages a sweep starts with."""
+        if self._previous is None:
+            self._previous = self._messages.copy()
+        else:
+            _extrapolate(self._messages, self._previous, np.float32(self._momentum))
+
+    def _pass(self, shares: np.ndarray, *, decide: bool = False, beliefs: np.ndarray | None = None) -> float:
+        """Sweep down the ranks and up again."""
+        field, width = self._field, self._messages.shape[1]
+        layout = field.edges, field.adjacency, field.cliques, field.order, field.unary, shares
+        messages = np.split(self._messages, [self._n_edges])
+        scratch = (
             aligned(1, width) if beliefs is None else beliefs,
             aligned(2, width),
             np.empty(width, np.int32),
         )
+        down = _sweep(*layout, *messages, 0, self.labels[:0], *scratch)
+        up = _sweep(*layout, *messages, 1, self.labels if decide else self.labels[:0], *scratch)
+        return down if field.is_forest else up
+
+
+@hot_kernel
+def _extrapolate(messages: np.ndarray, previous: np.ndarray, momentum: np.float32) -> None:
+    for i in range(len(messages)):
+        for j in range(0, messages.shape[1], LANES):
+            now = load(messages, i, j)
+            store(messages, i, j, now + splat(momentum) * (now - load(previous, i, j)))
+            store(previous, i, j, now)
 
 
 @hot_kernel
 def _sweep(
     edges: EdgeCosts,
     adjacency: Adjacency,
+    cliques: Cliques | None,
     order: np.ndarray,
     unary: np.ndarray,
     shares: np.ndarray,
     messages: np.ndarray,
+    places: np.ndarray,
     upwards: int,
     labels: np.ndarray,
     beliefs: np.ndarray,
@@ -110,22 +122,38 @@ def _sweep(
         for i in ahead:
             row_add(beliefs, b, messages, ends[i] >> 1)
         if len(labels):
-            # Taking the labels behind as given settles ties the same way in neighbours.
             row_copy(rows, ONE, beliefs, b)
+        for i in behind:
+            row_add(beliefs, b, messages, ends[i] >> 1)
+        if cliques is not None:
+            own = cliques.places[cliques.node_starts[p] : cliques.node_starts[p + 1]]
+            for s in own:
+                receive(cliques, s, places, edges.labels)
+                row_add(beliefs, b, places, s)
+
+        if len(labels):
+            # Taking the labels behind as given settles ties the same way in neighbours.
             for i in behind:
                 end = ends[i] ^ 1
                 add_costs(edges, end >> 1, end & 1, labels[nodes[end]], rows, ONE)
+            if cliques is not None:
+                for s in own:
+                    add_given_behind(cliques, s, places, rows, ONE)
             labels[p] = row_argmin(rows, ONE)
-        for i in behind:
-            row_add(beliefs, b, messages, ends[i] >> 1)
 
-        share = splat(shares[p])
+        share, given = shares[p], len(ahead)
         for i in ahead:
             e = ends[i] >> 1
             for j in range(0, unary.shape[1], LANES):
-                store(rows, 0, j, share * load(beliefs, b, j) - load(messages, e, j))
+                store(rows, 0, j, splat(share) * load(beliefs, b, j) - load(messages, e, j))
             bound += send(edges, e, ends[i] & 1, rows, ZERO, messages, e, work)
-        kept = 1 - np.float64(shares[p]) * len(ahead)
+        if cliques is not None:
+            for s in own:
+                if len(labels):
+                    note_label(cliques, s, labels[p])
+                low, count = give(cliques, s, places, beliefs, b, share)
+                bound, given = bound + low, given + count
+        kept = 1 - np.float64(share) * given
         if kept:
             bound += kept * row_min(beliefs, b)
     return bound

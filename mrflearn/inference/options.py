@@ -17,4 +17,4 @@ class InferOptions(Section):
     iterations: PositiveInt = 1000
     """The most passes over a graph. A converged prediction stops sooner."""
     tolerance: NonNegativeFloat = 0.002
-    """Prediction has converged once the energy is within this fraction of the bound, or neither moves."""
+    """Stop once the gap from energy to bound is this fraction of the first pass's, or hardly shrinks."""

@@ -1,25 +1,27 @@
-"""Dual decomposition with the slaves of training, for graphs that have more than edges."""
+"""Dual decomposition with the slaves of training, for graphs with any potentials."""
 
 import numpy as np
 
 from mrflearn.decompose import decompose
 from mrflearn.graph import Graph
 from mrflearn.inference.convergence import Convergence
+from mrflearn.inference.field import centred_unary
 from mrflearn.inference.incumbent import Incumbent
 from mrflearn.inference.local_costs import LocalCosts
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.solution import Solution
 from mrflearn.relaxation import Relaxation
 
+# The first reward as a part of the gap for each dispute, its growth in a pass, and the most passes.
 _FIRST_PUSH, _GROWTH, _MOST_PUSHES = 0.01, 1.3, 60
 
 
-def solve_higher_order(graph: Graph, w: np.ndarray, options: InferOptions) -> Solution:
+def solve_by_slaves(graph: Graph, w: np.ndarray, options: InferOptions) -> Solution:
     """Raise the bound until it stalls. If the slaves still disagree, push them until they agree."""
-    relaxation = Relaxation(graph, decompose(graph))
+    unary, constant = centred_unary(graph, w)
+    relaxation = Relaxation(graph, decompose(graph), lambda w, lo, hi: unary[lo:hi].copy())
     relaxation.set_weights(w)
-    bound = relaxation.exchange() if relaxation.can_exchange else relaxation.minimize()
-    unary = graph.unary(w)
+    bound = constant + (relaxation.exchange() if relaxation.can_exchange else relaxation.minimize())
     best = Incumbent(graph, w, unary, relaxation.node_labels())
     if not relaxation.disagreement():
         return Solution(best.labels, best.energy, bound)
@@ -27,10 +29,10 @@ def solve_higher_order(graph: Graph, w: np.ndarray, options: InferOptions) -> So
     local = LocalCosts(graph.potentials, w, graph.n_labels)
     best.offer(local.descend(unary, best.labels))
     convergence = Convergence(best, bound, options)
-    ascent = relaxation.exchange if relaxation.can_exchange else _Subgradient(relaxation, best, bound).step
+    ascent = relaxation.exchange if relaxation.can_exchange else _Subgradient(relaxation, convergence).step
     for passes in convergence.rounds(patience=3 if relaxation.can_exchange else 25):
         for _ in range(passes):
-            convergence.raise_bound(ascent())
+            convergence.raise_bound(constant + ascent())
         best.offer(local.descend(unary, relaxation.node_labels(), steps=3))
 
     # Rewarding each node's present label a little more at every pass breaks ties first, and lets the other
@@ -50,14 +52,14 @@ def solve_higher_order(graph: Graph, w: np.ndarray, options: InferOptions) -> So
 class _Subgradient:
     """Polyak's steps towards the best energy, shortened whenever a few in a row fail to raise the bound."""
 
-    def __init__(self, relaxation: Relaxation, best: Incumbent, bound: float) -> None:
-        self._relaxation, self._best = relaxation, best
-        self._highest, self._rate, self._failures = bound, 1.0, 0
+    def __init__(self, relaxation: Relaxation, convergence: Convergence) -> None:
+        self._relaxation, self._convergence = relaxation, convergence
+        self._highest, self._rate, self._failures = -np.inf, 1.0, 0
 
     def step(self) -> float:
         relaxation = self._relaxation
         if length := relaxation.disagreement():
-            relaxation.ascend(self._rate * (self._best.energy - self._highest) / length)
+            relaxation.ascend(self._rate * self._convergence.gap / length)
         bound = relaxation.minimize()
         self._failures = 0 if bound > self._highest else self._failures + 1
         self._highest = max(self._highest, bound)

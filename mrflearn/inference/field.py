@@ -1,13 +1,15 @@
-"""A graph of edges, laid out for kernels that visit one node at a time."""
+"""A graph at fixed weights, laid out for kernels that visit one node at a time."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from mrflearn.graph import Graph
+from mrflearn.inference.pn_potts import Cliques
 from mrflearn.kernels.jit import hot_kernel
-from mrflearn.potentials import NONE, Distance, Potential, Table, potts
+from mrflearn.potentials import NONE, Distance, PnPotts, Potential, Table, potts
 from mrflearn.potentials.messages import edge_costs, is_pairwise
 
 
@@ -23,28 +25,40 @@ class Adjacency(NamedTuple):
     nodes: np.ndarray
 
 
-class PairwiseGraph:
-    """The unaries and the edges of a graph at fixed weights. Higher-order cliques are left out.
+class Field:
+    """The unaries, edges and Pⁿ Potts cliques of a graph. Its `other_potentials` are left out.
 
-    `order` lists the nodes by rank. In a forest, every node then comes after its parent.
+    unary, constant: as from `centred_unary`.
+    order:           the nodes by rank. In a forest, every node comes after its parent.
     """
 
     def __init__(self, graph: Graph, w: np.ndarray) -> None:
         potential = _merge([p for p in graph.potentials if len(p) and is_pairwise(p)], graph.n_labels)
-        self.unary = graph.unary(w)
+        pn_potts = [p for p in graph.potentials if len(p) and isinstance(p, PnPotts)]
+        self.unary, self.constant = centred_unary(graph, w)
         self.edges = edge_costs(potential, w, graph.n_labels)
+        self.cliques = Cliques.of(pn_potts, w, graph.n_nodes) if pn_potts else None
         self.order = np.arange(graph.n_nodes, dtype=np.int32)
         self.adjacency = _adjacency(potential.cliques, self.order)
         self.is_forest = False
-        if len(potential) < graph.n_nodes:
+        if len(potential) < graph.n_nodes and not pn_potts:
             order, rank = np.empty_like(self.order), np.full_like(self.order, -1)
             if len(potential) + _breadth_first(self.adjacency, order, rank) == graph.n_nodes:
                 self.is_forest, self.order, self.adjacency = True, order, _adjacency(potential.cliques, rank)
 
 
-def higher_order(graph: Graph) -> list[Potential]:
-    """The potentials that a `PairwiseGraph` leaves out."""
-    return [potential for potential in graph.potentials if len(potential) and not is_pairwise(potential)]
+def other_potentials(graph: Graph) -> list[Potential]:
+    """The potentials that a `Field` cannot hold."""
+    return [p for p in graph.potentials if len(p) and not is_pairwise(p) and not isinstance(p, PnPotts)]
+
+
+def centred_unary(graph: Graph, w: np.ndarray) -> tuple[np.ndarray, float]:
+    """`graph.unary(w)` without the constants that would use up the digits of float32, and their sum."""
+    if graph.costs.itemsize == 1:
+        return graph.unary(w), 0.0
+    floors, costs = graph.costs.min(axis=1, keepdims=True), np.empty(graph.costs.shape, np.float32)
+    np.subtract(graph.costs, floors, out=costs, casting="unsafe")
+    return replace(graph, costs=costs).unary(w), float(floors.sum(dtype=np.float64))
 
 
 def _merge(potentials: Sequence[Potential], labels: int) -> Potential:

@@ -1,0 +1,126 @@
+"""Alpha-expansion (Boykov, Veksler and Zabih 2001), with the Pⁿ Potts moves of Kohli, Kumar and Torr."""
+
+import numpy as np
+
+from mrflearn.errors import InputError
+from mrflearn.graph import Graph
+from mrflearn.inference.field import Field, other_potentials
+from mrflearn.inference.incumbent import Incumbent
+from mrflearn.inference.options import InferOptions
+from mrflearn.inference.pn_potts import Cliques
+from mrflearn.inference.solution import Solution
+from mrflearn.kernels.jit import hot_kernel
+from mrflearn.kernels.maxflow import Network, min_cut
+from mrflearn.potentials.messages import JUMPS, EdgeCosts, edge_cost
+
+# The part of their size by which float32 costs may seem to break the triangle inequality.
+_ROUNDING = 1e-6
+
+
+def expand(graph: Graph, w: np.ndarray, options: InferOptions) -> Solution:
+    """Let each label in turn take over the nodes where it pays, until none can."""
+    field = Field(graph, w)
+    if reason := _objection(graph, field):
+        raise InputError(f"infer.method expansion does not fit this model: {reason}; use dual-decomposition")
+    edges = field.adjacency.nodes.reshape(-1, 2)
+    n_nodes, links = graph.n_nodes, edges
+    if (cliques := field.cliques) is not None:
+        # Two more nodes for each clique: one says that all its nodes move, and the other that some do.
+        hubs = np.column_stack([cliques.nodes, n_nodes + 2 * cliques.owners])
+        n_nodes, links = (
+            n_nodes + 2 * len(cliques.mixed),
+            np.concatenate([edges, hubs, hubs + np.array([0, 1])]),
+        )
+    network = Network.of(n_nodes, links)
+
+    best = Incumbent(graph, w, field.unary, field.unary.argmin(axis=1).astype(np.int32))
+    settled = 0
+    for move in range(options.iterations * graph.n_labels):
+        alpha = move % graph.n_labels
+        capacity, excess = np.zeros(links.size), np.zeros(n_nodes)
+        _wire_edges(field.edges, edges, field.unary, best.labels, alpha, network.arcs, capacity, excess)
+        if cliques is not None:
+            _wire_cliques(cliques, best.labels, alpha, network.arcs[len(edges) :], capacity, excess)
+        moving = min_cut(network, capacity, excess)[: graph.n_nodes]
+        settled = 1 if best.offer(np.where(moving, np.int32(alpha), best.labels)) else settled + 1
+        if settled == graph.n_labels:
+            break
+    return Solution(best.labels, best.energy, None)
+
+
+def _objection(graph: Graph, field: Field) -> str | None:
+    """Why some move would not be a minimum cut."""
+    if others := other_potentials(graph):
+        return f"it has {type(others[0]).__name__} cliques of order {others[0].order}"
+    if field.cliques is not None and field.cliques.repulsive.any():
+        return "a Pⁿ Potts clique costs more when its nodes agree than when they do not"
+    edges, distinct = field.edges, np.arange(len(field.adjacency.ends) // 2)
+    if edges.factors.shape[1] == 1 and len(distinct):  # A positive factor changes nothing.
+        distinct = np.unique(3 * edges.bins + np.sign(edges.factors[:, 0]).astype(int), return_index=True)[1]
+    elif len(edges.factors) == len(edges.bins) == 1:
+        distinct = distinct[:1]
+    # Five labels show every way in which jumps of 0, 1 and more can combine.
+    a, via, b = _shortcut(edges, distinct, min(edges.labels, 5) if edges.kind <= JUMPS else edges.labels)
+    if via >= 0:
+        return f"its pairwise costs are not a metric (labels {a} and {b} are closer by way of {via})"
+    return None
+
+
+@hot_kernel
+def _shortcut(edges: EdgeCosts, chosen: np.ndarray, labels: int) -> tuple[int, int, int]:
+    """Three labels that break the triangle inequality on a chosen edge, or -1s."""
+    for e in chosen:
+        for via in range(labels):
+            stay = edge_cost(edges, e, via, via)
+            for a in range(labels):
+                first = edge_cost(edges, e, a, via)
+                for b in range(labels):
+                    direct, second = edge_cost(edges, e, a, b), edge_cost(edges, e, via, b)
+                    size = abs(direct) + abs(stay) + abs(first) + abs(second)
+                    if direct + stay - first - second > _ROUNDING * size:
+                        return a, via, b
+    return -1, -1, -1
+
+
+@hot_kernel
+def _wire_edges(
+    costs: EdgeCosts,
+    edges: np.ndarray,
+    unary: np.ndarray,
+    labels: np.ndarray,
+    alpha: int,
+    arcs: np.ndarray,
+    capacity: np.ndarray,
+    excess: np.ndarray,
+) -> None:
+    for p in range(len(labels)):
+        excess[p] = np.float64(unary[p, alpha]) - unary[p, labels[p]]
+    for e in range(len(edges)):
+        p, q = edges[e, 0], edges[e, 1]
+        now = np.float64(edge_cost(costs, e, labels[p], labels[q]))
+        p_moves = edge_cost(costs, e, alpha, labels[q]) - now
+        q_moves = edge_cost(costs, e, labels[p], alpha) - now
+        total = max(p_moves + q_moves - (edge_cost(costs, e, alpha, alpha) - now), 0.0)
+        # Any split of the total between the two arcs is right. This one leaves the least flow to find.
+        forward = min(max(q_moves, 0.0), total)
+        capacity[arcs[e, 0]], capacity[arcs[e, 1]] = forward, total - forward
+        excess[p] += p_moves - (total - forward)
+        excess[q] += q_moves - forward
+
+
+def _wire_cliques(
+    cliques: Cliques,
+    labels: np.ndarray,
+    alpha: int,
+    arcs: np.ndarray,
+    capacity: np.ndarray,
+    excess: np.ndarray,
+) -> None:
+    """A clique saves on its mixed cost if all its nodes move, and keeps its present saving if none does."""
+    held, firsts = labels[cliques.nodes], cliques.starts[:-1]
+    agree = np.minimum.reduceat(held, firsts) == np.maximum.reduceat(held, firsts)
+    gained = cliques.mixed - cliques.uniform[:, alpha]
+    lost = agree * (cliques.mixed - cliques.uniform[np.arange(len(firsts)), held[firsts]])
+    excess[len(labels) :: 2], excess[len(labels) + 1 :: 2] = -gained, lost
+    capacity[arcs[: len(held), 0]] = (held != alpha) * gained[cliques.owners]
+    capacity[arcs[len(held) :, 1]] = (held != alpha) * lost[cliques.owners]

@@ -1,0 +1,5 @@
+"""Knowledge-based segmentation: an outline of control points under a sparse, pose-invariant prior."""
+
+from mrflearn.models.shape.model import Shape
+
+MODEL = Shape

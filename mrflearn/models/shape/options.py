@@ -1,0 +1,44 @@
+"""The settings of the shape model."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
+
+from mrflearn.models.base import ModelOptions
+from mrflearn.section import Section
+
+# The triplets grow with the cube of this.
+_MOST_CONTROL_POINTS = 40
+
+
+class ShapeOptions(ModelOptions):
+    """An outline of control points, with a clique on every three of them."""
+
+    control_points: int | list[NonNegativeInt] = 24
+    """How many landmarks to choose as control points (3 to 40), or a list of them, counted from 0."""
+    candidates: Annotated[int, Field(ge=4, le=32)] = 16
+    """The positions that a control point chooses among in each round of prediction."""
+    rounds: Annotated[int, Field(ge=1, le=100)] = 5
+    """The rounds of prediction at each of the three levels of detail."""
+
+    @field_validator("control_points")
+    @classmethod
+    def _usable(cls, value: int | list[int]) -> int | list[int]:
+        if isinstance(value, list) and len(set(value)) < len(value):
+            raise ValueError("lists a landmark twice")
+        if not 3 <= (value if isinstance(value, int) else len(value)) <= _MOST_CONTROL_POINTS:
+            raise ValueError(f"needs 3 to {_MOST_CONTROL_POINTS} control points")
+        return value
+
+
+class Start(Section):
+    """A rough pose that the user gives for one image."""
+
+    x: float
+    """The column of the object's middle, in pixels."""
+    y: float
+    """The row of the object's middle, in pixels."""
+    scale: Annotated[PositiveFloat, Field(ge=0.05, le=20)] = 1.0
+    """The object's size, where 1 fills as much of the image as the training objects did."""
+    angle: float = 0.0
+    """Its turn from their mean orientation, in degrees clockwise."""

@@ -1,0 +1,68 @@
+"""Prediction: from a starting pose, rounds of discrete moves that grow ever finer."""
+
+import numpy as np
+
+from mrflearn.graph import Graph
+from mrflearn.inference.options import InferOptions
+from mrflearn.inference.predict import predict
+from mrflearn.models.shape.cliques import LEVELS, boundary, layout
+from mrflearn.models.shape.evidence import Evidence
+from mrflearn.models.shape.geometry import radius
+from mrflearn.models.shape.knowledge import Knowledge
+from mrflearn.models.shape.options import ShapeOptions, Start
+from mrflearn.models.shape.pose import pose_of
+from mrflearn.models.shape.prior import Prior
+from mrflearn.potentials import Table
+from mrflearn.potentials.base import FIXED
+
+# How far a point may move in the first round and in the last, in radii.
+_FIRST_REACH, _LAST_REACH = 0.25, 0.025
+# The next round makes up for what one leaves undone, so none is worth solving to the end.
+_MOST_PASSES = 20
+_GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
+
+
+def find_outline(
+    knowledge: Knowledge,
+    image: np.ndarray,
+    start: Start | None,
+    w: np.ndarray,
+    options: ShapeOptions,
+    infer: InferOptions,
+) -> np.ndarray:
+    """All P landmarks, in pixels of the image."""
+    canvas = knowledge.images.canvas(image)
+    evidence, given = knowledge.evidence(canvas.pixels), None
+    if start is not None:
+        given = pose_of(complex(start.x, start.y), np.exp(1j * np.radians(start.angle)), image.shape)
+        given[2] = knowledge.poses.centre[2] + np.log(start.scale)
+    points = refine(knowledge.prior, evidence, knowledge.poses.search(evidence, given), w, options, infer)
+    return canvas.to_image(knowledge.outline.complete(points))
+
+
+def refine(
+    prior: Prior,
+    evidence: Evidence,
+    points: np.ndarray,
+    w: np.ndarray,
+    options: ShapeOptions,
+    infer: InferOptions,
+) -> np.ndarray:
+    """Move the control points [K] downhill, under only those triplets whose weights are not zero."""
+    infer = infer.model_copy(update={"iterations": min(infer.iterations, _MOST_PASSES)})
+    weights = w[layout(prior)["triplets"]]
+    sparse, weights = prior.take(weights != 0), weights[weights != 0]
+    labels, size = options.candidates, radius(points)
+    # A sunflower spiral covers a disc evenly with any number of points. The first stays where it is.
+    spiral = np.linspace(0, 1, labels) ** 0.7 * np.exp(1j * _GOLDEN_ANGLE * np.arange(labels))
+    for i, reach in enumerate(np.geomspace(_FIRST_REACH, _LAST_REACH, LEVELS * options.rounds)):
+        candidates = points[:, None] + reach * size * np.exp(1j * i) * spiral
+        energies = sparse.energies(candidates, weights)[:, :, None]
+        triplets = Table(sparse.triplets, np.full(labels**3, FIXED), energies, shape=(labels,) * 3)
+        graph = Graph(
+            np.zeros(candidates.shape), [triplets, boundary(prior, evidence, candidates, i // options.rounds)]
+        )
+        solution = predict(graph, w, infer)
+        if solution.energy < graph.energy(np.zeros(len(points), int), w):
+            points = candidates[np.arange(len(points)), solution.labels]
+    return points

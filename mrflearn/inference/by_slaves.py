@@ -14,6 +14,8 @@ from mrflearn.relaxation import Relaxation
 
 # The first reward as a part of the gap for each dispute, its growth in a pass, and the most passes.
 _FIRST_PUSH, _GROWTH, _MOST_PUSHES = 0.01, 1.3, 60
+# Local search ends after this many fresh starts in a row have found nothing better.
+_SHAKES = 25
 
 
 def solve_by_slaves(graph: Graph, w: np.ndarray, options: InferOptions) -> Solution:
@@ -33,20 +35,31 @@ def solve_by_slaves(graph: Graph, w: np.ndarray, options: InferOptions) -> Solut
     for passes in convergence.rounds(patience=3 if relaxation.can_exchange else 25):
         for _ in range(passes):
             convergence.raise_bound(constant + ascent())
-        best.offer(local.descend(unary, relaxation.node_labels(), steps=3))
+        best.offer(local.descend(unary, relaxation.node_labels()))
 
     # Rewarding each node's present label a little more at every pass breaks ties first, and lets the other
     # nodes adapt before anything is forced. The duals give no bound after this.
     push = _FIRST_PUSH * convergence.gap / max(relaxation.disagreement(), 1)
-    for _ in range(_MOST_PUSHES):
+    for _ in range(min(_MOST_PUSHES, options.iterations)):
         if convergence.closed or not relaxation.disagreement():
             break
         relaxation.slots.theta[relaxation.first_slot, relaxation.node_labels()] -= push
         ascent()
-        best.offer(local.descend(unary, relaxation.node_labels(), steps=3))
+        best.offer(local.descend(unary, relaxation.node_labels()))
         push *= _GROWTH
+
+    rng, saved = np.random.default_rng(0), np.inf
+    while saved > convergence.negligible and not convergence.closed:
+        saved = sum(best.offer(local.descend(unary, _shake(graph, best.labels, rng))) for _ in range(_SHAKES))
     best.offer(local.descend(unary, best.labels))
     return Solution(best.labels, best.energy, convergence.bound)
+
+
+def _shake(graph: Graph, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Give some random part of the nodes random labels, of those that they allow."""
+    drawn = rng.integers(graph.n_labels, size=len(labels), dtype=np.int32)
+    allowed = np.isfinite(graph.costs[np.arange(len(labels)), drawn])
+    return np.where(allowed & (rng.random(len(labels)) < rng.random()), drawn, labels)
 
 
 class _Subgradient:

@@ -14,6 +14,8 @@ from mrflearn.kernels.simd import LANES, load, lowest, minimum, splat, store
 from mrflearn.potentials import Table, extended
 from mrflearn.slaves.base import Exchanging, Slots, hand_on
 
+# Nodes that lie in more slaves than this, on average, are crowded.
+_CROWD = 16
 # Masks the lanes past the end of a run. It is above any sum of forbidden labels.
 _BEYOND = np.float32(1e30)
 
@@ -36,6 +38,13 @@ class TableCliques(Exchanging):
         index = self.potentials[0].index
         return index[:, :1].copy() if np.array_equal(index[:, 1:], index[:, :-1]) else index
 
+    @cached_property
+    def _parts(self) -> np.ndarray:
+        """Crowded nodes get it all: what each slave kept back would take many passes to get round the ring."""
+        order = self.potentials[0].order
+        crowded = len(self.nodes) > _CROWD * np.count_nonzero(np.bincount(self.nodes))
+        return (np.ones(order) if crowded else 1 / np.arange(order, 0, -1)).astype(np.float32)
+
     def _run(self, weights: np.ndarray, slots: Slots, base: int, lo: int, hi: int, exchange: bool) -> None:
         table = self.potentials[0]
         assert isinstance(table, Table)
@@ -47,7 +56,8 @@ class TableCliques(Exchanging):
             aligned(1, slots.theta.shape[1]),
         )
         shape, features = np.array(table.shape, np.int64), table.features.reshape(len(table.features), -1)
-        _solve(weights, features, self._index, table.bins, shape, slots, base, lo, hi, exchange, *scratch)
+        layout = self._index, table.bins, shape, self._parts
+        _solve(weights, features, *layout, slots, base, lo, hi, exchange, *scratch)
 
 
 @inline
@@ -120,6 +130,7 @@ def _solve(
     index: np.ndarray,
     bins: np.ndarray,
     shape: np.ndarray,
+    parts: np.ndarray,
     slots: Slots,
     base: int,
     lo: int,
@@ -151,6 +162,6 @@ def _solve(
                     rest, labels[first + other] = divmod(rest, shape[other])
             if exchange:
                 slots.paid[s] = theta[s, labels[s]]
-                hand_on(slots, s, marginals, ZERO, row_min(marginals, ZERO), np.float32(1 / (order - i)))
+                hand_on(slots, s, marginals, ZERO, row_min(marginals, ZERO), parts[i])
                 _eliminate(table, shape[i], run, theta[s], reduced)
                 table = reduced

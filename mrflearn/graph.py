@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mrflearn.errors import InputError
+from mrflearn.kernels.jit import hot_kernel
 from mrflearn.kernels.rows import FORBIDDEN, aligned
-from mrflearn.kernels.simd import padded
+from mrflearn.kernels.simd import LANES, padded, splat, store
 from mrflearn.potentials import Pattern, PnPotts, Potential, Table, extended
 from mrflearn.potentials.unary import LabelFeatures, UnaryFeatures
 
@@ -43,10 +44,7 @@ class Graph:
         """The unary energies of nodes lo to hi, float32 [n, padded L], as kernels want them."""
         costs = self.costs[lo:hi]
         out = aligned(len(costs), padded(self.n_labels))
-        out[:, self.n_labels :] = FORBIDDEN
-        out[:, : self.n_labels] = costs
-        if costs.dtype.kind == "f":
-            np.minimum(out, FORBIDDEN, out=out)
+        _pad(np.ascontiguousarray(costs), out)
         for unary in self.unaries:
             unary.add_costs(w, self.n_labels, lo, out)
         return out
@@ -131,6 +129,14 @@ class Graph:
         return layout(self) == layout(other) and all(
             mine.joins(theirs) for mine, theirs in zip(self.potentials, other.potentials, strict=True)
         )
+
+
+@hot_kernel
+def _pad(costs: np.ndarray, out: np.ndarray) -> None:
+    for p in range(len(out)):
+        store(out, p, out.shape[1] - LANES, splat(FORBIDDEN))
+        for label in range(costs.shape[1]):
+            out[p, label] = min(np.float32(costs[p, label]), FORBIDDEN)
 
 
 def join(graphs: Sequence[Graph]) -> Graph:

@@ -8,6 +8,7 @@ import numpy as np
 
 from mrflearn.errors import InputError
 from mrflearn.graph import Graph, join
+from mrflearn.kernels.simd import padded
 from mrflearn.section import Name
 
 LossName = Annotated[Literal["hamming", "absolute", "tolerance"], Name]
@@ -80,10 +81,11 @@ def join_examples(examples: Sequence[Example]) -> Example:
 
 
 def loss_table(name: LossName, limit: float, n_labels: int, class_weights: np.ndarray | None) -> np.ndarray:
-    """The loss of a node, float32 [true label, label]."""
+    """The loss of a node, float32 [true label, padded labels]."""
     error = np.abs(np.arange(n_labels)[:, None] - np.arange(n_labels))
     table = {"hamming": error > 0, "absolute": np.minimum(error, limit), "tolerance": error > limit}[name]
-    return (table if class_weights is None else table * class_weights[:n_labels, None]).astype(np.float32)
+    table = table if class_weights is None else table * class_weights[:n_labels, None]
+    return np.pad(table.astype(np.float32), [(0, 0), (0, padded(n_labels) - n_labels)])
 
 
 def balanced_weights(counts: np.ndarray) -> np.ndarray:

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 
 from mrflearn.section import Name
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 Constraint = Annotated[Literal["none", "nonnegative", "increasing", "decreasing"], Name]
 Norm = Annotated[Literal["l2", "l1"], Name]
@@ -77,6 +80,18 @@ class Regularizer:
             if block.constraint != "none":
                 w[own] = np.maximum(w[own], 0)
         return w
+
+    def inequalities(self) -> "csr_array":
+        """A sparse matrix C such that the allowed weights are those with `C @ w ≥ 0`."""
+        from scipy import sparse
+
+        rows = [sparse.csr_array((0, self.size))]
+        for block, own in self._runs():
+            if block.constraint != "none":
+                n, neighbour = own.stop - own.start, {"increasing": -1, "decreasing": 1}.get(block.constraint)
+                part = sparse.eye_array(n) - (sparse.eye_array(n, k=neighbour) if neighbour and n > 1 else 0)
+                rows.append(part @ sparse.eye_array(n, self.size, k=own.start))
+        return sparse.vstack(rows, format="csr")
 
     def _runs(self) -> Iterator[tuple[Block, slice]]:
         """The stretches of w on which a constraint acts as a whole."""

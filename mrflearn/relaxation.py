@@ -1,14 +1,14 @@
 """A graph cut into slaves, with its dual variables (section 2 of the paper)."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from mrflearn.graph import Graph
 from mrflearn.kernels import threads
-from mrflearn.kernels.jit import hot_kernel
-from mrflearn.kernels.rows import aligned, row_subtract
+from mrflearn.kernels.jit import ZERO, hot_kernel, inline
+from mrflearn.kernels.rows import aligned, row_add, row_copy, row_subtract
 from mrflearn.kernels.simd import LANES, load, padded, splat, store
 from mrflearn.potentials import extended
 from mrflearn.slaves.base import Exchanging, Slaves, Slots
@@ -50,7 +50,7 @@ class Relaxation:
             np.zeros(size, np.float32),
         )
         self.first_slot = np.full(graph.n_nodes, -1, np.int32)  # [N]
-        self.shares = np.zeros(graph.n_nodes)  # [N], 1 / |I_p|
+        self.shares = np.zeros(graph.n_nodes, np.float32)  # [N], 1 / |I_p|
         last_slot = np.empty_like(self.first_slot)
         for slaves, base in zip(self.families, self.bases, strict=False):
             _link(slaves.nodes, base, self.slots.successor, self.first_slot, last_slot, self.shares)
@@ -66,6 +66,10 @@ class Relaxation:
     def has_duals(self) -> bool:
         """Whether any node is in two slaves. If none is, the slaves solve the graph exactly."""
         return len(self.slots.labels) > self.graph.n_nodes
+
+    @cached_property
+    def _slot_shares(self) -> np.ndarray:
+        return 1 / self.slot_labels(np.rint(1 / self.shares).astype(float))
 
     def set_weights(self, w: np.ndarray, *, project: bool = False) -> None:
         """Move to new weights and keep λ. `project` also removes rounding errors from the sums of θ."""
@@ -113,12 +117,23 @@ class Relaxation:
 
     def ascend(self, step: float) -> None:
         """Move the duals along the subgradient that the latest minimisers give (eq. 31)."""
-        run = partial(_ascend, self.slots, self.first_slot, self.shares, np.float32(step))
-        threads.split(run, self.graph.n_nodes, len(self.slots.labels))
+        self._over_nodes(_ascend, step)
+
+    def scale_duals(self, factor: float) -> None:
+        """Multiply λ by a factor."""
+        self._over_nodes(_scale, factor)
+
+    def _over_nodes(self, update: Callable[..., None], amount: float) -> None:
+        def run(lo: int, hi: int) -> None:
+            row = aligned(1, self.slots.theta.shape[1])
+            update(self.slots, self.first_slot[lo:hi], self.shares[lo:hi], np.float32(amount), row)
+
+        if self.has_duals:
+            threads.split(run, self.graph.n_nodes, len(self.slots.labels))
 
     def disagreement(self) -> float:
-        """The squared length of that subgradient. It is 0 when all slaves agree."""
-        return _disagreement(self.slots, self.first_slot, self.shares)
+        """The squared length of the subgradient in λ. It is 0 when all slaves agree."""
+        return _disagreement(self.slots, self.first_slot, self.shares, np.zeros(self.graph.n_labels))
 
     def node_labels(self) -> np.ndarray:
         """A labelling of the graph: each node's label in the last slave that has it."""
@@ -148,7 +163,7 @@ class Relaxation:
             counts = self.clique_counts(labels, len(self.w))
         for slaves, base in zip(self.families, self.bases, strict=False):
             for unary in self.graph.unaries:
-                unary.add_counts(slaves.nodes, labels[base:], self.shares, counts)
+                unary.add_counts(slaves.nodes, labels[base:], self._slot_shares[base:], counts)
         return counts[:-2]
 
 
@@ -198,41 +213,67 @@ def _gather(theta: np.ndarray, labels: np.ndarray, paid: np.ndarray, lo: int, hi
 
 
 @hot_kernel
-def _ascend(slots: Slots, first: np.ndarray, shares: np.ndarray, step: np.float32, lo: int, hi: int) -> None:
-    theta, successor, labels, _ = slots
-    for p in range(lo, hi):
-        s = successor[first[p]]
-        while s != first[p] and labels[s] == labels[first[p]]:
-            s = successor[s]
-        if s == first[p]:
-            continue
-        amount, start = step * np.float32(shares[p]), s
+def _scale(slots: Slots, first: np.ndarray, shares: np.ndarray, factor: np.float32, row: np.ndarray) -> None:
+    theta = slots.theta
+    for p in range(len(first)):
+        row_copy(row, ZERO, theta, first[p])
+        s = slots.successor[first[p]]
+        while s != first[p]:
+            row_add(row, ZERO, theta, s)
+            s = slots.successor[s]
         while True:
-            other = successor[s]
-            while other != s:
-                if labels[other] != labels[s]:
-                    theta[s, labels[s]] += amount
-                    theta[other, labels[s]] -= amount
-                other = successor[other]
+            for j in range(0, theta.shape[1], LANES):
+                mean = load(row, 0, j) * splat(shares[p])
+                store(theta, s, j, mean + (load(theta, s, j) - mean) * splat(factor))
+            s = slots.successor[s]
+            if s == first[p]:
+                break
+
+
+@inline
+def _agree(slots: Slots, first: int) -> bool:
+    s = slots.successor[first]
+    while s != first and slots.labels[s] == slots.labels[first]:
+        s = slots.successor[s]
+    return s == first
+
+
+@hot_kernel
+def _ascend(slots: Slots, first: np.ndarray, shares: np.ndarray, step: np.float32, row: np.ndarray) -> None:
+    theta, successor, labels, _ = slots
+    for p in range(len(first)):
+        s = first[p]
+        if _agree(slots, s):
+            continue
+        for j in range(0, theta.shape[1], LANES):
+            store(row, 0, j, splat(0))
+        while True:
+            theta[s, labels[s]] += step
+            row[0, labels[s]] += step * shares[p]
             s = successor[s]
-            if s == start:
+            if s == first[p]:
+                break
+        while True:
+            row_subtract(theta, s, row, ZERO)
+            s = successor[s]
+            if s == first[p]:
                 break
 
 
 @hot_kernel
-def _disagreement(slots: Slots, first: np.ndarray, shares: np.ndarray) -> float:
-    # Σ_i ‖x_i − mean‖² is the number of ordered pairs that differ, over |I_p|.
-    _, successor, labels, _ = slots
+def _disagreement(slots: Slots, first: np.ndarray, shares: np.ndarray, votes: np.ndarray) -> float:
+    # For k slots of which n_l take label l, Σ_i ‖x_i − mean‖² = k − Σ_l n_l² / k.
     total = 0.0
     for p in range(len(first)):
-        s, pairs = first[p], 0
+        s = first[p]
+        if _agree(slots, s):
+            continue
         while True:
-            other = successor[s]
-            while other != s:
-                pairs += labels[other] != labels[s]
-                other = successor[other]
-            s = successor[s]
+            votes[slots.labels[s]] += 1
+            s = slots.successor[s]
             if s == first[p]:
                 break
-        total += pairs * shares[p]
+        for label in range(len(votes)):
+            total += votes[label] * (1 - votes[label] * shares[p])
+            votes[label] = 0
     return total

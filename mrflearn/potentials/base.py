@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from mrflearn.errors import InputError
-from mrflearn.kernels.jit import hot_kernel
+from mrflearn.kernels.jit import hot_kernel, inline
 
 # Two values of `Potential.index` that name no weight. They count from the end of `extended(w)`.
 NONE = -2  # The feature is left out.
@@ -83,6 +83,15 @@ class Potential(ABC):
         """Add the features of a labelling to `counts`, float64 [weights + 2]."""
         _add_counts(self.states(labels), self.features, self.index, self.bins, counts)
 
+    def pair_states(self, labels: int) -> np.ndarray:
+        """For a pairwise potential, the state of each pair of labels, int32 [labels, labels]."""
+        pairs = np.indices((labels, labels)).reshape(2, -1).T
+        edges = replace(self, cliques=pairs, features=self.features[:1], bins=self.bins[:1])
+        # A table may be smaller than the graph; the labels beyond it are forbidden.
+        return np.minimum(edges.states(np.arange(labels, dtype=np.int32)), self.n_states - 1).reshape(
+            labels, -1
+        )
+
     def costs(self, w: np.ndarray) -> np.ndarray:
         """The energy of each state, float32 [C, S], or [1, S] if all cliques have the same."""
         rows = max(len(self.features), len(self.bins)) if len(self) else 0
@@ -136,16 +145,23 @@ class Potential(ABC):
         return replace(parts[0], cliques=shifted, **joined)
 
 
+@inline
+def add_state(
+    features: np.ndarray, index: np.ndarray, bins: np.ndarray, c: int, s: int, mass: float, counts: np.ndarray
+) -> None:
+    """Add to `counts` the features of clique c in state s, times `mass`."""
+    b, row, column = bins[min(c, len(bins) - 1)], min(c, len(features) - 1), min(s, features.shape[1] - 1)
+    for g in range(index.shape[2]):
+        if index[b, s, g] != NONE:
+            counts[index[b, s, g]] += mass * features[row, column, g]
+
+
 @hot_kernel
 def _add_counts(
     states: np.ndarray, features: np.ndarray, index: np.ndarray, bins: np.ndarray, counts: np.ndarray
 ) -> None:
     for c in range(len(states)):
-        s, b = states[c], bins[min(c, len(bins) - 1)]
-        row, column = min(c, len(features) - 1), min(s, features.shape[1] - 1)
-        for g in range(index.shape[2]):
-            if index[b, s, g] != NONE:
-                counts[index[b, s, g]] += features[row, column, g]
+        add_state(features, index, bins, c, states[c], 1.0, counts)
 
 
 @hot_kernel

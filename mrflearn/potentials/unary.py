@@ -32,7 +32,7 @@ class UnaryFeatures(ABC):
     def add_counts(
         self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
     ) -> None:
-        """Add to `counts` the features of `nodes[i]` taking `labels[i]`, times `shares[nodes[i]]`."""
+        """Add to `counts` the features of `nodes[i]` taking `labels[i]`, times `shares[i]`."""
 
 
 class NodeFeatures(UnaryFeatures):
@@ -95,7 +95,7 @@ def _add_node_counts(
     width = features.shape[1]
     for i in range(len(nodes)):
         p, start = nodes[i], labels[i] * width
-        share = np.float64(shares[p])
+        share = shares[i]
         for f in range(width):
             counts[np.uintp(start + f)] += share * features[p, f]
 
@@ -116,4 +116,4 @@ def _add_label_counts(
     for i in range(len(nodes)):
         p = nodes[i]
         for k in range(features.shape[1]):
-            counts[k] += np.float64(shares[p]) * features[p, k, labels[i]]
+            counts[k] += shares[i] * features[p, k, labels[i]]

@@ -1,6 +1,5 @@
 """Trees of edges, solved by dynamic programming. Chains and single edges are trees too."""
 
-import os
 from typing import Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from mrflearn.slaves.base import Exchanging, Slots, hand_on, one_per_clique
 
 # The part of its min-marginals that a node hands on while others still wait for their turn. Taking all
 # would leave nothing for its neighbours; see docs/method.md.
-_PART = np.float32(os.environ.get("PART", 0.4))
+_PART = np.float32(0.1)
 
 
 class Forest(Exchanging):

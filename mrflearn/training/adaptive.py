@@ -1,4 +1,4 @@
-"""The default method: slaves exchange min-marginals, and each weight finds its own step."""
+"""The default method, which needs no step size. docs/method.md gives the reason for each part."""
 
 import numpy as np
 
@@ -7,27 +7,78 @@ from mrflearn.training.method import Method
 from mrflearn.training.options import TrainOptions
 from mrflearn.training.problem import Problem
 
+_FIRST_RATE = 0.1  # In units of energy, where the loss of a node is about 1.
+_GROWTH, _AFTER_SUCCESS, _AFTER_FAILURE = 1.5, 1.05, 0.85
+_AGILE_EPOCHS = 30  # After these the rate changes ever more slowly, so that it cannot die away.
+_MEMORY = 6  # Running means cover about the last sixth of the run.
+_DUAL_STEP = 0.3  # As a part of the rate.
+_LEAST_RESCALING = 0.002  # Smaller factors on the duals are saved up, since each costs a pass.
+
 
 class Adaptive(Method):
+    """Slaves exchange min-marginals, and w takes a proximal momentum step scaled for each weight.
+
+    rate:    how far a weight with a steady gradient moves the energy in one epoch.
+    pull:    the regulariser's and constraints' part of the gradient, as the last step revealed it.
+    stretch: the signed relative step along w itself, where the objective is a long flat valley.
+    """
+
     def __init__(self, problem: Problem, options: TrainOptions, w: np.ndarray) -> None:
         super().__init__(problem, options, w)
-        self.mean, self.square = np.zeros_like(w), np.zeros_like(w)
-        self.exchanging = problem.everywhere(lambda term: term.relaxation.can_exchange)
+        self.scales = problem.feature_scales
+        self.mean, self.square, self.pull, self.move = np.zeros((4, len(w)))
+        self.rate = 0.01 * float(np.abs(w * self.scales).max(initial=0)) or _FIRST_RATE
+        self.growing, self.previous = True, np.inf
+        self.stretch, self.rescaling = 0.0, 1.0
 
     def step(self, epoch: int) -> tuple[np.ndarray, float]:
-        w, problem = self.w, self.problem
-        scales = problem.feature_scales
-        rate = max(0.1, 0.1 * np.abs(w * scales).max()) / (1 + epoch / 20)
+        w = self.w
+        objective, gradient = self.evaluate(epoch)
+        if epoch > 1:
+            self._adapt_rate(epoch, objective < self.previous, (gradient + self.pull) @ self.move <= 0)
+        self.previous = objective
+
+        fresh = min(1, max(_MEMORY / epoch, 0.03))
+        self.mean += fresh * (gradient - self.mean)
+        self.square += min(1, max(_MEMORY / epoch, 0.02)) * ((gradient + self.pull) ** 2 - self.square)
+        steps = self.rate / self.scales / np.maximum(np.sqrt(self.square), self.scales)
+        target = w - steps * (self.mean + fresh * (gradient - self.mean))  # Nesterov's look-ahead.
+        self.w = self.problem.regularizer.prox(target, steps)
+        self.pull, self.move = (target - self.w) / steps, self.w - w
+
+        if not self.growing and w.any():
+            self._adapt_stretch((gradient + self.problem.regularizer.gradient(w)) @ w)
+            self.w *= 1 + self.stretch
+            self.rescaling *= max(self.w @ w / (w @ w), 0)
+        return w, objective
+
+    def evaluate(self, epoch: int) -> tuple[float, np.ndarray]:
+        """Improve the duals. Returns the objective at `self.w`, and the gradient without the regulariser."""
+        rescaling = 1.0
+        if abs(self.rescaling - 1) > _LEAST_RESCALING:
+            rescaling, self.rescaling = self.rescaling, 1.0
 
         def solve(relaxation: Relaxation) -> float:
-            if self.exchanging:
+            if rescaling != 1:
+                relaxation.scale_duals(rescaling)  # Duals that stayed behind would hold w back.
+            if relaxation.can_exchange:
+                # Exchanges alone can stall, with slaves that disagree for ever. Subgradient steps cannot.
+                relaxation.ascend(_DUAL_STEP * self.rate * (epoch > 1))
                 return relaxation.exchange()
-            relaxation.ascend(rate)
+            relaxation.ascend(max(2 * self.rate, 3 / epoch) * (epoch > 1))
             return relaxation.minimize()
 
-        objective, gradient = problem.evaluate(w, solve)
-        self.mean += (gradient - self.mean) * max(0.3, 1 / epoch)
-        self.square += ((gradient + problem.regularizer.gradient(w)) ** 2 - self.square) * max(0.1, 1 / epoch)
-        steps = rate / scales / np.maximum(np.sqrt(self.square), scales)
-        self.w = problem.regularizer.prox(w - steps * self.mean, steps)
-        return w, objective
+        return self.problem.evaluate(self.w, epoch, solve)
+
+    def _adapt_rate(self, epoch: int, improved: bool, still_downhill: bool) -> None:
+        if self.growing and improved and still_downhill:
+            self.rate *= _GROWTH
+            return
+        if self.growing:
+            self.growing, self.rate = False, self.rate / 2
+        self.rate *= (_AFTER_SUCCESS if improved else _AFTER_FAILURE) ** min(1, _AGILE_EPOCHS / epoch)
+
+    def _adapt_stretch(self, slope: float) -> None:
+        """Rprop in one dimension: speed up while the slope keeps its sign, and halve when it turns."""
+        size = abs(self.stretch) * (1.3 if slope * self.stretch < 0 else 0.5) or 0.01
+        self.stretch = -np.copysign(np.clip(size, 1e-4, 0.1), slope)

@@ -9,15 +9,32 @@ import numpy as np
 from mrflearn.decompose import Decomposition
 from mrflearn.errors import InputError
 from mrflearn.kernels.jit import running_time
+from mrflearn.kernels.simd import padded
 from mrflearn.losses import Example
 from mrflearn.regularizers import Block
 from mrflearn.team import Team
 from mrflearn.training.adaptive import Adaptive
+from mrflearn.training.bound import LowerBound, has_bound
+from mrflearn.training.cutting_planes import CuttingPlanes
+from mrflearn.training.dlpw import DualLoss
+from mrflearn.training.incremental import Incremental, Stochastic
+from mrflearn.training.likelihood import Likelihood
 from mrflearn.training.method import Method
 from mrflearn.training.options import TrainOptions
 from mrflearn.training.problem import Problem
+from mrflearn.training.solved_subgradient import SolvedSubgradient
+from mrflearn.training.subgradient import Subgradient
 
-METHODS: dict[str, type[Method]] = {"adaptive": Adaptive}
+METHODS: dict[str, type[Method]] = {
+    "adaptive": Adaptive,
+    "subgradient": Subgradient,
+    "incremental": Incremental,
+    "stochastic": Stochastic,
+    "dlpw": DualLoss,
+    "solved-subgradient": SolvedSubgradient,
+    "cutting-planes": CuttingPlanes,
+    "likelihood": Likelihood,
+}
 
 
 class Record(NamedTuple):
@@ -47,8 +64,11 @@ class Trainer:
         decomposition: Decomposition | None = None,
     ) -> None:
         self.options = options
-        batched = METHODS[options.method].batched
-        self.problem = Problem(examples, blocks, options, team or Team(), decomposition, batched)
+        method = METHODS[options.method]
+        named = method.decomposition if options.decomposition == "auto" else options.decomposition
+        self.problem = Problem(
+            examples, blocks, options, team or Team(), decomposition or named, method.batched
+        )
         self.w = np.zeros(self.problem.n_weights)
         self.restart(options.mu)
 
@@ -56,42 +76,57 @@ class Trainer:
         """Begin a new run with another μ, warm-started from the present weights and duals."""
         self.problem.regularizer = replace(self.problem.regularizer, mu=mu)
         self.method = METHODS[self.options.method](self.problem, self.options, self.w)
+        self.bound = LowerBound(self.problem) if self.method.max_margin and has_bound(self.problem) else None
+        if self.options.gap and not self.bound:
+            raise InputError(
+                "train.gap needs a lower bound, which exists only for max-margin training with l2 and mu > 0, "
+                "on pairwise models cut into edges, chains or trees; use train.tolerance instead"
+            )
         self.history: list[Record] = []
         self.stopped = ""
 
     def __iter__(self) -> Iterator[Record]:
         while not self.stopped:
             last = self.history[-1] if self.history else Record(0, 0.0, np.inf, np.inf, np.nan)
-            start = running_time()
-            w, objective = self.method.step(last.epoch + 1)
-            if objective < last.best_objective:
-                self.w = w
+            epoch, best, start = last.epoch + 1, last.best_objective, running_time()
+            w, objective = self.method.step(epoch)
+            if objective < best or not self.method.exact:
+                self.w, best = w, objective
+            bound = self.bound.update(epoch, w, best) if self.bound else np.nan
             seconds = last.seconds + max(self.problem.team.gather(running_time() - start))
-            best = min(objective, last.best_objective)
-            self.history.append(Record(last.epoch + 1, seconds, float(objective), float(best), np.nan))
+            self.history.append(Record(epoch, seconds, float(objective), float(best), float(bound)))
             self.stopped = self._reason_to_stop()
             yield self.history[-1]
 
     def _reason_to_stop(self) -> str:
         last, options = self.history[-1], self.options
-        if self.method.settled([record.best_objective for record in self.history]):
+        if last.best_objective - last.lower_bound <= (options.gap or options.tolerance) * last.best_objective:
+            return "gap"
+        if not options.gap and self._settled():
             return "converged"
         if last.epoch >= options.epochs:
             return "epochs"
         return "max_seconds" if options.max_seconds and last.seconds >= options.max_seconds else ""
 
+    def _settled(self) -> bool:
+        """Whether the best objective is barely below the typical one of the last two thirds of the run.
+
+        Comparing with the best of earlier epochs would take a long detour for convergence.
+        """
+        if len(self.history) < self.method.least_epochs:
+            return False
+        typical = np.median([record.objective for record in self.history[len(self.history) // 3 :]])
+        return abs(typical - self.history[-1].best_objective) <= self.options.tolerance * abs(typical)
+
     def state(self) -> dict[str, np.ndarray]:
         """All that this rank needs to go on exactly as it would have. The duals are not copied."""
         state = {"w": self.w, "history": np.array(self.history), "mu": np.array(self.problem.regularizer.mu)}
-        for name, value in vars(self.method).items():
-            if isinstance(value, int | float | np.ndarray | np.generic):
-                state[f"method.{name}"] = np.asarray(value)
         for i, term in enumerate(self.problem.terms):
             state[f"theta.{i}"], state[f"labels.{i}"] = (
                 term.relaxation.slots.theta,
                 term.relaxation.slots.labels,
             )
-        return state
+        return state | {key: np.asarray(getattr(owner, name)) for key, owner, name in self._numbers()}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         """Go on from a `state`, which must come from the same examples and options, limits aside."""
@@ -103,17 +138,23 @@ class Trainer:
                 raise InputError("the checkpoint's duals do not fit the training data")
             relaxation.set_weights(self.w)
             relaxation.slots.theta[:], relaxation.slots.labels[:] = state[f"theta.{i}"], state[f"labels.{i}"]
-        for name in state:
-            if name.startswith("method."):
-                value = state[name]
-                setattr(
-                    self.method, name.removeprefix("method."), value.copy() if value.ndim else value.item()
-                )
+        for key, owner, name in self._numbers():
+            setattr(owner, name, state[key].copy() if state[key].ndim else state[key].item())
         self.history = [Record(int(epoch), *rest) for epoch, *rest in state["history"].tolist()]
         self.stopped = self._reason_to_stop() if self.history else ""
+
+    def _numbers(self) -> Iterator[tuple[str, object, str]]:
+        """The key, owner and name of each attribute of the method and the bound that is a number or array."""
+        for prefix, owner in (("method", self.method), ("bound", self.bound)):
+            for name, value in vars(owner).items() if owner else ():
+                if isinstance(value, int | float | np.ndarray | np.generic):
+                    yield f"{prefix}.{name}", owner, name
 
 
 def training_bytes(nodes: int, labels: int, places: int, options: TrainOptions) -> int:
     """The memory that training adds to graphs with this many nodes and places in cliques (2 an edge)."""
-    slots = places if options.decomposition == "single" else max(nodes, places // 2)
-    return slots * (4 * -(-labels // 8) * 8 + 48) + 24 * nodes
+    single = "single" in (options.decomposition, METHODS[options.method].decomposition)
+    slots, width = places if single else max(nodes, places // 2), padded(labels)
+    duals, indices, votes = 4 * slots * width, 48 * slots + 24 * nodes, 2 * nodes * labels
+    messages = 4 * places * labels + 8 * nodes * labels if options.method == "likelihood" else 0
+    return duals + indices + votes + messages

@@ -9,12 +9,17 @@ from mrflearn.decompose import Decomposition, decompose
 from mrflearn.errors import InputError
 from mrflearn.graph import batches
 from mrflearn.kernels import threads
+from mrflearn.kernels.jit import hot_kernel
+from mrflearn.kernels.simd import LANES, load, splat, store
 from mrflearn.losses import Example, balanced_weights, join_examples, loss_table
 from mrflearn.potentials import extended
 from mrflearn.regularizers import Block, Regularizer
 from mrflearn.relaxation import Relaxation
 from mrflearn.team import Team
 from mrflearn.training.options import TrainOptions
+
+# The duals are float32. This often, their sums are cleared of rounding errors.
+_EPOCHS_PER_PROJECTION = 32
 
 
 class Term:
@@ -23,23 +28,30 @@ class Term:
     def __init__(
         self, example: Example, losses: np.ndarray, how: str | Decomposition, n_weights: int
     ) -> None:
-        self.graph, self.truth, self.node_weights = example.graph, example.truth, example.node_weights
-        self.losses = losses
+        self.graph, self.truth, self.losses = example.graph, example.truth, losses
+        weights = 1 if example.node_weights is None else example.node_weights
+        self.node_weights = np.broadcast_to(np.asarray(weights, np.float32), self.truth.shape)
         self.truth_counts = self.graph.counts(self.truth, n_weights)
         self.relaxation = Relaxation(self.graph, decompose(self.graph, how), self._augmented_unary)
-
-    def _augmented_unary(self, w: np.ndarray, lo: int, hi: int) -> np.ndarray:
-        unary, losses = self.graph.unary(w, lo, hi), self.losses.take(self.truth[lo:hi], axis=0)
-        unary[:, : losses.shape[1]] -= (
-            losses if self.node_weights is None else losses * self.node_weights[lo:hi, None]
-        )
-        return unary
 
     def hinge(self, w: np.ndarray, solve: Callable[[Relaxation], float], project: bool = False) -> np.ndarray:
         """The subgradient in w followed by the value, [weights + 1]. `solve` gives the slaves' bound."""
         self.relaxation.set_weights(w, project=project)
         value = extended(w) @ self.truth_counts - solve(self.relaxation)
-        return np.append(self.truth_counts[:-2] - self.relaxation.features(), value)
+        self.latest = np.append(self.truth_counts[:-2] - self.relaxation.features(), value)
+        return self.latest
+
+    def _augmented_unary(self, w: np.ndarray, lo: int, hi: int) -> np.ndarray:
+        unary = self.graph.unary(w, lo, hi)
+        _subtract_losses(self.losses, self.truth[lo:hi], self.node_weights[lo:hi], unary)
+        return unary
+
+
+@hot_kernel
+def _subtract_losses(losses: np.ndarray, truth: np.ndarray, weights: np.ndarray, unary: np.ndarray) -> None:
+    for p in range(len(unary)):
+        for j in range(0, unary.shape[1], LANES):
+            store(unary, p, j, load(unary, p, j) - splat(weights[p]) * load(losses, truth[p], j))
 
 
 class Problem:
@@ -51,8 +63,8 @@ class Problem:
         blocks: Sequence[Block],
         options: TrainOptions,
         team: Team,
-        decomposition: Decomposition | None = None,
-        batched: bool = True,
+        decomposition: str | Decomposition,
+        batched: bool,
     ) -> None:
         self.team = team
         self.regularizer = Regularizer(blocks, options.regularizer, options.mu)
@@ -74,9 +86,9 @@ class Problem:
             labels: loss_table(options.loss, options.loss_limit, labels, class_weights)
             for labels in {example.graph.n_labels for example in prepared}
         }
-        how = decomposition or options.decomposition
         self.terms = [
-            Term(example, tables[example.graph.n_labels], how, self.n_weights) for example in prepared
+            Term(example, tables[example.graph.n_labels], decomposition, self.n_weights)
+            for example in prepared
         ]
 
     def _class_weights(self, examples: Sequence[Example], options: TrainOptions) -> np.ndarray | None:
@@ -100,9 +112,10 @@ class Problem:
         return all(self.team.gather(all(condition(term) for term in self.terms)))
 
     def evaluate(
-        self, w: np.ndarray, solve: Callable[[Relaxation], float] = Relaxation.minimize, project: bool = False
+        self, w: np.ndarray, epoch: int, solve: Callable[[Relaxation], float] = Relaxation.minimize
     ) -> tuple[float, np.ndarray]:
         """The objective at w, and the subgradient of its hinge part."""
+        project = epoch % _EPOCHS_PER_PROJECTION == 0
         total = self.total(lambda term: term.hinge(w, solve, project), self.n_weights + 1)
         return self.regularizer.value(w) + total[-1], total[:-1]
 
@@ -122,11 +135,17 @@ class Problem:
             )[own]
             moments[1, unary.offset :][: len(own)] += np.count_nonzero(features, axis=(0, 2))[own]
         for potential in term.graph.potentials:
-            rows = max(len(potential.features), len(potential.bins)) if len(potential) else 0
-            features = np.broadcast_to(potential.features, (rows, *potential.features.shape[1:]))
-            bins = np.broadcast_to(potential.bins, rows)
-            for moment, values in zip(moments, (np.square(features), features != 0), strict=True):
-                sums = np.zeros((len(potential.index), *features.shape[1:]))
-                np.add.at(sums, bins, values)
-                np.add.at(moment, potential.index, sums)
+            if len(potential):
+                _add_moments(potential.features, potential.index, potential.bins, moments)
         return moments.ravel()
+
+
+@hot_kernel
+def _add_moments(features: np.ndarray, index: np.ndarray, bins: np.ndarray, moments: np.ndarray) -> None:
+    for c in range(max(len(features), len(bins))):
+        b, row = bins[min(c, len(bins) - 1)], min(c, len(features) - 1)
+        for s in range(index.shape[1]):
+            for g in range(index.shape[2]):
+                value = features[row, min(s, features.shape[1] - 1), g]
+                moments[0, index[b, s, g]] += value * value
+                moments[1, index[b, s, g]] += value != 0

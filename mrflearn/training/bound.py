@@ -1,0 +1,136 @@
+"""A lower bound on the optimum, from the factored dual of max-margin Markov networks.
+
+Any node and edge marginals that agree with each other give a plane that lies below the relaxed hinge loss
+for every w. Node marginals come from the slaves' recent votes, and each edge couples those of its two ends.
+The regulariser plus any mixture of such cuts has a minimum in closed form, and that is the bound.
+"""
+
+import numpy as np
+
+from mrflearn.kernels import threads
+from mrflearn.kernels.jit import hot_kernel
+from mrflearn.potentials.couplings import add_coupled_counts
+from mrflearn.slaves.forest import Forest
+from mrflearn.slaves.lone_nodes import LoneNodes
+from mrflearn.training.cuts import l2_weights, minimize_l2
+from mrflearn.training.problem import Problem, Term
+
+_FIRST_EPOCH = 24
+_MOST_CUTS = 40
+_MOST_VOTES = np.iinfo(np.uint16).max
+# Cuts are mixed with regard to the constraints only up to this many entries. Any mixture is valid.
+_LARGEST_CONSTRAINTS = 300_000
+
+
+def has_bound(problem: Problem) -> bool:
+    """The dual is that of l2 and the single-edge relaxation. Loopy slaves have a lower optimum than that."""
+    trees = problem.everywhere(
+        lambda term: all(isinstance(s, Forest | LoneNodes) for s in term.relaxation.families)
+    )
+    return trees and problem.regularizer.norm == "l2" and problem.regularizer.mu > 0
+
+
+class LowerBound:
+    """Watches the slaves' minimisers, whatever method moves them, and now and then makes a cut of them.
+
+    votes: uint16, each term's [N, L] in turn. A term without duals needs none, as its slaves always agree.
+    sums:  the summed cuts of those terms, over the last `seen` epochs.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        sizes = [term.graph.costs.size * term.relaxation.has_duals for term in problem.terms]
+        self.starts = dict(zip(problem.terms, np.cumsum([0, *sizes]).tolist(), strict=False))
+        self.votes = np.zeros(sum(sizes), np.uint16)
+        self.sums, self.seen = np.zeros(problem.n_weights + 1), 0
+        self.cuts = np.zeros((0, problem.n_weights + 1))
+        self.value = np.nan
+
+    def update(self, epoch: int, w: np.ndarray, objective: float) -> float:
+        """Take in the minimisers at w. Returns the best bound so far, or NaN before there is one."""
+        if epoch < _FIRST_EPOCH:
+            return self.value
+        for term in self.problem.terms:
+            if not term.relaxation.has_duals:
+                self.sums += term.latest
+                self.sums[-1] -= term.latest[:-1] @ w
+        threads.each(self._vote, [term for term in self.problem.terms if term.relaxation.has_duals])
+        self.seen += 1
+        if self.seen >= min(max(12, epoch // 8), 100):
+            cut = self.problem.total(lambda term: self._cut(term, w), len(self.sums))
+            cut += self.problem.team.sum(self.sums / self.seen)
+            self.sums, self.seen = np.zeros_like(self.sums), 0
+            self.votes >>= 1  # Older votes fade.
+            self._mix(cut, objective)
+        return self.value
+
+    def _votes(self, term: Term) -> np.ndarray:
+        return self.votes[self.starts[term] :][: term.graph.costs.size].reshape(term.graph.costs.shape)
+
+    def _vote(self, term: Term) -> None:
+        relaxation = term.relaxation
+        for slaves, base in zip(relaxation.families, relaxation.bases, strict=False):
+            _vote(slaves.nodes, relaxation.slots.labels[base:], self._votes(term))
+
+    def _cut(self, term: Term, w: np.ndarray) -> np.ndarray:
+        if not term.relaxation.has_duals:
+            return np.zeros(len(w) + 1)
+        graph, votes = term.graph, self._votes(term)
+        size = np.count_nonzero(votes)
+        starts, labels, masses = np.zeros(len(votes) + 1, np.int64), np.empty(size, np.int32), np.empty(size)
+        counts = np.zeros(len(w) + 2)
+        arrays = (votes, np.ascontiguousarray(graph.costs), term.losses, term.truth, term.node_weights)
+        counts[-1] = _node_marginals(*arrays, starts, labels, masses)
+        for unary in graph.unaries:
+            nodes = np.repeat(np.arange(len(votes), dtype=np.int32), np.diff(starts))
+            unary.add_counts(nodes, labels, masses, counts)
+        for potential in graph.potentials:
+            add_coupled_counts(potential, w, graph.n_labels, starts, labels, masses, counts)
+        return np.delete(term.truth_counts - counts, -2)
+
+    def _mix(self, cut: np.ndarray, objective: float) -> None:
+        regularizer = self.problem.regularizer
+        cuts = np.vstack([np.zeros_like(cut), self.cuts, cut])  # The first is the truth's own.
+        rows = regularizer.inequalities()
+        rows = rows[: 0 if np.prod(rows.shape) > _LARGEST_CONSTRAINTS else None].toarray()
+        multipliers = minimize_l2(cuts, regularizer, objective or 1, rows)
+        mixture = multipliers @ cuts / multipliers.sum()
+        w = l2_weights(mixture[:-1], regularizer)
+        # The slaves' values were rounded to float32, which must not lift the bound past the optimum.
+        value = regularizer.value(w) + mixture[:-1] @ w + mixture[-1] - 1e-6 * objective
+        self.value = np.fmax(self.value, max(value, 0))
+        self.cuts = cuts[1:] if len(cuts) <= _MOST_CUTS else np.vstack([mixture, cuts[3:]])
+
+
+@hot_kernel
+def _vote(nodes: np.ndarray, labels: np.ndarray, votes: np.ndarray) -> None:
+    for s in range(len(nodes)):
+        p, label = np.uintp(nodes[s]), np.uintp(labels[s])
+        votes[p, label] += votes[p, label] < _MOST_VOTES
+
+
+@hot_kernel
+def _node_marginals(
+    votes: np.ndarray,
+    costs: np.ndarray,
+    losses: np.ndarray,
+    truth: np.ndarray,
+    weights: np.ndarray,
+    starts: np.ndarray,
+    labels: np.ndarray,
+    masses: np.ndarray,
+) -> float:
+    """Turn votes into sparse marginals. Returns their expected fixed cost less their expected loss."""
+    n, expected = 0, 0.0
+    for p in range(len(votes)):
+        total = 0
+        for label in range(votes.shape[1]):
+            if votes[p, label]:
+                labels[n], total, n = label, total + np.intp(votes[p, label]), n + 1
+        starts[p + 1] = n
+        for i in range(starts[p], n):
+            masses[i] = votes[p, labels[i]] / total
+            expected += masses[i] * (
+                np.float64(costs[p, labels[i]]) - weights[p] * losses[truth[p], labels[i]]
+            )
+    return expected

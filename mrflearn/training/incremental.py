@@ -1,0 +1,54 @@
+"""The incremental and stochastic subgradient methods (section 7 of the paper)."""
+
+import numpy as np
+
+from mrflearn.training.options import TrainOptions
+from mrflearn.training.problem import Problem, Term
+from mrflearn.training.subgradient import Subgradient
+
+
+class Incremental(Subgradient):
+    """Each step looks at one subset of one sample's slaves, in a fixed order. Ranks step together."""
+
+    batched = False
+
+    def __init__(self, problem: Problem, options: TrainOptions, w: np.ndarray) -> None:
+        super().__init__(problem, options, w)
+        self.parts = [(term, subset) for term in problem.terms for subset in range(self.subsets(term))]
+        self.rounds = max(problem.team.gather(len(self.parts)))
+
+    def step(self, epoch: int) -> tuple[np.ndarray, float]:
+        team = self.problem.team
+        order = self.order(np.random.default_rng([self.options.seed, epoch, team.rank]))
+        for i in range(self.rounds):
+            gradient = self.visit(*self.parts[order[i]], epoch) if i < len(order) else np.zeros_like(self.w)
+            self.descend(team.sum(gradient), epoch, self.rounds)
+        return self.w, self.problem.evaluate(self.w, epoch)[0]
+
+    def subsets(self, term: Term) -> int:
+        return min(self.options.subsets, sum(len(slaves) for slaves in term.relaxation.families))
+
+    def order(self, rng: np.random.Generator) -> np.ndarray:
+        return np.arange(len(self.parts))
+
+    def visit(self, term: Term, subset: int, epoch: int) -> np.ndarray:
+        """Move the duals along the subgradient of some slaves' hinge losses, and return its part in w."""
+        relaxation, subsets = term.relaxation, self.subsets(term)
+        relaxation.set_weights(self.w)
+        # A slave that takes the true labels adds nothing to any subgradient, so all the others are made to.
+        relaxation.slots.labels[:] = relaxation.slot_labels(term.truth)
+        ends = np.cumsum([0] + [len(slaves) for slaves in relaxation.families])
+        first, last = ends[-1] * subset // subsets, ends[-1] * (subset + 1) // subsets
+        for f in range(len(relaxation.families)):
+            lo, hi = max(first, ends[f]) - ends[f], min(last, ends[f + 1]) - ends[f]
+            if lo < hi:
+                relaxation.minimize_range(f, lo, hi)
+        relaxation.ascend(self.dual_step(epoch))
+        return term.truth_counts[:-2] - relaxation.features(relaxation.slots.labels)
+
+
+class Stochastic(Incremental):
+    """The same, in a new random order every epoch."""
+
+    def order(self, rng: np.random.Generator) -> np.ndarray:
+        return rng.permutation(len(self.parts))

@@ -1,0 +1,162 @@
+"""Sum-product belief propagation on a pairwise graph."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+from scipy.special import entr, softmax
+
+from mrflearn.graph import Graph
+from mrflearn.kernels.jit import hot_kernel, inline
+from mrflearn.potentials import Distance, Potential
+from mrflearn.potentials.base import add_state
+
+_TINY = 1e-200  # A floor on probabilities, so that no message is infinite.
+_LOOPY_SWEEPS = 2  # For each w. Messages are kept, so they converge as w does.
+
+
+class _Edges(NamedTuple):
+    """A potential's edges: `factors[e, states[a, b]]` is exp(−cost), scaled. Messages go to each end."""
+
+    cliques: np.ndarray
+    factors: np.ndarray
+    states: np.ndarray
+    is_potts: bool
+    messages: np.ndarray  # [E, 2, L], in logarithms.
+
+
+class SumProduct:
+    """Messages run from the outermost nodes of a breadth-first search inwards, and then outwards again."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.potentials = [potential for potential in graph.potentials if len(potential)]
+        self.states = [potential.pair_states(graph.n_labels) for potential in self.potentials]
+        edges = np.concatenate([np.empty((0, 2), np.int32), *(p.cliques for p in self.potentials)])
+        self.size = edges.size * graph.n_labels
+        self.degrees = np.bincount(edges.ravel(), minlength=graph.n_nodes)
+
+        adjacency = sparse.csr_array((np.ones(len(edges)), edges.T), shape=(graph.n_nodes,) * 2)
+        components, component = csgraph.connected_components(adjacency, directed=False)
+        self.exact = len(edges) == graph.n_nodes - components
+        roots = np.unique(component, return_index=True)[1]
+        depths = csgraph.dijkstra(adjacency, directed=False, indices=roots, unweighted=True, min_only=True)[
+            edges
+        ]
+        order = np.argsort(-depths.max(axis=1), kind="stable")
+
+        # The schedule, as runs of (potential, edges, the side that each message leaves).
+        owners = np.repeat(np.arange(len(self.potentials)), [len(p) for p in self.potentials])
+        if not self.exact:
+            order = order[np.argsort(owners[order], kind="stable")]
+        firsts = np.searchsorted(owners, owners)
+        runs = [run for run in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(run)]
+        inwards = [(owners[run[0]], run - firsts[run], depths[run].argmax(axis=1)) for run in runs]
+        self.schedule = inwards + [(k, e[::-1].copy(), 1 - sides[::-1]) for k, e, sides in inwards[::-1]]
+
+    def expectations(self, w: np.ndarray, messages: np.ndarray) -> tuple[np.ndarray, float]:
+        """The expected features, [weights + 2], and the entropy. `messages[:size]` is updated in place."""
+        graph, n_labels = self.graph, self.graph.n_labels
+        beliefs = -graph.unary(w)[:, :n_labels].astype(float)
+        families, rows = [], np.empty((4, n_labels))
+        for potential, states in zip(self.potentials, self.states, strict=True):
+            own, messages = np.split(messages, [potential.cliques.size * n_labels])
+            families.append(_edges(potential, states, w, own.reshape(-1, 2, n_labels)))
+            _add_messages(families[-1], beliefs)
+        for k, edges, sides in self.schedule * (1 if self.exact else _LOOPY_SWEEPS):
+            _pass(families[k], edges, sides, beliefs, rows)
+
+        marginals, counts = softmax(beliefs, axis=1), np.zeros(len(w) + 2)
+        entropy = (1 - self.degrees) @ entr(marginals).sum(axis=1)
+        for potential, family in zip(self.potentials, families, strict=True):
+            arrays = potential.features, potential.index, potential.bins
+            entropy += _count(family, *arrays, beliefs, rows, np.empty(potential.n_states), counts)
+        nodes, labels = (axis.astype(np.int32) for axis in np.nonzero(marginals > 1e-9))
+        masses = marginals[nodes, labels]
+        counts[-1] += masses @ graph.costs[nodes, labels]
+        for unary in graph.unaries:
+            unary.add_counts(nodes, labels, masses, counts)
+        return counts, entropy
+
+
+def _edges(potential: Potential, states: np.ndarray, w: np.ndarray, messages: np.ndarray) -> _Edges:
+    costs = potential.costs(w).astype(float)
+    factors = np.maximum(np.exp(costs.min(axis=1, keepdims=True) - costs), _TINY)
+    is_potts = isinstance(potential, Distance) and potential.n_states == 2
+    return _Edges(potential.cliques, factors, states, is_potts, messages)
+
+
+@hot_kernel
+def _add_messages(edges: _Edges, beliefs: np.ndarray) -> None:
+    for e in range(len(edges.cliques)):
+        for side in range(2):
+            for a in range(beliefs.shape[1]):
+                beliefs[edges.cliques[e, side], a] += edges.messages[e, side, a]
+
+
+@inline
+def _cavity(edges: _Edges, e: int, side: int, beliefs: np.ndarray, rows: np.ndarray) -> float:
+    """Put an end's belief without this edge in `rows[side]`, its log in `rows[side + 2]`. Returns the sum."""
+    p, top, total = edges.cliques[e, side], -np.inf, 0.0
+    for a in range(beliefs.shape[1]):
+        rows[side + 2, a] = beliefs[p, a] - edges.messages[e, side, a]
+        top = max(top, rows[side + 2, a])
+    for a in range(beliefs.shape[1]):
+        rows[side + 2, a] -= top
+        rows[side, a] = np.exp(rows[side + 2, a]) if rows[side + 2, a] > -200 else 0.0
+        total += rows[side, a]
+    return total
+
+
+@hot_kernel
+def _pass(edges: _Edges, order: np.ndarray, sides: np.ndarray, beliefs: np.ndarray, rows: np.ndarray) -> None:
+    factors, states = edges.factors, edges.states
+    for i in range(len(order)):
+        e, side = order[i], sides[i]
+        row, total = min(e, len(factors) - 1), _cavity(edges, e, side, beliefs, rows)
+        for b in range(beliefs.shape[1]):
+            if edges.is_potts:
+                value = factors[row, 0] * rows[side, b] + factors[row, 1] * (total - rows[side, b])
+            else:
+                value = 0.0
+                for a in range(beliefs.shape[1]):
+                    value += rows[side, a] * factors[row, states[b, a] if side else states[a, b]]
+            message = np.float32(np.log(max(value / total, _TINY)))
+            beliefs[edges.cliques[e, 1 - side], b] += np.float64(message) - edges.messages[e, 1 - side, b]
+            edges.messages[e, 1 - side, b] = message
+
+
+@hot_kernel
+def _count(
+    edges: _Edges,
+    features: np.ndarray,
+    index: np.ndarray,
+    bins: np.ndarray,
+    beliefs: np.ndarray,
+    rows: np.ndarray,
+    masses: np.ndarray,
+    counts: np.ndarray,
+) -> float:
+    """Add the edges' expected features to `counts`, and return the sum of their entropies."""
+    entropy = 0.0
+    for e in range(len(edges.cliques)):
+        row = min(e, len(edges.factors) - 1)
+        for side in range(2):
+            _cavity(edges, e, side, beliefs, rows)
+        for s in range(len(masses)):
+            masses[s] = 0
+        total = logs = 0.0  # Of the joint belief: its sum, and the sum of belief · log belief.
+        for a in range(beliefs.shape[1]):
+            if rows[0, a] == 0:
+                continue
+            for b in range(beliefs.shape[1]):
+                mass = rows[0, a] * rows[1, b] * edges.factors[row, edges.states[a, b]]
+                masses[edges.states[a, b]] += mass
+                total, logs = total + mass, logs + mass * (rows[2, a] + rows[3, b])
+        for s in range(len(masses)):
+            if masses[s] > 0:
+                logs += masses[s] * np.log(edges.factors[row, s])
+                add_state(features, index, bins, e, s, masses[s] / total, counts)
+        entropy += np.log(total) - logs / total
+    return entropy

@@ -70,7 +70,7 @@ class Plan(NamedTuple):
             factors_at.append(len(scopes))
         own = np.array([counts[p] for p in nodes], np.int64)
         arrays = (nodes, own, starts, factors_at, *_flat(clusters), *_flat(scopes), runs)
-        return cls(*(np.array(a, np.int64) for a in arrays), offsets(own * runs), offsets(own))
+        return cls._make(np.array(a, np.int64) for a in (*arrays, offsets(own * runs), offsets(own)))
 
     def scratch(self) -> Scratch:
         tables = np.empty(np.diff(self.table_at[self.starts]).max())

@@ -24,16 +24,19 @@ class Region:
     def __init__(self, counts: Sequence[int], limit: int) -> None:
         self.counts, self.limit = counts, limit
         self.separators: dict[int, frozenset[int]] = {}
+        self.size = 0  # The entries of all its tables.
         self._rank: dict[int, int] = {}
+        self._sizes: dict[int, int] = {}
 
     def add(self, scopes: Iterable[Scope]) -> bool:
         """Take in all of these cliques if they fit, and otherwise none. An empty region takes anything."""
         rank, before = self._rank, len(self._rank)
         changed: dict[int, frozenset[int]] = {}
+        sizes: dict[int, int] = {}
         for scope in scopes:
             for node in scope:
                 if node not in rank:
-                    rank[node], changed[node] = len(rank), frozenset()
+                    rank[node], changed[node], sizes[node] = len(rank), frozenset(), self.counts[node]
             # The first of the nodes to go needs the others in its separator; then so does the next.
             tied = frozenset(scope)
             while len(tied) > 1:
@@ -42,11 +45,14 @@ class Region:
                 if tied <= separator:
                     break
                 changed[node] = tied = tied | separator
-                if before and self.counts[node] * entries(tied, self.counts) > self.limit:
+                sizes[node] = self.counts[node] * entries(tied, self.counts)
+                if before and sizes[node] > self.limit:
                     while len(rank) > before:
                         rank.popitem()
                     return False
+        self.size += sum(size - self._sizes.get(node, 0) for node, size in sizes.items())
         self.separators.update(changed)
+        self._sizes.update(sizes)
         return True
 
 

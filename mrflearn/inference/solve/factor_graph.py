@@ -1,5 +1,6 @@
 """A UAI model with finite energies, each variable with its own number of labels."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +17,7 @@ class FactorGraph:
     scopes, tables: the factors on two or more variables that have a choice.
     constant: what was taken out to make each table's minimum 0.
     ceiling:  above the energy of any allowed labelling, and below that of any other.
+    scale:    the mean range of a factor's allowed energies, where there is one.
     """
 
     def __init__(self, model: UaiModel) -> None:
@@ -27,7 +29,9 @@ class FactorGraph:
 
         allowed = [table[np.isfinite(table)] for table in model.energies]
         lows = [values.min() if values.size else 0.0 for values in allowed]
-        spread = sum(np.ptp(values) for values in allowed if values.size)
+        ranges = [np.ptp(values) for values in allowed if values.size]
+        spread = float(sum(ranges))
+        self.scale = spread / np.count_nonzero(ranges) if spread else 1.0
         self.constant = float(sum(lows))
         self.ceiling = self.constant + spread + 1
         for whole, energies, low in zip(model.scopes, model.energies, lows, strict=True):
@@ -56,6 +60,22 @@ class FactorGraph:
         return np.repeat(self.unary_at[nodes] - offsets(counts)[:-1], counts) + np.arange(counts.sum())
 
     def energy(self, labels: np.ndarray) -> float:
-        label = labels.tolist().__getitem__
-        tables = sum(t.item(*map(label, scope)) for scope, t in zip(self.scopes, self.tables, strict=True))
+        tables = self._factor_energy(range(len(self.scopes)), labels.tolist())
         return float(self.constant + self.unary[self.unary_at[:-1] + labels].sum() + tables)
+
+    def fuse(self, labels: np.ndarray, other: np.ndarray) -> None:
+        """Copy into `labels` each connected piece in which `other` differs and is no worse."""
+        left, old, new = set(np.flatnonzero(labels != other).tolist()), labels.tolist(), other.tolist()
+        while left:
+            piece = [left.pop()]
+            for node in piece:
+                reached = left & {p for f in self.factors_of[node] for p in self.scopes[f]}
+                left -= reached
+                piece += reached
+            factors, starts = {f for p in piece for f in self.factors_of[p]}, self.unary_at[piece]
+            gain = (self.unary[starts + labels[piece]] - self.unary[starts + other[piece]]).sum()
+            if gain + self._factor_energy(factors, old) - self._factor_energy(factors, new) >= 0:
+                labels[piece] = other[piece]
+
+    def _factor_energy(self, factors: Iterable[int], labels: list[int]) -> float:
+        return sum(self.tables[f].item(*map(labels.__getitem__, self.scopes[f])) for f in factors)

@@ -8,58 +8,80 @@ from mrflearn.inference.solve.factor_graph import FactorGraph
 from mrflearn.kernels.elimination import Factors, Plan, Separators, eliminate
 from mrflearn.slaves.regions import Region
 
-# A subgraph stops growing at this many variables, or when its tables could fill this many entries.
+# A subgraph stops growing at this many variables, or when its tables have this many entries.
 _NODES, _ENTRIES = 2**11, 2**22
+# Planning for one place in a factor takes about as long as filling this many table entries.
+_OVERHEAD = 1000
+# The search is at a local minimum, or has explored enough, after this many tries in vain.
+_IDLE_ROUNDS, _IDLE_KICKS = 2, 100
+# The subgraphs that are relabelled without noise after each kick.
+_REPAIRS = 2
 # Noise of this size on the unaries lets the search wander among labellings of equal energy.
 _JITTER = 1e-9
-# The search ends after this many rounds over all variables without a gain.
-_PATIENCE = 3
-# Planning for one place in a factor takes as long as this many table entries.
-_OVERHEAD = 1000
 
 
-def improve(graph: FactorGraph, labels: np.ndarray, seed: int, limit: int, rng: np.random.Generator) -> Plan:
-    """Relabel, in place, a subgraph around the variable `seed` whose tables do not pass `limit` entries."""
-    inside, scopes, tables = _grow(graph, seed, limit, rng), [], []
-    for f in sorted({f for p in inside for f in graph.factors_of[p]}):
-        scope = graph.scopes[f]
-        scopes.append([p for p in scope if p in inside])
-        tables.append(graph.tables[f][tuple(slice(None) if p in inside else labels[p] for p in scope)])
-    plan = Plan.of([(inside, scopes)], graph.counts)
-    unary = graph.unary[graph.entries(plan.nodes)] + _JITTER * rng.random(plan.unary_at[-1])
-    found = np.empty(len(inside), np.int32)
-    eliminate(plan, 0, Factors.dense(tables), unary, found, plan.scratch())
-    labels[plan.nodes] = found
-    return plan
+class Search:
+    """Its tables stay within `limit` entries, and it stops after about `work` entries in all."""
 
+    def __init__(self, graph: FactorGraph, limit: int, work: int, rng: np.random.Generator) -> None:
+        self.graph, self.limit, self.work, self.rng = graph, limit, work, rng
 
-def _grow(graph: FactorGraph, seed: int, limit: int, rng: np.random.Generator) -> Separators:
-    """Breadth first in random order, passing over variables that do not fit."""
-    region, waiting, offered = Region(graph.counts, limit), deque([seed]), {seed}
-    inside = region.separators
-    while waiting and len(inside) <= min(_NODES, _ENTRIES // limit):
-        node = waiting.popleft()
-        scopes = [graph.scopes[f] for f in graph.factors_of[node]]
-        if region.add([[node], *([p for p in scope if p in inside or p == node] for scope in scopes)]):
-            new = sorted({p for scope in scopes for p in scope} - offered)
-            rng.shuffle(new)
-            offered.update(new)
-            waiting.extend(new)
-    return inside
+    def descend(self, labels: np.ndarray, goal: float) -> None:
+        """Improve `labels` in place, all over the graph, until the energy reaches `goal` or stops falling."""
+        energy, idle = self.graph.energy(labels), 0
+        while energy > goal and idle < _IDLE_ROUNDS and self.work > 0:
+            visited = np.zeros(len(labels), bool)
+            for seed in self.rng.permutation(len(labels)).tolist():
+                if not visited[seed] and self.work > 0:
+                    visited[self._relabel(labels, seed, self.limit)] = True
+            before, energy = energy, self.graph.energy(labels)
+            idle = 0 if energy < before - len(labels) * _JITTER else idle + 1
 
+    def explore(self, labels: np.ndarray, goal: float) -> None:
+        """Leave a local minimum: kick a part with noise, repair it, and keep whatever got better."""
+        energy, idle = self.graph.energy(labels), 0
+        while energy > goal and idle < _IDLE_KICKS and self.work > 0:
+            trial, heat = labels.copy(), self.graph.scale * 2 ** self.rng.uniform(-2, 1)
+            limit = int(self.limit ** self.rng.uniform(0.5, 1))
+            self._relabel(trial, int(self.rng.integers(len(labels))), limit, heat)
+            for _ in range(_REPAIRS):
+                if len(changed := np.flatnonzero(trial != labels)):
+                    self._relabel(trial, int(self.rng.choice(changed)), limit)
+            self.graph.fuse(labels, trial)
+            before, energy = energy, self.graph.energy(labels)
+            idle = 0 if energy < before - len(labels) * _JITTER else idle + 1
 
-def search(
-    graph: FactorGraph, labels: np.ndarray, limit: int, goal: float, work: int, rng: np.random.Generator
-) -> float:
-    """`improve` until the energy reaches `goal`, stops falling, or `work` is spent. Returns the energy."""
-    energy, idle = graph.energy(labels), 0
-    while energy > goal and idle < _PATIENCE and work > 0:
-        visited = np.zeros(len(labels), bool)
-        for seed in rng.permutation(len(labels)).tolist():
-            if not visited[seed] and work > 0:
-                plan = improve(graph, labels, seed, limit, rng)
-                visited[plan.nodes] = True
-                work -= int(plan.table_at[-1]) + _OVERHEAD * len(plan.scopes)
-        before, energy = energy, graph.energy(labels)
-        idle = 0 if energy < before - len(labels) * _JITTER else idle + 1
-    return energy
+    def _relabel(self, labels: np.ndarray, seed: int, limit: int, heat: float = 0.0) -> np.ndarray:
+        """Minimise a subgraph around a variable, and return its variables.
+
+        `heat` adds noise of that size, and softens the factors so that zero entries can be crossed.
+        """
+        graph, inside, scopes, tables = self.graph, self._grow(seed, limit), [], []
+        for f in sorted({f for p in inside for f in graph.factors_of[p]}):
+            scope = graph.scopes[f]
+            scopes.append([p for p in scope if p in inside])
+            tables.append(graph.tables[f][tuple(slice(None) if p in inside else labels[p] for p in scope)])
+        plan, factors = Plan.of([(inside, scopes)], graph.counts), Factors.dense(tables)
+        if heat:
+            np.minimum(factors.values, graph.scale * 2 ** self.rng.uniform(-1, 2), out=factors.values)
+        noise = max(heat, _JITTER) * self.rng.random(plan.unary_at[-1])
+        found = np.empty(len(inside), np.int32)
+        eliminate(plan, 0, factors, graph.unary[graph.entries(plan.nodes)] + noise, found, plan.scratch())
+        labels[plan.nodes] = found
+        self.work -= int(plan.table_at[-1]) + _OVERHEAD * (len(plan.scopes) + len(plan.nodes))
+        return plan.nodes
+
+    def _grow(self, seed: int, limit: int) -> Separators:
+        """Breadth first in random order, passing over variables that do not fit."""
+        graph, waiting, offered = self.graph, deque([seed]), {seed}
+        region = Region(graph.counts, limit)
+        inside = region.separators
+        while waiting and len(inside) < _NODES and region.size < _ENTRIES:
+            node = waiting.popleft()
+            scopes = [graph.scopes[f] for f in graph.factors_of[node]]
+            if region.add([[node], *([p for p in scope if p in inside or p == node] for scope in scopes)]):
+                new = sorted({p for scope in scopes for p in scope} - offered)
+                self.rng.shuffle(new)
+                offered.update(new)
+                waiting.extend(new)
+        return inside

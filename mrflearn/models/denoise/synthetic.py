@@ -20,9 +20,9 @@ SHAPES = range(8, 15)
 class DenoiseData(Section):
     """Clean images with Gaussian noise added."""
 
-    train: PositiveInt = 10
+    train: int = Field(10, ge=1, le=10_000)
     """The number of training images."""
-    test: NonNegativeInt = 10
+    test: int = Field(10, ge=0, le=10_000)
     """The number of test images."""
     size: PositiveInt = 64
     """The height and width of the drawn images."""

@@ -28,9 +28,9 @@ BLUR = 3.0
 class PnPottsData(Section):
     """Square grids with random unary costs and clique features."""
 
-    train: PositiveInt = 100
+    train: int = pydantic.Field(100, ge=1, le=10_000)
     """The number of training samples."""
-    test: PositiveInt = 20
+    test: int = pydantic.Field(20, ge=1, le=10_000)
     """The number of test samples."""
     size: int = pydantic.Field(50, ge=2)
     """The height and width of the grid."""

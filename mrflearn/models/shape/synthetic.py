@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from mrflearn.files.images import write_png
 from mrflearn.files.landmarks import write_landmarks
@@ -25,9 +25,9 @@ class SyntheticShapes(Section):
 
     form: Annotated[Literal["leaf", "bean"], Name] = "leaf"
     """The object: a `leaf` with five lobes, or a `bean` like a kidney."""
-    train: PositiveInt = 20
+    train: int = Field(20, ge=1, le=10_000)
     """The number of training images."""
-    test: PositiveInt = 10
+    test: int = Field(10, ge=1, le=10_000)
     """The number of test images."""
     size: Annotated[int, Field(ge=48, le=2048)] = 192
     """The side of an image, in pixels."""

@@ -40,7 +40,7 @@ class TableCliques(Exchanging):
 
     @cached_property
     def _parts(self) -> np.ndarray:
-        """Crowded nodes get it all: what each slave kept back would take many passes to get round the ring."""
+        """Crowded nodes get it all: what each slave kept back would need many passes to get round."""
         order = self.potentials[0].order
         crowded = len(self.nodes) > _CROWD * np.count_nonzero(np.bincount(self.nodes))
         return (np.ones(order) if crowded else 1 / np.arange(order, 0, -1)).astype(np.float32)

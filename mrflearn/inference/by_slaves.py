@@ -14,6 +14,8 @@ from mrflearn.relaxation import Relaxation
 
 # The first reward as a part of the gap for each dispute, its growth in a pass, and the most passes.
 _FIRST_PUSH, _GROWTH, _MOST_PUSHES = 0.01, 1.3, 60
+# On a dense graph a descent costs several passes, and one push changes few labels.
+_PUSHES_A_DESCENT = 4
 # Local search ends after this many fresh starts in a row have found nothing better.
 _SHAKES = 25
 
@@ -40,17 +42,19 @@ def solve_by_slaves(graph: Graph, w: np.ndarray, options: InferOptions) -> Solut
     # Rewarding each node's present label a little more at every pass breaks ties first, and lets the other
     # nodes adapt before anything is forced. The duals give no bound after this.
     push = _FIRST_PUSH * convergence.gap / max(relaxation.disagreement(), 1)
-    for _ in range(min(_MOST_PUSHES, options.iterations)):
+    for turn in range(min(_MOST_PUSHES, options.iterations)):
         if convergence.closed or not relaxation.disagreement():
             break
         relaxation.slots.theta[relaxation.first_slot, relaxation.node_labels()] -= push
         ascent()
-        best.offer(local.descend(unary, relaxation.node_labels()))
+        labels = relaxation.node_labels()
+        best.offer(labels if turn % _PUSHES_A_DESCENT else local.descend(unary, labels))
         push *= _GROWTH
 
     rng, saved = np.random.default_rng(0), np.inf
     while saved > convergence.negligible and not convergence.closed:
-        saved = sum(best.offer(local.descend(unary, _shake(graph, best.labels, rng))) for _ in range(_SHAKES))
+        starts = (_shake(graph, best.labels, rng) for _ in range(min(_SHAKES, options.iterations)))
+        saved = sum(best.offer(local.descend(unary, start)) for start in starts)
     best.offer(local.descend(unary, best.labels))
     return Solution(best.labels, best.energy, convergence.bound)
 

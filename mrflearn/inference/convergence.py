@@ -8,19 +8,23 @@ from mrflearn.inference.options import InferOptions
 # Labels are worth reading off only every few passes.
 _ROUND = 4
 # A gap that stays wide shows a loose relaxation, and then small gains in the bound are not worth waiting for.
-_LOOSE = 10
+_LOOSE = 5
 
 
 class Convergence:
     """Watches the gap between the best energy and the best bound.
 
-    Everything is measured against the gap that the first pass leaves. Unlike the energy itself, that does
-    not change with a constant, and is near zero only if the problem is solved.
+    It is measured against the height of that energy above the first pass's bound. Unlike the energy itself,
+    this does not change with a constant, and is near zero only if the problem is solved.
     """
 
     def __init__(self, best: Incumbent, bound: float, options: InferOptions) -> None:
         self.bound, self._best, self._options = bound, best, options
-        self.negligible = options.tolerance * max(self.gap, 0)
+        self._first_bound = bound
+
+    @property
+    def negligible(self) -> float:
+        return self._options.tolerance * max(self._best.energy - self._first_bound, 0)
 
     @property
     def gap(self) -> float:

@@ -36,10 +36,10 @@ class Incumbent:
                 saved = self._energies(part, self.labels) - self._energies(part, labels)
                 savings += np.bincount(members[touched], saved, len(labels))
         _flatten(regions, nodes)
-        savings = np.bincount(regions[nodes], savings[nodes])
-        taken = nodes[savings[regions[nodes]] > 0]
+        by_region = np.bincount(regions[nodes], savings[nodes])
+        taken = nodes[by_region[regions[nodes]] > 0]
         self.labels[taken] = labels[taken]
-        total = float(savings[savings > 0].sum())
+        total = float(by_region[by_region > 0].sum())
         self.energy -= total
         return total
 

@@ -13,12 +13,10 @@ from mrflearn.kernels.rows import aligned, row_add, row_argmin, row_copy, row_mi
 from mrflearn.kernels.simd import LANES, load, splat, store
 from mrflearn.potentials.messages import EdgeCosts, add_costs, send
 
-import os
-
 # Slack spreads over flat regions as slowly as heat does. Momentum takes it there in a quarter of the passes.
-_MOMENTUM = float(os.environ.get("MO", 0.88))
+_MOMENTUM = 0.88
 # What is left of the momentum after each pass in which it lowered the bound.
-_BRAKE = float(os.environ.get("BR", 0.9))
+_BRAKE = 0.9
 
 
 class MessagePassing:
@@ -64,7 +62,7 @@ class MessagePassing:
         return beliefs
 
     def _coast(self) -> None:
-        """Carry on in the direction of the last pass. The bound holds whatever messages a sweep starts with."""
+        """Carry on the way that the last pass went. A sweep's bound holds whatever it starts from."""
         if self._previous is None:
             self._previous = self._messages.copy()
         else:
@@ -74,7 +72,7 @@ class MessagePassing:
         """Sweep down the ranks and up again."""
         field, width = self._field, self._messages.shape[1]
         layout = field.edges, field.adjacency, field.cliques, field.order, field.unary, shares
-        messages = np.split(self._messages, [self._n_edges])
+        messages = self._messages[: self._n_edges], self._messages[self._n_edges :]
         scratch = (
             aligned(1, width) if beliefs is None else beliefs,
             aligned(2, width),
@@ -146,13 +144,13 @@ def _sweep(
             e = ends[i] >> 1
             for j in range(0, unary.shape[1], LANES):
                 store(rows, 0, j, splat(share) * load(beliefs, b, j) - load(messages, e, j))
-            bound += send(edges, e, ends[i] & 1, rows, ZERO, messages, e, work)
+            bound += float(send(edges, e, ends[i] & 1, rows, ZERO, messages, e, work))
         if cliques is not None:
             for s in own:
                 if len(labels):
                     note_label(cliques, s, labels[p])
                 low, count = give(cliques, s, places, beliefs, b, share)
-                bound, given = bound + low, given + count
+                bound, given = bound + float(low), given + count
         kept = 1 - np.float64(share) * given
         if kept:
             bound += kept * row_min(beliefs, b)

@@ -16,5 +16,5 @@ class InferOptions(Section):
     """The predictor. Only `dual-decomposition` gives a lower bound."""
     iterations: PositiveInt = 1000
     """The most passes over a graph. A converged prediction stops sooner."""
-    tolerance: NonNegativeFloat = 0.002
-    """Stop once the gap from energy to bound is this fraction of the first pass's, or hardly shrinks."""
+    tolerance: NonNegativeFloat = 0.004
+    """Stop once the gap to the bound stalls, or is this fraction of the gap to the first pass's bound."""

@@ -134,7 +134,7 @@ def note_label(cliques: Cliques, s: int, label: int) -> None:
 def give(
     cliques: Cliques, s: int, rows: np.ndarray, beliefs: np.ndarray, b: int, share: np.float32
 ) -> tuple[np.float32, int]:
-    """Give a share of `beliefs[b]` if nodes are ahead. Returns the constant taken out, and the shares given."""
+    """Give a share of `beliefs[b]` if nodes are ahead. Returns the constant taken out, and 1 if it gave."""
     c = cliques.owners[s]
     if _is_last(cliques, c):
         cliques.visited[c] = 0

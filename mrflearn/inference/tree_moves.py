@@ -15,7 +15,7 @@ def tree_move(field: Field, labels: np.ndarray, rng: np.random.Generator) -> np.
     """Labels that are no worse, in a field without cliques."""
     n, width = field.unary.shape
     members, links = np.empty(n, np.int32), np.full(n, _UNSEEN, np.int32)
-    size = _grow(field.adjacency, rng.random(n), members, links, np.empty(n, np.int32), np.zeros(n, bool))
+    size = _grow(field.adjacency, rng.random((n,)), members, links, np.empty(n, np.int32), np.zeros(n, bool))
     labels, scratch = labels.copy(), (aligned(n, width), aligned(2, width), np.empty(width, np.int32))
     _relabel(field.edges, field.adjacency, field.unary, members[:size], links, labels, *scratch)
     return labels

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from support.problems import all_energies, random_forest, windows
+from support.random_graphs import PAIRWISE, random_weights
+
+from mrflearn.graph import Graph, grid_edges
+from mrflearn.inference.marginals import min_marginals
+from mrflearn.inference.predict import predict
+from mrflearn.potentials import NONE, Pattern, PnPotts, potts
+
+
+@pytest.mark.parametrize("kinds", [[kind] for kind in PAIRWISE] + [["jumps", "table"], []], ids=str)
+def test_exact_on_a_forest(kinds):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        graph, w = random_forest(rng, kinds), random_weights(rng)
+        energies = all_energies(graph, w)
+        exact = [np.moveaxis(energies, p, 0).reshape(3, -1).min(axis=1) for p in range(graph.n_nodes)]
+        np.testing.assert_allclose(min_marginals(graph, w), exact - energies.min(), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "potential",
+    [
+        potts(grid_edges(12, 12), [0]),
+        PnPotts(windows(12, 2), [NONE, NONE, 0]),
+        Pattern(windows(12, 2), [NONE, NONE, 0], patterns=[[0] * 4, [1] * 4]),
+    ],
+    ids=lambda potential: type(potential).__name__,
+)
+def test_with_cycles_they_follow_the_prediction_and_doubt_the_boundary(potential):
+    lean = np.tile(np.linspace(-1, 1, 12), 12) + np.random.default_rng(0).normal(scale=0.2, size=144)
+    graph, w = Graph(np.stack([lean, -lean], axis=1), [potential]), np.array([0.5])
+    marginals, labels = min_marginals(graph, w), predict(graph, w).labels
+    assert marginals.dtype == np.float32
+    assert not marginals.min(axis=1).any()
+    assert np.any(labels != (lean > 0))
+    np.testing.assert_array_equal(marginals.argmin(axis=1), labels)
+    margins = marginals.max(axis=1).reshape(12, 12).mean(axis=0)
+    assert margins[5:7].max() < margins[[0, 1, 10, 11]].min()

@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import os
 from typing import Any
 
@@ -19,6 +21,10 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         os.environ.update(dict.fromkeys(_BLAS, "1"))
+        # Importing numba makes a great many lasting objects, and searching them for cycles, on the way and
+        # again at exit, would be a large part of a short command.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         with reporting_failure():
             return super().invoke(ctx)
 

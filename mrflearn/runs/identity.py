@@ -43,9 +43,12 @@ def claim_for_prediction(job: Job, own_weights: bool) -> None:
     # Asked for outright, a change to the model stands if the weights fit it.
     keys = (override.partition("=")[0].strip() for override in job.request.overrides)
     ignored += [key for key in keys if key.startswith("model.") and key != "model.kind"]
+    if saved.data.train is None:  # `--data` may stand in for a synthetic test set.
+        ignored += ["data.train", "data.validation"]
     if not own_weights:
         ignored += ["train", "data.train", "data.validation"]
-    _refuse_differences(job, saved, job.spec.model_dump(mode="json", exclude_unset=True), ignored)
+    given = job.spec.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    _refuse_differences(job, saved, given, ignored)
 
 
 def save_spec(folder: Folder, spec: Spec) -> None:

@@ -13,6 +13,8 @@ from mrflearn.runs.progress import Progress, note
 from mrflearn.runs.sizing import require_training_memory
 from mrflearn.training.loop import Trainer
 
+Watch = Callable[[Trainer], object]
+
 
 def own_share(job: Job, entries: Sequence[Entry]) -> list[Entry]:
     return job.new_model().divide(entries, job.team.size)[job.team.rank]
@@ -48,7 +50,7 @@ class Learner:
         self.trials = self._pending.trials if self._pending else []
         self._begin: Callable[[], object] | None = begin
 
-    def run(self, trainer: Trainer, label: str, watch: Callable[[Trainer], object] | None = None) -> None:
+    def run(self, trainer: Trainer, label: str, watch: Watch | None = None) -> None:
         """Train to the end, calling `watch` after each epoch. On a signal, save and raise `Stopped`."""
         if self._pending:
             trainer.restore(self._pending.state)

@@ -47,8 +47,6 @@ def find_entries(job: Job, split: str, truth: bool, required: bool = True) -> li
     entries = [] if source is None else job.new_model().find(source, root, truth)
     if required and not entries:
         raise InputError(f"{job.request.path}: data.{split} names no samples, and this command needs some.")
-    if split == "test":
-        require_distinct_names(entries)
     return entries
 
 

@@ -1,13 +1,14 @@
 """The `train` step."""
 
-from collections.abc import Callable
+import gc
 from typing import Any
 
 from mrflearn.errors import InputError
+from mrflearn.models.base import Entry
 from mrflearn.runs import identity
 from mrflearn.runs.formats import read_json, write_csv, write_json
 from mrflearn.runs.job import Job, by_first_rank
-from mrflearn.runs.learner import Learner, build_trainer, own_share
+from mrflearn.runs.learner import Learner, Watch, build_trainer, own_share
 from mrflearn.runs.progress import note
 from mrflearn.runs.samples import find_entries, fingerprint, generate
 from mrflearn.runs.selection import select_mu, splits
@@ -29,7 +30,7 @@ def prepare(job: Job) -> bool:
     return by_first_rank(job.team, claim)
 
 
-def train(job: Job, replacing: bool, watch: Callable[[Trainer], object] | None = None) -> dict[str, Any]:
+def train(job: Job, replacing: bool, watch: Watch | None = None) -> dict[str, Any]:
     """Learn the weights in a locked and prepared folder. Returns what training.json holds."""
     folder, settings = job.folder, job.spec.train
     selecting = len(settings.candidates) > 1
@@ -57,7 +58,20 @@ def train(job: Job, replacing: bool, watch: Callable[[Trainer], object] | None =
 
     learner = Learner(job, bool(earlier), lambda: by_first_rank(job.team, begin))
     table = select_mu(learner, splits(job, entries, validation)) if selecting else []
-    mu = next((row["mu"] for row in table if row["chosen"]), settings.candidates[0])
+    result = _train_finally(learner, entries, table, summary, watch)
+    gc.collect()  # A trainer refers to itself, and prediction needs its memory.
+    return result
+
+
+def _train_finally(
+    learner: Learner,
+    entries: list[Entry],
+    table: list[dict[str, Any]],
+    summary: dict[str, Any],
+    watch: Watch | None,
+) -> dict[str, Any]:
+    job = learner.job
+    mu = next((row["mu"] for row in table if row["chosen"]), job.spec.train.candidates[0])
     model, trainer = build_trainer(job, entries, mu)
     learner.run(trainer, "training", watch)
     if trainer.stopped in _LIMITS:

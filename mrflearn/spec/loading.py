@@ -129,7 +129,7 @@ class _Draft:
             if key not in Spec.model_fields and not self.tree["model"]:
                 raise InputError(f"{self.locate((key,))}: unknown key. {suggestion(key, Spec.model_fields)}")
         model = self.tree["model"]
-        if not isinstance(model, dict) or "kind" not in model:
+        if not isinstance(model, dict) or not model.get("kind"):
             raise InputError(f"{self.locate(('model', 'kind'))}: is required. {suggestion(model, KINDS)}")
         kind = str(model["kind"]).strip().lower().replace("_", "-")
         if kind not in KINDS:

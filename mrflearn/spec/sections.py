@@ -42,7 +42,7 @@ class TrainSection(TrainOptions):
     folds: int = Field(3, ge=2, le=1000)
     """The folds of the cross-validation that chooses μ when there is no `data.validation`."""
     checkpoint_seconds: PositiveFloat = 60.0
-    """The time between checkpoints."""
+    """The seconds between checkpoints."""
 
     @property
     def candidates(self) -> list[float]:

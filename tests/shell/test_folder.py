@@ -1,0 +1,88 @@
+"""What may be written over, and what counts as current."""
+
+import shutil
+import signal
+from pathlib import Path
+
+from support.training_runs import EAGER, LONG, last_checkpoint, wait_until, weights_bytes
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_a_different_experiment_is_refused_unless_forced(spec, cli, refused):
+    cli("run", spec, "-o", "a")
+    before = contents("a")
+    for command in (["train"], ["train", "--resume"], ["run"], ["infer"], ["evaluate"]):
+        assert "train.mu is 1.0 there and 2.0 here" in refused(
+            *command, spec, "-o", "a", "--set", "train.mu=2"
+        )
+    assert "--resume" in refused("train", spec, "-o", "a", "--set", "train.epochs=30")
+    assert "nowhere" in refused("train", spec, "-o", "a", "--force", "--set", "data.train=nowhere")
+    assert contents("a") == before
+    cli("train", spec, "-o", "a", "--set", "train.mu=2", "--force")
+    assert weights_bytes("a") != before[Path("a/weights.npz")]
+    assert not [path for path in contents("a") if path.suffix in (".png", ".html") or path.stem == "metrics"]
+
+
+def test_the_users_own_files_are_left_alone(spec, cli, refused):
+    shutil.copy(spec, "spec.yaml")
+    assert "not written by mrflearn" in refused("run", "spec.yaml", "-o", ".")
+    theirs = [Path("a/figures/mine.png"), Path("a/checkpoint/net.npz")]
+    for path in theirs:
+        path.parent.mkdir(parents=True)
+        path.write_text("mine")
+    cli("train", spec, "-o", "a")
+    cli("train", spec, "-o", "a", "--set", "train.mu=2", "--force")
+    assert all(path.exists() for path in theirs)
+
+
+def test_later_steps_remember_how_the_folder_was_trained(spec, cli):
+    Path("data").rename("moved")
+    cli("train", spec, "-o", "a", "--set", "model.labels=9", "--set", "train.mu=2", "--data", "moved")
+    cli("infer", spec, "-o", "a", "--set", "infer.iterations=7")
+    cli("evaluate", spec, "-o", "a")
+    saved = Path("a/spec.yaml").read_text()
+    assert all(line in saved for line in ("labels: 9", "mu: 2.0", "iterations: 7"))
+    Path("other.yaml").write_text("model: {kind: denoise}\ndata: {root: moved, test: train}")
+    assert "000" in cli("infer", "other.yaml", "-o", "a").stdout
+    assert "mu: 2.0" in Path("a/spec.yaml").read_text()
+    assert not Path("a/metrics.json").exists()
+
+
+def test_stale_predictions_are_never_scored(spec, cli, refused):
+    cli("train", spec, "-o", "a")
+    cli("infer", spec, "-o", "a")
+    shutil.copy("data/test/noisy/005.png", "data/test/noisy/004.png")
+    assert "004.png: is not the file" in refused("evaluate", spec, "-o", "a")
+    cli("infer", spec, "-o", "a", "--set", "infer.iterations=2", "--shard", "0/3")
+    assert "005.png" in refused("evaluate", spec, "-o", "a")
+    cli("infer", spec, "-o", "a")
+    cli("train", spec, "-o", "b", "--set", "train.mu=50")
+    shutil.copy("b/weights.npz", "a")
+    assert "has changed since" in refused("evaluate", spec, "-o", "a")
+
+
+def test_two_jobs_cannot_share_a_folder_until_one_is_killed(spec, cli, refused, start):
+    process = start("train", spec, "-o", "a", *LONG, *EAGER, "--set", "train.method=subgradient")
+    wait_until(lambda: last_checkpoint("a"), process)
+    process.send_signal(signal.SIGSTOP)
+    try:
+        assert "in use by another job" in refused("train", spec, "-o", "a", "--force")
+    finally:
+        process.kill()
+        process.communicate()
+    cli("train", spec, "-o", "a", "--force")
+
+
+def test_shards_share_a_folder(spec, cli, start, finish):
+    cli("train", spec, "-o", "a")
+    cli("infer", spec, "-o", "a")
+    expected = contents("a/predictions")
+    cli("infer", spec, "-o", "a", "--set", "infer.iterations=1")
+    processes = [start("infer", spec, "-o", "a", "--shard", f"{i}/2") for i in (1, 2)]
+    outputs = [finish(process)[0] for process in processes]
+    assert [("004" in out, "005" in out) for out in outputs] == [(False, True), (True, False)]
+    assert contents("a/predictions") == expected
+    cli("infer", spec, "-o", "a", "--shard", "3/2", status=2)

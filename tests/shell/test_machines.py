@@ -1,0 +1,162 @@
+"""Life on shared machines: few cores, little memory, read-only folders and damaged caches."""
+
+import os
+import pty
+import resource
+import shutil
+import subprocess
+import sys
+import termios
+import threading
+from pathlib import Path
+
+import pytest
+from support.training_runs import weights_bytes
+
+import mrflearn
+from mrflearn import memory
+from mrflearn.kernels import threads
+from mrflearn.models.base import Size
+from mrflearn.runs.sizing import Budget
+
+REFERENCE = Path(__file__).parents[1] / "reference"
+
+
+def imported(start, finish, *arguments):
+    _, log = finish(start(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}))
+    return {line.rpartition("|")[2].strip() for line in log.splitlines()}
+
+
+def test_commands_import_only_what_they_use(spec, cli, start, finish):
+    modules = imported(start, finish, "--help")
+    assert "click" in modules and not modules & {"numpy", "pydantic", "yaml"}
+    cli("train", spec)
+    modules = imported(start, finish, "infer", spec)
+    assert not modules & {"matplotlib", "scipy.optimize", "skimage", "tqdm", "mrflearn.training.loop"}
+
+
+def test_one_thread_equals_two(spec, cli):
+    cli(
+        "make-denoise-data",
+        "-o",
+        "big",
+        "--train",
+        3,
+        "--test",
+        2,
+        "--size",
+        128,
+        "--labels",
+        8,
+        "--sigma",
+        1,
+    )
+    outputs = []
+    for count in (1, 2):
+        cli("train", spec, "-o", count, "--data", "big", "--threads", count)
+        assert threads.count() == count
+        outputs.append(cli("infer", spec, "-o", count, "--threads", count).stdout.splitlines()[:-1])
+    assert weights_bytes("1") == weights_bytes("2")
+    assert outputs[0] == outputs[1]
+
+
+def test_the_allocation_limits_the_threads(spec, cli, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    cli("check", spec)
+    assert threads.count() == 1
+
+
+def test_a_terminal_gets_a_bar(spec, start, finish):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    finish(start("train", spec, stderr=terminal))
+    assert b"\rtraining:   0%|" in os.read(screen, 10_000)
+    os.close(screen)
+    os.close(terminal)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (REFERENCE / "stereo-l2/spec.yaml", "--set", "model.labels=100000000"),
+        ("denoise", "--set", "data.synthetic.size=1000000"),
+        ("denoise", "--set", "data.synthetic.train=1000000000"),
+        ("pn-potts", "--set", "data.synthetic.train=1000000000"),
+        ("shape-demo", "--set", "data.synthetic.train=1000000000"),
+        ("denoise", "--set", "data.synthetic={size: 1000, train: 2, test: 0}"),
+    ],
+)
+def test_hostile_sizes_are_refused_under_a_cap(tmp_path, start, finish, arguments):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+    message = finish(start("run", *arguments, "-o", tmp_path, "-q", "--threads", 1, preexec_fn=cap), 2)[1]
+    assert message.count("\n") == 1
+    assert "is available (under ulimit -v)" in message or "less than or equal to" in message
+
+
+def test_a_prediction_too_large_is_refused(spec, cli, refused, monkeypatch):
+    cli("train", spec)
+    cli("make-denoise-data", "-o", "big", "--train", 1, "--test", 1, "--size", 300, "--labels", 8)
+    monkeypatch.setattr(memory, "_tightest", lambda: (5 * 2**20, "in this test"))
+    assert "predicting '001' (90,000 nodes with 8 labels) needs" in refused("infer", spec, "--data", "big")
+
+
+def test_samples_that_do_not_fit_together_take_turns(monkeypatch):
+    monkeypatch.setattr(memory, "available", lambda: 2000)
+    budget, entered = Budget(), threading.Event()
+
+    def second():
+        with budget.room_for("b", Size(0, 0, 0, 600)):
+            entered.set()
+
+    with budget.room_for("a", Size(0, 0, 0, 600)):
+        with budget.room_for("small", Size(0, 0, 0, 100)):
+            threading.Thread(target=second).start()
+        assert not entered.wait(0.1)
+    assert entered.wait(60)
+
+
+def test_running_out_of_memory_is_one_message(spec, cli, monkeypatch):
+    def exhaust(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("mrflearn.runs.learner.Trainer", exhaust)
+    assert cli("train", spec, status=1).stderr.startswith("Error: out of memory")
+
+
+def test_a_read_only_install_and_home(spec, cli, tmp_path, start, finish):
+    """A file in the place of each folder stops even root from writing there."""
+    cli("train", spec, "-o", "a")
+    cli("infer", spec, "-o", "a")
+    site = tmp_path / "site"
+    shutil.copytree(
+        Path(mrflearn.__file__).parent, site / "mrflearn", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for package in list(site.rglob("__init__.py")):
+        package.with_name("__pycache__").touch()
+    Path("home").touch()
+    environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path / "home"), "PYTHONPATH": str(site)}
+    process = start("evaluate", spec, "-o", "a", "-q", env=environment)
+    assert finish(process)[1] == ""
+    assert Path("a/report.html").exists()
+
+
+def test_many_jobs_at_once_on_a_truncated_cache(tmp_path):
+    source = "@kernel\ndef double(x):\n    return 2 * x\nprint(double(21))"
+    Path(tmp_path, "job.py").write_text(f"from mrflearn.kernels.jit import kernel\n{source}")
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+
+    def run(count):
+        command = [sys.executable, tmp_path / "job.py"]
+        jobs = [subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) for _ in range(count)]
+        assert [job.communicate()[0] for job in jobs] == [b"42\n"] * count
+
+    run(1)
+    cached = list(tmp_path.rglob("*.nb[ic]"))
+    assert cached
+    for path in cached:
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    run(3)

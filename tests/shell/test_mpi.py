@@ -1,0 +1,82 @@
+import importlib.util
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from support.training_runs import EAGER, LONG, last_checkpoint, wait_until, weights_bytes
+
+from mrflearn.runs import mpi
+from mrflearn.runs.formats import read_json
+from mrflearn.runs.launch import launch
+from mrflearn.team import Team
+
+
+@pytest.fixture
+def ranks(start):
+    mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    if not mpiexec or not importlib.util.find_spec("mpi4py"):
+        pytest.skip("needs mpiexec and mpi4py")
+    return lambda count, *arguments: start(*arguments, launcher=(mpiexec, "-n", str(count)))
+
+
+@pytest.mark.parametrize(
+    ("environment", "size"),
+    [
+        ({"PMI_SIZE": "2", "SLURM_STEP_NUM_TASKS": "1"}, 2),
+        ({"OMPI_COMM_WORLD_SIZE": "3"}, 3),
+        ({"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "1"}, 4),
+        ({"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}, 1),
+    ],
+)
+def test_a_launch_is_told_from_an_allocation(monkeypatch, environment, size):
+    monkeypatch.setattr(os, "environ", environment)
+    assert launch().size == size
+
+
+def test_a_missing_mpi4py_is_named(spec, refused, monkeypatch):
+    monkeypatch.setenv("PMI_SIZE", "2")
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    assert "pip install mpi4py" in refused("train", spec)
+
+
+def test_ranks_on_one_machine_share_its_cores(monkeypatch):
+    class Others(Team):
+        def gather(self, value):
+            return [value, value, ("elsewhere", value[1]), (value[0], {99})]
+
+    monkeypatch.setattr(mpi, "allowed_cores", lambda: 8)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    assert mpi.fair_cores(Others()) == 4
+
+
+def test_two_ranks_match_one_and_resume_exactly(spec, cli, refused, ranks, finish):
+    cli("train", spec, "-o", "one", *LONG)
+    out, _ = finish(ranks(2, "run", spec, "-o", "two", *LONG))
+    one, two = (read_json(Path(name, "training.json"))["best_objective"] for name in ("one", "two"))
+    assert two == pytest.approx(one, rel=0.01)
+    assert out.count("Weights:") == 1 and len(read_json(Path("two/metrics.json"))["samples"]) == 3
+
+    process = ranks(2, "train", spec, "-o", "a", *LONG, *EAGER)
+    wait_until(lambda: last_checkpoint("a") >= 3, process)
+    process.send_signal(signal.SIGUSR1)
+    assert finish(process, 128 + signal.SIGUSR1)[1].count("Stopped by") == 1
+    assert "written by 2 rank(s)" in refused("train", spec, "-o", "a", *LONG, "--resume")
+    assert "resuming" in finish(ranks(2, "train", spec, "-o", "a", *LONG, "--resume"))[1]
+    assert weights_bytes("a") == weights_bytes("two")
+
+
+def test_a_rank_may_have_no_samples(spec, cli, ranks, finish):
+    cli("make-denoise-data", "-o", "few", "--train", 2, "--test", 1, "--size", 8, "--labels", 8)
+    finish(ranks(2, "run", spec, "-o", "a", "--data", "few", "--set", "train.mu=[1, 10]"))
+    assert Path("a/validation.csv").exists()
+
+
+@pytest.mark.parametrize("damaged", [["001"], ["000", "001"]])
+def test_a_failing_rank_ends_the_job_with_one_message(spec, ranks, finish, damaged):
+    for name in damaged:
+        Path(f"data/train/noisy/{name}.png").write_bytes(b"junk")
+    message = finish(ranks(2, "train", spec, "-q"), 2)[1]
+    assert message.count("Error:") == 1 and f"{damaged[0]}.png" in message and "Traceback" not in message

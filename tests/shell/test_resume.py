@@ -1,0 +1,138 @@
+"""Real training processes, stopped at varied moments."""
+
+import resource
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.training_runs import (
+    EAGER,
+    LONG,
+    assert_nothing_half_written,
+    last_checkpoint,
+    wait_until,
+    weights_bytes,
+)
+
+from mrflearn.runs.checkpoints import Checkpoint, Checkpoints
+from mrflearn.runs.formats import read_numbers
+from mrflearn.team import Team
+
+
+def objectives(folder):
+    return [row["objective"] for row in read_numbers(Path(folder, "history.csv"))]
+
+
+def test_killed_again_and_again_it_ends_with_the_same_weights(spec, cli, start, finish):
+    cli("train", spec, "-o", "whole", *LONG)
+    command = ("train", spec, "-o", "a", "--resume", *LONG)
+    for number, epoch in [
+        (signal.SIGKILL, 0),
+        (signal.SIGKILL, 3),
+        (signal.SIGTERM, 10),
+        (signal.SIGKILL, 25),
+    ]:
+        process = start(*command, *EAGER)
+        wait_until(lambda epoch=epoch: Path("a").exists() and last_checkpoint("a") >= epoch, process)
+        process.send_signal(number)
+        finish(process, -number if number == signal.SIGKILL else 128 + number)
+        assert_nothing_half_written("a")
+        assert not Path("a/weights.npz").exists()
+    assert "resuming after epoch" in cli(*command).stderr
+    assert weights_bytes("a") == weights_bytes("whole")
+    assert objectives("a") == objectives("whole")
+    assert not list(Path("a").rglob("*partial"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGUSR1])
+def test_a_signal_saves_a_checkpoint(spec, cli, start, finish, number):
+    endless = (
+        "--set",
+        "train.method=subgradient",
+        "--set",
+        "train.epochs=1000000",
+        "--set",
+        "train.tolerance=0",
+    )
+    process = start("run", spec, "-o", "a", *endless)
+    assert "epoch 1/" in process.stderr.readline()
+    process.send_signal(number)
+    assert f"Stopped by {number.name} after saving" in finish(process, 128 + number)[1]
+    assert last_checkpoint("a") == 1
+
+
+@pytest.mark.parametrize("saves", [3, 20, 25, 47, 90])
+def test_resuming_while_mu_is_being_chosen(spec, cli, monkeypatch, saves):
+    command = ("train", spec, "--set", "train.mu=[1, 30]", "--set", "train.folds=2")
+    cli(*command, "-o", "whole")
+    save = Checkpoints.save
+
+    def save_then_signal(self, checkpoint):
+        save(self, checkpoint)
+        if self.number == saves:
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(Checkpoints, "save", save_then_signal)
+    cli(*command, "-o", "a", *EAGER, status=143)
+    assert "resuming" in cli(*command, "-o", "a", "--resume").stderr
+    assert weights_bytes("a") == weights_bytes("whole")
+    assert Path("a/validation.csv").read_text() == Path("whole/validation.csv").read_text()
+
+
+def test_a_full_disk_leaves_earlier_results_and_can_be_resumed(spec, cli, start, finish, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would leave truncated .pyc files behind.
+    longer = ("--resume", "--set", "train.epochs=40")
+    cli("train", spec, "-o", "whole", *longer)
+    cli("train", spec, "-o", "a")
+    earlier = weights_bytes("a")
+    for room in (100, 5000):
+        limit = (resource.RLIMIT_FSIZE, (room, room))
+        process = start(
+            "train", spec, "-o", "a", "-q", *longer, preexec_fn=lambda x=limit: resource.setrlimit(*x)
+        )
+        message = finish(process, 1)[1]
+        assert message.startswith("Error: a/") and message.count("\n") == 1
+        assert_nothing_half_written("a")
+        assert weights_bytes("a") == earlier
+    cli("train", spec, "-o", "a", *longer)
+    assert weights_bytes("a") == weights_bytes("whole") != earlier
+
+
+def test_resuming_a_finished_run_changes_nothing(spec, cli):
+    cli("run", spec, "-o", "a")
+    kept = [Path("a/weights.npz"), Path("a/history.csv"), *Path("a/predictions").iterdir()]
+    before = [path.stat().st_mtime_ns for path in kept]
+    assert "already finished" in cli("run", spec, "-o", "a", "--resume").stderr
+    assert [path.stat().st_mtime_ns for path in kept] == before
+
+
+def test_data_may_move_but_not_change(spec, cli, refused):
+    cli("train", spec, "-o", "a")
+    shutil.copytree("data", "scratch")
+    command = ("train", spec, "-o", "a", "--resume", "--data", "scratch", "--set")
+    assert "resuming after epoch 20" in cli(*command, "train.epochs=25").stderr
+    shutil.copy("scratch/train/clean/000.png", "scratch/train/noisy/000.png")
+    assert "training data has changed" in refused(*command, "train.epochs=30")
+    assert "resuming" not in cli(*command, "train.epochs=30", "--force").stderr
+
+
+def test_a_damaged_checkpoint_is_named(spec, cli, refused):
+    cli("train", spec, "-o", "a")
+    [part] = Path("a/checkpoint").iterdir()
+    part.write_bytes(part.read_bytes()[:500])
+    assert "leave out --resume" in refused("train", spec, "-o", "a", "--resume", "--set", "train.epochs=30")
+
+
+def test_a_set_that_one_rank_never_finished_is_discarded(tmp_path):
+    def rank(number):
+        team = Team()
+        team.rank, team.size = number, 2
+        return Checkpoints(tmp_path, team)
+
+    for number in (0, 1):
+        rank(number).save(Checkpoint({"w": np.array(number)}, []))
+    shutil.copy(tmp_path / "1-rank-1-of-2.npz", tmp_path / "2-rank-0-of-2.npz")
+    assert rank(0).load().state["w"] == 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1-rank-0-of-2.npz", "1-rank-1-of-2.npz"]

@@ -1,7 +1,7 @@
 """The objective F(w, λ) of eq. 22, as a sum of terms that methods evaluate and move."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -32,7 +32,8 @@ class Term:
         weights = 1 if example.node_weights is None else example.node_weights
         self.node_weights = np.broadcast_to(np.asarray(weights, np.float32), self.truth.shape)
         self.truth_counts = self.graph.counts(self.truth, n_weights)
-        self.relaxation = Relaxation(self.graph, decompose(self.graph, how), self._augmented_unary)
+        unary = partial(_augmented_unary, example, losses, self.node_weights)
+        self.relaxation = Relaxation(self.graph, decompose(self.graph, how), unary)
 
     def hinge(self, w: np.ndarray, solve: Callable[[Relaxation], float], project: bool = False) -> np.ndarray:
         """The subgradient in w followed by the value, [weights + 1]. `solve` gives the slaves' bound."""
@@ -41,10 +42,13 @@ class Term:
         self.latest = np.append(self.truth_counts[:-2] - self.relaxation.features(), value)
         return self.latest
 
-    def _augmented_unary(self, w: np.ndarray, lo: int, hi: int) -> np.ndarray:
-        unary = self.graph.unary(w, lo, hi)
-        _subtract_losses(self.losses, self.truth[lo:hi], self.node_weights[lo:hi], unary)
-        return unary
+
+def _augmented_unary(
+    example: Example, losses: np.ndarray, weights: np.ndarray, w: np.ndarray, lo: int, hi: int
+) -> np.ndarray:
+    unary = example.graph.unary(w, lo, hi)
+    _subtract_losses(losses, example.truth[lo:hi], weights[lo:hi], unary)
+    return unary
 
 
 @hot_kernel

@@ -22,6 +22,7 @@ class Subgradient(Method):
         self.scale = float(np.median(problem.feature_scales)) if len(w) else 1.0
         self.radius = max(float(np.linalg.norm(w)), 0.1 / self.scale)
         self.steps, self.square = 0, 0.0
+        self.pull = np.zeros_like(w)  # The regulariser's and constraints' part of the gradient.
 
     def step(self, epoch: int) -> tuple[np.ndarray, float]:
         w = self.w
@@ -39,26 +40,22 @@ class Subgradient(Method):
     def dual_step(self, epoch: int) -> float:
         """The duals are energies, so their step follows the typical energy that a weight gives."""
         energy = max(1.0, self.scale * self.radius / np.sqrt(max(len(self.w), 1)))
-        return self.options.step * DS * energy * _decay(epoch) / np.sqrt(epoch)
+        return self.options.step * energy * _decay(epoch) / np.sqrt(epoch)
 
     def descend(self, gradient: np.ndarray, epoch: int, parts: int = 1) -> None:
         """Step along the gradient of one of `parts` parts of the hinge loss."""
-        regularizer = self.problem.regularizer
         self.steps += 1
         # A running mean of the norm, since dividing each step by its own would bias a stochastic method.
-        norm = np.linalg.norm(gradient + regularizer.gradient(self.w) / parts)
+        norm = np.linalg.norm(gradient + self.pull)
         self.square += (norm**2 - self.square) * min(1, 4 / self.steps)
-        length = self.options.step * WS * self.radius * _decay(epoch) / np.sqrt(self.steps)
+        length = self.options.step * self.radius * _decay(epoch) / np.sqrt(self.steps)
         rate = length / max(np.sqrt(self.square), 1e-3 * self.scale)
-        self.w = regularizer.prox(self.w - rate * gradient, rate / parts)
+        target = self.w - rate * gradient
+        self.w = self.problem.regularizer.prox(target, rate / parts)
+        self.pull = (target - self.w) / rate
         self.radius = max(self.radius, float(np.linalg.norm(self.w)))
-
-
-import os
-
-DS, WS, TAU = (float(os.environ.get(k, d)) for k, d in (("DS", 2), ("WS", 0.5), ("TAU", 100)))
 
 
 def _decay(epoch: int) -> float:
     """Turns the 1/√t of early steps, which travels far, into the 1/t of late ones, which settles."""
-    return 1 / np.sqrt(1 + epoch / TAU)
+    return 1 / np.sqrt(1 + epoch / 100)

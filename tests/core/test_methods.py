@@ -1,0 +1,188 @@
+"""Every learner against known optima, and the loop that they run in."""
+
+import itertools
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from pydantic import TypeAdapter
+from scipy.optimize import minimize
+from scipy.special import logsumexp
+from support.random_graphs import N_WEIGHTS, PAIRWISE, random_costs, random_graph, random_potential
+
+import mrflearn
+from mrflearn import Block, Example, Graph, InputError, NodeFeatures
+from mrflearn.kernels import threads
+from mrflearn.models import model_class
+from mrflearn.relaxation import Relaxation
+from mrflearn.team import Team
+from mrflearn.training.loop import METHODS, Trainer
+from mrflearn.training.options import TrainOptions
+
+REFERENCE = Path(__file__).parents[1] / "reference"
+SMALL_CASES = ["denoise-l2", "denoise-l1", "stereo-l2"]
+MAX_MARGIN = [name for name, method in METHODS.items() if method.max_margin]
+BLOCKS = [Block("w", (N_WEIGHTS,))]
+
+
+def reference(case, **changes):
+    """A trainer for a reference problem, and the range that its optimum lies in."""
+    spec = yaml.safe_load((REFERENCE / case / "spec.yaml").read_text())
+    kind = model_class(spec["model"]["kind"])
+    model = kind(kind.options_type(**spec["model"]))
+    source = TypeAdapter(kind.source_type).validate_python(spec["data"]["train"])
+    samples = [model.load(entry) for entry in model.find(source, REFERENCE / case, True)]
+    model.fit(samples, Team())
+    examples = [example for sample in samples for example in model.examples(sample)]
+    known = json.loads((REFERENCE / case / "optimum.json").read_text())
+    optimum = [known.get(key, known.get("objective")) for key in ("at_least", "at_most")]
+    return Trainer(examples, model.blocks(), TrainOptions(**spec["train"] | changes)), *optimum
+
+
+def assert_reaches(trainer, least, most, within, to_the_end=False):
+    for record in trainer:
+        assert record.objective >= least * (1 - 1e-5)
+        assert not record.lower_bound > most * (1 + 1e-5)
+        if record.best_objective <= most * (1 + within) and not to_the_end:
+            break
+    assert trainer.history[-1].best_objective <= most * (1 + within)
+
+
+def random_examples(seed, kind, count=3, **sizes):
+    rng = np.random.default_rng(seed)
+    graphs = [random_graph(rng, kind, **sizes) for _ in range(count)]
+    return [
+        Example(graph, (graph.costs + rng.normal(size=graph.costs.shape)).argmin(axis=1)) for graph in graphs
+    ]
+
+
+@pytest.mark.parametrize("decomposition", ["single", "rows-columns", "trees"])
+@pytest.mark.parametrize("case", SMALL_CASES)
+def test_the_default_stops_by_itself_at_the_optimum(case, decomposition):
+    trainer, least, most = reference(case, decomposition=decomposition)
+    assert_reaches(trainer, least, most, 0.005, to_the_end=True)
+    assert trainer.stopped in ("converged", "gap")
+
+
+@pytest.mark.parametrize("case", [*SMALL_CASES, "grid32"])
+@pytest.mark.parametrize("method", MAX_MARGIN)
+def test_every_method_reaches_the_optimum(method, case):
+    assert_reaches(*reference(case, method=method), 0.01 if case == "grid32" else 0.005)
+
+
+@pytest.mark.parametrize("case", SMALL_CASES)
+def test_the_default_needs_only_minimisers(case, monkeypatch):
+    monkeypatch.setattr(Relaxation, "can_exchange", False)
+    assert_reaches(*reference(case), 0.005, to_the_end=True)
+
+
+@pytest.mark.parametrize("case", ["denoise-l2", "grid32"])
+def test_training_stops_on_a_proven_gap(case):
+    trainer, least, most = reference(case, gap=0.005)
+    assert_reaches(trainer, least, most, 0.005, to_the_end=True)
+    assert trainer.stopped == "gap"
+    assert trainer.history[-1].lower_bound >= 0.995 * least
+
+
+@pytest.mark.parametrize("kind", PAIRWISE)
+def test_the_bound_closes_on_random_pairwise_problems_from_below(kind):
+    examples = random_examples(0, kind)
+    result = mrflearn.train(examples, BLOCKS, mu=5, clique_loss=0.3, tolerance=0, epochs=600)
+    assert 0.98 * result.objective <= result.history[-1].lower_bound <= result.objective
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("pn-potts", {}), ("table", {"regularizer": "l1"}), ("table", {"decomposition": "loops"})],
+)
+def test_no_bound_is_claimed_where_there_is_none(kind, options):
+    examples = random_examples(1, kind)
+    history = mrflearn.train(examples, BLOCKS, epochs=60, tolerance=0, **options).history
+    assert np.isnan([record.lower_bound for record in history]).all()
+    with pytest.raises(InputError, match="needs a lower bound"):
+        mrflearn.train(examples, BLOCKS, gap=0.01, **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        ("pn-potts", {"method": "likelihood"}, "pairwise"),
+        ("table", {"method": "dlpw", "decomposition": "loops"}, "min-marginals"),
+        ("table", {"method": "cutting-planes", "mu": 0}, "mu > 0"),
+    ],
+)
+def test_a_method_that_does_not_fit_says_so_before_it_starts(kind, options, message):
+    with pytest.raises(InputError, match=message):
+        Trainer(random_examples(2, kind), BLOCKS, TrainOptions(**options))
+
+
+@pytest.mark.parametrize("case", ["stereo-l2", "grid32"])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_restored_trainer_goes_on_exactly(method, case):
+    epochs = 6 if case == "grid32" and method != "adaptive" else 45
+    unbroken, first, second = (reference(case, method=method, epochs=epochs)[0] for _ in range(3))
+    list(unbroken)
+    list(itertools.islice(first, 2 * epochs // 3))
+    second.restore(first.state())
+    list(second)
+    assert second.w.any()
+    np.testing.assert_array_equal(second.w, unbroken.w)
+    np.testing.assert_array_equal(np.array(second.history)[:, 2:], np.array(unbroken.history)[:, 2:])
+
+
+def test_threads_do_not_change_the_weights(monkeypatch):
+    monkeypatch.setattr(threads, "_SMALLEST_CHUNK", 100)
+    results = []
+    for count in (1, 3):
+        threads.set_count(count)
+        trainer = reference("grid32", epochs=40)[0]
+        list(trainer)
+        results.append(trainer.w)
+    threads.set_count(None)
+    np.testing.assert_array_equal(*results)
+
+
+def test_the_seed_decides_the_stochastic_order():
+    examples = random_examples(3, "table")
+    a, b, c = (mrflearn.train(examples, BLOCKS, method="stochastic", epochs=20, seed=s).w for s in (1, 1, 2))
+    assert np.array_equal(a, b)
+    assert not np.array_equal(a, c)
+
+
+def test_l1_gives_exact_zeros_for_useless_features():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(400, 6))
+    graph = Graph(np.zeros((400, 2)), unaries=[NodeFeatures(features)])
+    w = mrflearn.train(
+        [Example(graph, (features[:, 0] > 0) * 1)], [Block("w", (2, 6))], regularizer="l1", mu=40
+    ).w
+    assert w[0] > w[6]
+    assert not w.reshape(2, 6)[:, 1:].any()
+
+
+@pytest.mark.parametrize("kind", PAIRWISE)
+def test_likelihood_equals_brute_force_on_a_tree(kind):
+    rng = np.random.default_rng(4)
+    edges = np.array([[1, 0], [1, 2], [3, 1], [3, 4]])
+    potentials = [random_potential(rng, kind, edges[::2], 3), random_potential(rng, "table", edges[1::2], 3)]
+    graph = Graph(random_costs(rng, 6, 3), potentials, [NodeFeatures(rng.normal(size=(6, 2)))])
+    truth = graph.costs.argmin(axis=1)
+    labellings = itertools.product(*(np.flatnonzero(np.isfinite(row)) for row in graph.costs))
+    excess = np.array([graph.counts(np.array(x), N_WEIGHTS) for x in labellings]) - graph.counts(
+        truth, N_WEIGHTS
+    )
+
+    def objective(w):
+        return 0.25 * w @ w + logsumexp(-excess @ np.append(w, [0, 1]))
+
+    result = mrflearn.train([Example(graph, truth)], BLOCKS, method="likelihood", mu=0.5, tolerance=1e-6)
+    assert result.objective == pytest.approx(objective(result.w), rel=1e-4)
+    np.testing.assert_allclose(result.w, minimize(objective, np.zeros(N_WEIGHTS)).x, atol=0.01)
+
+
+def test_loopy_likelihood_learns_to_smooth():
+    trainer = reference("denoise-l2", method="likelihood")[0]
+    list(trainer)
+    assert trainer.w.argmin() == 0

@@ -1,0 +1,140 @@
+"""The parts of the objective: graphs, losses and regularisers."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import minimize
+from support.random_graphs import N_WEIGHTS, PAIRWISE, random_graph, random_potential, random_weights
+
+import mrflearn
+from mrflearn import Block, Distance, Example, Graph, InputError, LabelFeatures, NodeFeatures, Table, potts
+from mrflearn.graph import batches, join
+from mrflearn.losses import balanced_weights
+from mrflearn.regularizers import Regularizer
+from mrflearn.training.loop import Trainer
+from mrflearn.training.options import TrainOptions
+
+seeds = st.integers(0, 2**32 - 1)
+BLOCKS = [Block("w", (N_WEIGHTS,))]
+CHAIN = np.array([[0, 1], [1, 2], [2, 3]])
+NODE_LOSSES = {
+    "hamming": lambda error: error > 0,
+    "absolute": lambda error: np.minimum(error, 1.5),
+    "tolerance": lambda error: error > 1.5,
+}
+
+
+def test_energy_is_what_the_definitions_say():
+    w = np.array([2.0, 3, 5, 7, 11, 13, 17])
+    graph = Graph(
+        np.array([[0, 1.0], [10, 20], [100, 200]]),
+        [potts(np.array([[0, 1], [1, 2]]), [[0], [1]], bins=[1, 0], features=[[0.5], [4]])],
+        [
+            NodeFeatures([[1, 0], [0, 1], [1, 1]], offset=2),
+            LabelFeatures([[[1, 2]], [[3, 4]], [[5, 6]]], offset=6),
+        ],
+    )
+    assert graph.energy(np.array([1, 0, 0]), w) == 111 + 0.5 * 3 + (11 + 7 + 12) + 17 * (2 + 3 + 5)
+    np.testing.assert_array_equal(graph.unary(w)[0, :2], [0 + 5 + 17, 1 + 11 + 34])
+
+
+@pytest.mark.parametrize("loss", NODE_LOSSES)
+@pytest.mark.parametrize("kind", PAIRWISE)
+@given(seed=seeds)
+def test_the_objective_on_a_chain_is_the_hinge_loss_by_brute_force(kind, loss, seed):
+    rng = np.random.default_rng(seed)
+    potential = random_potential(rng, kind, CHAIN, 3)
+    graph = Graph(rng.normal(size=(4, 3)), [potential], [NodeFeatures(rng.normal(size=(4, 2)))])
+    truth, w, node_weights, classes = (
+        rng.integers(3, size=4),
+        random_weights(rng),
+        rng.random(4),
+        rng.random(3),
+    )
+    clique_losses = rng.random((3, potential.n_states))
+    clique_losses[np.arange(3), potential.states(truth.astype(np.int32))] = 0
+
+    def margin(x):
+        nodes = NODE_LOSSES[loss](np.abs(x - truth)) * node_weights * classes[truth]
+        boundaries = (np.diff(x) != 0) != (np.diff(truth) != 0)
+        cliques = clique_losses[np.arange(3), potential.states(x.astype(np.int32))]
+        return (
+            graph.energy(truth, w) - graph.energy(x, w) + nodes.sum() + 0.7 * boundaries.sum() + cliques.sum()
+        )
+
+    options = TrainOptions(mu=2, loss=loss, loss_limit=1.5, class_weights=list(classes), clique_loss=0.7)
+    problem = Trainer([Example(graph, truth, node_weights, {0: clique_losses})], BLOCKS, options).problem
+    expected = w @ w + max(margin(np.array(x)) for x in itertools.product(range(3), repeat=4))
+    assert problem.evaluate(w, 1)[0] == pytest.approx(expected, abs=1e-3)
+
+
+def test_an_unknown_node_leaves_with_its_cliques():
+    costs = np.random.default_rng(0).normal(size=(4, 3))
+    holed = Example(Graph(costs, [Distance(CHAIN, range(3))]), np.array([0, -1, 2, 1]))
+    without = Example(Graph(costs[[0, 2, 3]], [Distance([[1, 2]], range(3))]), np.array([0, 2, 1]))
+    first, second = (mrflearn.train([example], BLOCKS).w for example in (holed, without))
+    assert first.any()
+    np.testing.assert_array_equal(first, second)
+
+
+@given(seeds)
+def test_joined_graphs_keep_their_energies(seed):
+    rng = np.random.default_rng(seed)
+    first, w = random_graph(rng, "table"), random_weights(rng)
+    potential = first.potentials[0]
+    second = Graph(first.costs[::-1], [potential.take(np.arange(2), potential.cliques[:2], rng.random(2))])
+    graphs = [first, second, random_graph(rng, "potts")]
+    assert batches(graphs) == [range(2), range(2, 3)]
+    labels = [graph.costs.argmin(axis=1) for graph in graphs[:2]]
+    expected = first.energy(labels[0], w) + second.energy(labels[1], w)
+    assert join(graphs[:2]).energy(np.concatenate(labels), w) == pytest.approx(expected)
+
+
+def test_balanced_weights_even_out_the_classes_that_occur():
+    np.testing.assert_allclose(balanced_weights(np.array([90, 10, 0])), [50 / 90, 5, 1])
+
+
+@pytest.mark.parametrize("norm", ["l2", "l1"])
+@pytest.mark.parametrize("constraint", ["none", "nonnegative", "increasing", "decreasing"])
+@given(seed=seeds)
+def test_prox_is_as_good_as_a_general_solver(norm, constraint, seed):
+    rng = np.random.default_rng(seed)
+    regularizer = Regularizer([Block("free", (1,)), Block("rows", (2, 3), constraint)], norm, 0.5)
+    v, steps, rows = rng.normal(size=7), rng.uniform(0.1, 3, 7), regularizer.inequalities().toarray()
+
+    def cost(w):
+        return regularizer.value(w) + np.sum((w - v) ** 2 / (2 * steps))
+
+    w = regularizer.prox(v, steps)
+    table = w[1:].reshape(2, 3)
+    assert constraint == "none" or table.min() >= 0
+    assert np.all(np.diff(table) * {"increasing": 1, "decreasing": -1}.get(constraint, 0) >= 0)
+    other = minimize(
+        cost, np.zeros(7), constraints=[{"type": "ineq", "fun": lambda w: rows @ w}] if len(rows) else []
+    )
+    assert cost(w) <= other.fun + 1e-5
+
+
+@pytest.mark.parametrize(
+    ("graph", "truth", "message"),
+    [
+        (Graph(np.zeros((2, 2)), [potts([[0, 2]], [0])]), [0, 0], "node outside"),
+        (Graph(np.zeros((2, 2)), [potts([[1, 1]], [0])]), [0, 0], "same node twice"),
+        (Graph(np.zeros((2, 2)), [potts([[0, 1]], [99])]), [0, 0], "weight outside"),
+        (
+            Graph(np.zeros((2, 3)), [Table([[0, 1]], range(4), shape=(2, 2))]),
+            [0, 0],
+            "labels that its nodes allow",
+        ),
+        (Graph(np.zeros((2, 2)), unaries=[NodeFeatures([[np.nan], [0]])]), [0, 0], "NaN"),
+        (Graph(np.array([[0, np.inf], [0, 0]])), [1, 0], "forbid"),
+        (Graph(np.zeros((2, 2))), [0, 2], "with 2 labels"),
+        (Graph(np.zeros((2, 2))), [-1, -1], "nothing to learn"),
+    ],
+)
+def test_bad_examples_are_refused_before_any_kernel_runs(graph, truth, message):
+    with pytest.raises(InputError, match=message):
+        mrflearn.train([Example(graph, np.array(truth))], BLOCKS)

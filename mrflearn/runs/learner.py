@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mrflearn.errors import InputError
 from mrflearn.kernels import threads
 from mrflearn.models.base import Entry, Model
 from mrflearn.runs import signals
@@ -53,7 +54,13 @@ class Learner:
     def run(self, trainer: Trainer, label: str, watch: Watch | None = None) -> None:
         """Train to the end, calling `watch` after each epoch. On a signal, save and raise `Stopped`."""
         if self._pending:
-            trainer.restore(self._pending.state)
+            try:
+                trainer.restore(self._pending.state)
+            except KeyError as error:
+                raise InputError(
+                    f"{self.checkpoints.folder}: lacks {error}, so another version of mrflearn wrote it. "
+                    "To start afresh, leave out --resume."
+                ) from error
             self._pending = None
             note(f"{label}: resuming after epoch {len(trainer.history)}")
         if self._begin:

@@ -180,9 +180,10 @@ def test_mu_is_chosen_by_validation(spec, cli, held_out):
         "--sigma",
         2,
     )
-    result = cli("run", spec, "-o", "a", "--set", "train.mu=[1, 1e9]", "--set", held_out)
+    spec.write_text(spec.read_text().replace("epochs: 20", "epochs: 80"))
+    result = cli("run", spec, "-o", "a", "--set", "train.mu=[1, 1e4]", "--set", held_out)
     table = rows("a/validation.csv")
-    assert [(float(row["mu"]), row["chosen"]) for row in table] == [(1e9, "False"), (1, "True")]
+    assert [(float(row["mu"]), row["chosen"]) for row in table] == [(1e4, "False"), (1, "True")]
     assert float(table[1]["mae"]) < float(table[0]["mae"])
     assert "chosen" in result.stdout and "chosen" in Path("a/report.html").read_text()
     cli("train", spec, "-o", "b")

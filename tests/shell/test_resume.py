@@ -16,9 +16,11 @@ from support.training_runs import (
     weights_bytes,
 )
 
+from mrflearn.files.arrays import read_npz, write_npz
 from mrflearn.runs.checkpoints import Checkpoint, Checkpoints
 from mrflearn.runs.formats import read_numbers
 from mrflearn.team import Team
+from mrflearn.training.loop import METHODS
 
 
 def objectives(folder):
@@ -81,6 +83,15 @@ def test_resuming_while_mu_is_being_chosen(spec, cli, monkeypatch, saves):
     assert Path("a/validation.csv").read_text() == Path("whole/validation.csv").read_text()
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_raising_the_limit_equals_an_unbroken_run(spec, cli, method):
+    command = ("train", spec, "--resume", "--set", f"train.method={method}", "--set")
+    cli(*command, "train.epochs=8", "-o", "whole")
+    cli(*command, "train.epochs=3", "-o", "a")
+    assert "resuming after epoch 3" in cli(*command, "train.epochs=8", "-o", "a").stderr
+    assert weights_bytes("a") == weights_bytes("whole")
+
+
 def test_a_full_disk_leaves_earlier_results_and_can_be_resumed(spec, cli, start, finish, monkeypatch):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would leave truncated .pyc files behind.
     longer = ("--resume", "--set", "train.epochs=40")
@@ -121,7 +132,9 @@ def test_data_may_move_but_not_change(spec, cli, refused):
 def test_a_damaged_checkpoint_is_named(spec, cli, refused):
     cli("train", spec, "-o", "a")
     [part] = Path("a/checkpoint").iterdir()
-    part.write_bytes(part.read_bytes()[:500])
+    write_npz(part, {"meta": read_npz(part)["meta"]})
+    assert "another version" in refused("train", spec, "-o", "a", "--resume", "--set", "train.epochs=30")
+    part.write_bytes(part.read_bytes()[:100])
     assert "leave out --resume" in refused("train", spec, "-o", "a", "--resume", "--set", "train.epochs=30")
 
 

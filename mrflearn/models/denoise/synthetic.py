@@ -1,6 +1,5 @@
-"""Noisy images to learn from: of random shapes, or of the user's clean images."""
+"""Noisy images to learn from: of random regions, or of the user's clean images."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from mrflearn.files.images import read_image, to_grey, write_png
 from mrflearn.models.entries import refuse_strangers
 from mrflearn.section import Section
 
-SHAPES = range(8, 15)
+REGIONS = range(10, 21)
 
 
 class DenoiseData(Section):
@@ -31,9 +30,9 @@ class DenoiseData(Section):
     labels: int = Field(256, ge=2, le=256)
     """The number of grey levels."""
     seed: NonNegativeInt = 0
-    """The seed of the shapes and the noise."""
+    """The seed of the images and the noise."""
     source: str | None = None
-    """A folder of clean images to pick from instead of drawing shapes. They keep their size."""
+    """A folder of clean images to pick from instead of drawing them. They keep their size."""
 
 
 def make_data(settings: DenoiseData, folder: Path) -> dict[str, Any]:
@@ -48,7 +47,7 @@ def make_data(settings: DenoiseData, folder: Path) -> dict[str, Any]:
             if path:
                 clean = np.rint(to_grey(read_image(path)) * ((settings.labels - 1) / 255))
             else:
-                clean = draw_shapes(settings.size, settings.labels, rng)
+                clean = draw_mosaic(settings.size, settings.labels, rng)
             noisy = np.clip(clean + rng.normal(0, settings.sigma, clean.shape), 0, settings.labels - 1)
             write_png(folder / part / "clean" / f"{name}.png", clean)
             write_png(folder / part / "noisy" / f"{name}.png", noisy)
@@ -56,22 +55,19 @@ def make_data(settings: DenoiseData, folder: Path) -> dict[str, Any]:
     return sources
 
 
-def draw_shapes(size: int, labels: int, rng: np.random.Generator) -> np.ndarray:
-    """A piecewise-constant image, [size, size], of overlapping ellipses, rectangles and triangles."""
-    image = np.full((size, size), rng.integers(labels))
-    for inside in _shapes(size, rng):
-        image[inside] = rng.integers(labels)
-    return image
+def draw_mosaic(size: int, labels: int, rng: np.random.Generator) -> np.ndarray:
+    """A piecewise-constant image, [size, size], in which each region is the pixels nearest to a random point.
 
-
-def _shapes(size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    Every region touches several others, so that a few images show most differences between grey levels.
+    """
     y, x = (np.mgrid[:size, :size] + 0.5) / size
-    # The large ones come first, so that they do not hide the small ones.
-    for radius in np.sort(rng.uniform(0.1, 0.4, rng.choice(SHAPES)))[::-1]:
-        turned = (x - rng.random() + 1j * (y - rng.random())) * np.exp(2j * np.pi * rng.random()) / radius
-        u, v = np.abs(turned.real), turned.imag / rng.uniform(0.5, 1)
-        outlines = (np.hypot(u, v), np.maximum(u, np.abs(v)), np.maximum(2 * u + v, -v))
-        yield outlines[rng.integers(len(outlines))] < 1
+    image, nearest = np.zeros((size, size), int), np.full((size, size), np.inf)
+    for _ in range(rng.choice(REGIONS)):
+        # Unequal scales bend the borders.
+        distance = np.hypot(x - rng.random(), y - rng.random()) * rng.uniform(1, 1.5)
+        image[distance < nearest] = rng.integers(labels)
+        np.minimum(nearest, distance, out=nearest)
+    return image
 
 
 def _choose_files(settings: DenoiseData) -> dict[str, dict[str, Path | None]]:

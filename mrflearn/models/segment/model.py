@@ -44,7 +44,7 @@ class SegmentOptions(ModelOptions):
     """The number of classes. Default: as many as the training scores or masks show."""
     ignore: int | None = 255
     """The mask value that is left out of training and scoring. Masks of only 0 and 255 are two classes."""
-    pairwise: classes.Pairwise = "symmetric"
+    pairwise: classes.Pairwise = "potts"
     """The compatibilities of neighbours: one cost for differing classes (`potts`), one for each unordered
     pair (`symmetric`), or one for each ordered pair (`full`)."""
     constraint: Constraint = "none"

@@ -16,13 +16,10 @@ def visible_pixels(disparity: np.ndarray) -> np.ndarray:
 
 
 def consistent_pixels(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """bool [H, W]: where the left view's disparity leads to a right pixel that has the same one."""
+    """bool [H, W]: where the left view's disparity leads to a right pixel that has the same, give or take 1."""
     matches = np.arange(left.shape[1]) - left
     theirs = np.take_along_axis(right, np.maximum(matches, 0), axis=1)
-    return (matches >= 0) & (np.abs(theirs - left) <= TOL)
-
-
-TOL = 0
+    return (matches >= 0) & (np.abs(theirs - left) <= 1)
 
 
 def fill_from_background(disparity: np.ndarray, trusted: np.ndarray) -> np.ndarray:

@@ -23,12 +23,12 @@ def layout(prior: Prior) -> dict[str, np.ndarray]:
     return positions(weight_blocks(prior))
 
 
-def boundary(prior: Prior, evidence: Evidence, candidates: np.ndarray, level: int, share: float = 1) -> Table:
+def boundary(prior: Prior, evidence: Evidence, candidates: np.ndarray, level: int) -> Table:
     """A clique on each two neighbouring control points, whose labels are their candidates [K, L]."""
     count, labels = candidates.shape
     return Table(
         np.stack([np.arange(count), np.roll(np.arange(count), -1)], axis=1),
         np.tile(layout(prior)["boundary"][level], (labels**2, 1)),
-        share * evidence.of_segments(candidates, level),
+        evidence.of_segments(candidates, level),
         shape=(labels, labels),
     )

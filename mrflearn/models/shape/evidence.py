@@ -10,8 +10,8 @@ from mrflearn.models.shape.profiles import SPACINGS, Profiles, edge_costs, pyram
 from mrflearn.models.shape.regions import Regions, flux_field
 
 TERMS = ("edge", "region")
-# The terms are large beside the triplets' energies, so that l1 has next to no hold on their weights.
-_EDGE_SCALE, _REGION_SCALE = 10.0, 2000.0
+# The region term is an area in square radii. This makes it about as large as the edge term.
+_REGION_SCALE = 1000.0
 
 
 class Evidence:
@@ -48,9 +48,7 @@ class Evidence:
 
     def _edges(self, ends: np.ndarray, sizes: np.ndarray, level: int) -> np.ndarray:
         spacings = SPACINGS[level] * sizes
-        return _EDGE_SCALE * edge_costs(
-            self._planes[level], self._filters[level], self._knots, ends, spacings
-        )
+        return edge_costs(self._planes[level], self._filters[level], self._knots, ends, spacings)
 
     def _flux(self, ends: np.ndarray, knots: np.ndarray) -> np.ndarray:
         out = np.empty(ends.shape[1:])

@@ -12,6 +12,7 @@ from mrflearn.files.landmarks import read_landmarks, write_landmarks
 from mrflearn.inference.options import InferOptions
 from mrflearn.losses import Example
 from mrflearn.models.base import Entry, Model, Prediction, Size
+from mrflearn.models.entries import distinct, located
 from mrflearn.models.shape import pictures, views
 from mrflearn.models.shape.cliques import layout, weight_blocks
 from mrflearn.models.shape.geometry import dice, fill, to_complex, to_xy
@@ -31,7 +32,7 @@ class Shape(Model[ShapeOptions, Sample]):
     """A prediction's `values` are the x and y of all landmarks, [P, 2]."""
 
     options_type = ShapeOptions
-    train_defaults: ClassVar[Mapping[str, Any]] = {"regularizer": "l1", "mu": 500.0, "epochs": 300}
+    train_defaults: ClassVar[Mapping[str, Any]] = {"regularizer": "l1", "mu": 900.0, "epochs": 400}
     main_metric = ("dice", 1)
     synthetic = (SyntheticShapes, write_shapes)
 
@@ -40,10 +41,10 @@ class Shape(Model[ShapeOptions, Sample]):
         return Knowledge.from_arrays(self.fitted)
 
     def find(self, source: str, root: Path, truth: bool) -> list[Entry]:
-        return find_samples(root / source, truth)
+        return find_samples(located(root, source), truth)
 
     def from_paths(self, paths: Sequence[Path]) -> list[Entry]:
-        return [entry for path in paths for entry in samples_at(path)]
+        return distinct(entry for path in paths for entry in samples_at(path))
 
     def load(self, entry: Entry) -> Sample:
         return load_sample(entry)
@@ -55,11 +56,7 @@ class Shape(Model[ShapeOptions, Sample]):
         return weight_blocks(self.knowledge.prior)
 
     def size(self, sample: Sample) -> Size:
-        knowledge = self.knowledge
-        count = views.examples_per_image(knowledge)
-        points, triplets = count * len(knowledge.outline.controls), count * len(knowledge.prior.triplets)
-        # A triplet's state has an energy and a loss, each with an index, in the graph and in its slave.
-        return Size(points, views.LABELS, 2 * points + 3 * triplets, 32 * triplets * views.LABELS**3)
+        return views.training_size(self.knowledge)
 
     def examples(self, sample: Sample) -> Iterable[Example]:
         return views.training_examples(self.knowledge, sample)

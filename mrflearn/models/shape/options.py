@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
 
 from mrflearn.models.base import ModelOptions
 from mrflearn.section import Section
@@ -16,10 +16,12 @@ class ShapeOptions(ModelOptions):
 
     control_points: int | list[NonNegativeInt] = 24
     """How many landmarks to choose as control points (3 to 40), or a list of them, counted from 0."""
-    candidates: Annotated[int, Field(ge=4, le=32)] = 16
+    candidates: Annotated[int, Field(ge=4, le=32)] = 24
     """The positions that a control point chooses among in each round of prediction."""
-    rounds: Annotated[int, Field(ge=1, le=100)] = 5
+    rounds: Annotated[int, Field(ge=1, le=100)] = 3
     """The rounds of prediction at each of the three levels of detail."""
+    stiffness: NonNegativeFloat = 4.0
+    """A factor on the triplets' weights in prediction, which makes up for how far l1 has shrunk them."""
 
     @field_validator("control_points")
     @classmethod

@@ -47,7 +47,7 @@ class Outline(NamedTuple):
 
 
 def choose_controls(shapes: np.ndarray, count: int) -> np.ndarray:
-    """The landmarks from which aligned shapes [n, P] are best rebuilt, by dropping the least missed in turn."""
+    """The landmarks from which aligned shapes [n, P] are best rebuilt: the least missed go first."""
     kept = list(range(shapes.shape[1]))
 
     def missed(i: int) -> float:

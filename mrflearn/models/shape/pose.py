@@ -14,6 +14,7 @@ _MODES = 6
 # A pose is x and y, as fractions of the image, the log of the radius over its mean side, and the angle.
 _POSE = 4
 _LEAST_SPREAD = np.array([0.04, 0.04, 0.1, 0.12])
+_SCALE_SPREAD = 0.2  # Even a strange pose pays for a strange size, or the outline would swell or collapse.
 _FIRST_GUESSES = 6000
 # The stages of the search: how many guesses survive, how many trials each gets, and their reach in radii.
 _STAGES = (
@@ -80,12 +81,13 @@ class Poses(NamedTuple):
         centre, spread = (self.centre, self.spread) if given is None else (given, _LEAST_SPREAD)
         strange = _STRANGE if given is None else np.inf
 
-        def costs(guesses: np.ndarray, level: int) -> np.ndarray:
+        def costs(guesses: np.ndarray) -> np.ndarray:
             offsets = guesses[:, :_POSE] - centre
             offsets[:, 3] = (offsets[:, 3] + np.pi) % (2 * np.pi) - np.pi
             nats = np.minimum(np.square(offsets / spread).sum(axis=1) / 2, strange)
+            nats += np.square(offsets[:, 2] / _SCALE_SPREAD) / 2
             nats += np.square(guesses[:, _POSE:]).sum(axis=1) / 2
-            return evidence.of_shapes(self.place(guesses, evidence.size), level) @ self.trust + _NAT * nats
+            return evidence.of_shapes(self.place(guesses, evidence.size), 0) @ self.trust + _NAT * nats
 
         guesses = rng.standard_normal((_FIRST_GUESSES, _POSE + len(self.modes))) * 0.7
         guesses[:, :_POSE] = centre + 2 * spread * guesses[:, :_POSE]
@@ -93,7 +95,7 @@ class Poses(NamedTuple):
             anywhere = guesses[_FIRST_GUESSES // 3 :]
             anywhere[:, :2] = rng.uniform(0.1, 0.9, (len(anywhere), 2))
             anywhere[::2, 3] = rng.uniform(-np.pi, np.pi, len(anywhere[::2]))
-        best = costs(guesses, 0)
+        best = costs(guesses)
 
         # The change in each number that moves the points by about one radius, or by less for a slight mode.
         size = np.exp(centre[2]) * mean_side(evidence.size)
@@ -105,7 +107,7 @@ class Poses(NamedTuple):
             guesses, best = guesses[kept], best[kept]
             steps = rng.standard_normal((survivors, trials, len(units)))
             tried = guesses[:, None] + reach * units * steps * (rng.random(steps.shape) < 0.5)
-            found = costs(tried.reshape(-1, len(units)), 0).reshape(survivors, trials)
+            found = costs(tried.reshape(-1, len(units))).reshape(survivors, trials)
             better = found.min(axis=1) < best
             guesses[better] = tried[np.arange(survivors), found.argmin(axis=1)][better]
             best = np.minimum(best, found.min(axis=1))

@@ -46,12 +46,16 @@ class Prior(NamedTuple):
 
     def energies(self, candidates: np.ndarray, weights: np.ndarray | float = 1.0) -> np.ndarray:
         """−w_c·log p_c, less its least value, for every choice among candidates [K, L]: float32 [C, L³]."""
-        labels = candidates.shape[1]
-        sides = candidates[None, :, None, :] - candidates[:, None, :, None]
+        count, labels = candidates.shape
+        lines, sides = np.unique(
+            count * self.triplets[:, [0, 0, 1]] + self.triplets[:, [1, 2, 2]], return_inverse=True
+        )
+        directions = np.angle(candidates[lines % count, None] - candidates[lines // count, :, None]).astype(
+            "f"
+        )
         forms = self.precisions * np.reshape(weights, (-1, 1, 1)) / 2
         out = np.empty((len(self.triplets), labels, labels, labels), np.float32)
-        directions = np.angle(sides.astype(np.complex64))
-        _quadratic_forms(directions, self.triplets, self.means.astype("f"), forms.astype("f"), out)
+        _quadratic_forms(directions, sides.reshape(-1, 3), self.means.astype("f"), forms.astype("f"), out)
         return out.reshape(len(out), labels**3)
 
 
@@ -70,19 +74,19 @@ def losses(truth: np.ndarray, triplets: np.ndarray, candidates: np.ndarray) -> n
 
 @hot_kernel
 def _quadratic_forms(
-    directions: np.ndarray, triplets: np.ndarray, means: np.ndarray, forms: np.ndarray, out: np.ndarray
+    directions: np.ndarray, sides: np.ndarray, means: np.ndarray, forms: np.ndarray, out: np.ndarray
 ) -> None:
-    """`directions[p, q, i, j]` is the angle of the line from candidate i of p to candidate j of q."""
+    """`directions[line, i, j]` is the angle of a line between candidates i and j of its two ends."""
     labels, per_turn = out.shape[1], np.float32(1) / _TURN
-    for t in range(len(triplets)):
-        a, b, c = triplets[t, 0], triplets[t, 1], triplets[t, 2]
+    for t in range(len(sides)):
+        ab, ac, bc = sides[t, 0], sides[t, 1], sides[t, 2]
         first, mixed, second = forms[t, 0, 0], forms[t, 0, 1] + forms[t, 1, 0], forms[t, 1, 1]
         for i in range(labels):
             for j in range(labels):
-                at_a = directions[a, b, i, j] + means[t, 0]
-                at_b = directions[a, b, i, j] + np.float32(np.pi) - means[t, 1]
+                at_a = directions[ab, i, j] + means[t, 0]
+                at_b = directions[ab, i, j] + np.float32(np.pi) - means[t, 1]
                 for k in range(labels):
-                    alpha, beta = directions[a, c, i, k] - at_a, at_b - directions[b, c, j, k]
+                    alpha, beta = directions[ac, i, k] - at_a, at_b - directions[bc, j, k]
                     alpha -= _TURN * np.rint(alpha * per_turn)
                     beta -= _TURN * np.rint(beta * per_turn)
                     out[t, i, j, k] = alpha * (first * alpha + mixed * beta) + second * beta * beta

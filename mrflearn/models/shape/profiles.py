@@ -131,8 +131,10 @@ def _filter_profiles(
                     spacings[n],
                     features,
                 )
-                response = np.float32(0)
-                for f in range(_FEATURES):
-                    response += filters[k, m, f] * features[f]
-                total += response
+                # Short sums keep the processor from waiting on one long chain of additions.
+                for first in range(0, _FEATURES, _STEPS):
+                    response = np.float32(0)
+                    for f in range(_STEPS):
+                        response += filters[k, m, first + f] * features[first + f]
+                    total += response
             out[n, k] = total

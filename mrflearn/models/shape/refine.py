@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mrflearn import memory
 from mrflearn.graph import Graph
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.predict import predict
@@ -18,7 +19,7 @@ from mrflearn.potentials.base import FIXED
 # How far a point may move in the first round and in the last, in radii.
 _FIRST_REACH, _LAST_REACH = 0.25, 0.025
 # The next round makes up for what one leaves undone, so none is worth solving to the end.
-_MOST_PASSES = 20
+_MOST_PASSES = 2
 _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 
 
@@ -50,9 +51,14 @@ def refine(
 ) -> np.ndarray:
     """Move the control points [K] downhill, under only those triplets whose weights are not zero."""
     infer = infer.model_copy(update={"iterations": min(infer.iterations, _MOST_PASSES)})
-    weights = w[layout(prior)["triplets"]]
+    weights = options.stiffness * w[layout(prior)["triplets"]]
     sparse, weights = prior.take(weights != 0), weights[weights != 0]
     labels, size = options.candidates, radius(points)
+    memory.require(
+        8 * len(weights) * labels**3,
+        f"prediction with {len(weights):,} triplets",
+        "Lower model.candidates, or train with a larger train.mu.",
+    )
     # A sunflower spiral covers a disc evenly with any number of points. The first stays where it is.
     spiral = np.linspace(0, 1, labels) ** 0.7 * np.exp(1j * _GOLDEN_ANGLE * np.arange(labels))
     for i, reach in enumerate(np.geomspace(_FIRST_REACH, _LAST_REACH, LEVELS * options.rounds)):

@@ -12,6 +12,7 @@ from mrflearn.files.images import read_image
 from mrflearn.files.landmarks import read_landmarks
 from mrflearn.files.yaml_text import read_yaml
 from mrflearn.models.base import Entry
+from mrflearn.models.entries import files_in
 from mrflearn.models.shape.geometry import fill, to_complex
 from mrflearn.models.shape.options import Start
 
@@ -54,8 +55,7 @@ def samples_at(path: Path) -> list[Entry]:
     """The samples, without truth, of an image file, a folder of them, or a folder with `images/`."""
     if (path / "images").is_dir():
         return find_samples(path, truth=False)
-    images = list_files(path, IMAGE_SUFFIXES) if path.is_dir() else {path.stem: path}
-    return [Entry(name, {"image": image}) for name, image in images.items()]
+    return [Entry(name, {"image": image}) for name, image in files_in([path], IMAGE_SUFFIXES)]
 
 
 def load_sample(entry: Entry) -> Sample:

@@ -1,72 +1,74 @@
-"""Training examples. In each, the true outline has to beat a few random displacements of every point."""
+"""Training examples: views of an image, partly hidden, in which the truth must beat random displacements."""
 
+import math
 import zlib
 from collections.abc import Iterator
 
 import numpy as np
 
-from mrflearn.graph import Graph
 from mrflearn.losses import Example
-from mrflearn.models.shape.cliques import LEVELS, boundary, layout
+from mrflearn.models.base import Size
+from mrflearn.models.shape.cliques import LEVELS
 from mrflearn.models.shape.geometry import radius, scatter
 from mrflearn.models.shape.knowledge import Knowledge
-from mrflearn.models.shape.prior import losses
 from mrflearn.models.shape.profiles import SPACINGS
 from mrflearn.models.shape.samples import Sample
-from mrflearn.potentials import Table
-from mrflearn.potentials.base import NONE
+from mrflearn.models.shape.windows import Window, windows_example
 
-# Few labels keep the tables small, and leave the relaxation little room to please each triplet separately.
-LABELS = 3
-# About this many examples are made whatever the number of images, and they always weigh this many in all,
+_LABELS, _FREE_POINTS = 8, 5
+# About this many views are taken whatever the number of images, and they always weigh this many in all,
 # so that one μ suits every training set.
-_EXAMPLES = 60
-_JUDGES = 3
+_VIEWS = 60
 _HIDDEN_SHARE = 0.7
-_REACH = 2.0
-_SMOOTH = 1.0
-
-
-def examples_per_image(knowledge: Knowledge) -> int:
-    return LEVELS * max(1, round(_EXAMPLES / LEVELS / int(knowledge.images.total)))
+_REACH = 1.5  # Of a displacement along each axis, in the level's spacings.
 
 
 def training_examples(knowledge: Knowledge, sample: Sample) -> Iterator[Example]:
-    """An example at each level for each of several views of the image, most with a part hidden."""
+    """An example for each view. At each level it has a window where the patch is, and one anywhere."""
     rng = np.random.default_rng(zlib.crc32(sample.name.encode(errors="replace")))
-    prior, count = knowledge.prior, examples_per_image(knowledge)
-    share = _EXAMPLES / (count * int(knowledge.images.total))
+    views = _views_per_image(knowledge)
+    share = _VIEWS / (views * int(knowledge.images.total))
     canvas = knowledge.images.canvas(sample.image)
     truth = canvas.from_image(sample.truth[knowledge.outline.controls])
-    index = np.broadcast_to(layout(prior)["triplets"][:, None, None], (len(prior.triplets), LABELS**3, 1))
-    for _ in range(count // LEVELS):
-        pixels = _hide(canvas.pixels, truth, rng) if rng.random() < _HIDDEN_SHARE else canvas.pixels
-        evidence = knowledge.evidence(pixels)
-        for level in range(LEVELS):
-            candidates = _displace(truth, _REACH * SPACINGS[level], rng)
-            energies = share * prior.energies(candidates)[:, :, None]
-            triplets = Table(prior.triplets, index, energies, np.arange(len(index)), shape=(LABELS,) * 3)
-            # The loss has cliques of its own. Inside the prior's, it would reward a tiny weight on each.
-            judged = prior.triplets[rng.integers(len(index), size=_JUDGES * len(truth))]
-            judges = Table(judged, np.full(LABELS**3, NONE), shape=(LABELS,) * 3)
-            potentials = [judges, triplets, boundary(prior, evidence, candidates, level, share)]
-            loss = losses(truth, judged, candidates) * (share / _JUDGES)
-            graph = Graph(np.zeros(candidates.shape), potentials)
-            yield Example(graph, np.zeros(len(truth), int), np.zeros(len(truth)), {0: loss})
+    for _ in range(views):
+        middle = rng.integers(len(truth))
+        hidden = rng.random() < _HIDDEN_SHARE
+        pixels = _hide(canvas.pixels, truth[middle], radius(truth), rng) if hidden else canvas.pixels
+        windows = [
+            _window(truth, point, level, rng)
+            for level in range(LEVELS)
+            for point in (middle, rng.integers(len(truth)))
+        ]
+        yield windows_example(knowledge.prior, knowledge.evidence(pixels), windows, share)
 
 
-def _displace(truth: np.ndarray, reach: float, rng: np.random.Generator) -> np.ndarray:
-    """Candidates [K, LABELS]: the truth, then copies of it that are bent as a whole and jittered."""
-    size = radius(truth)
-    nearness = np.exp(-(np.abs((truth[:, None] - truth) / (0.7 * size)) ** 2))
-    bends = nearness / np.linalg.norm(nearness, axis=1, keepdims=True) @ scatter(rng, len(truth), LABELS - 1)
-    moves = reach * size * (_SMOOTH * bends + scatter(rng, len(truth), LABELS - 1)) / np.hypot(_SMOOTH, 1)
-    return np.column_stack([truth, truth[:, None] + moves])
+def training_size(knowledge: Knowledge) -> Size:
+    """How large one image's examples are, at most."""
+    windows, fixed = 2 * LEVELS * _views_per_image(knowledge), len(knowledge.outline.controls)
+    cliques = {order: windows * math.comb(_FREE_POINTS, order) for order in (1, 2, 3)}
+    places = sum(order * n for order, n in cliques.items()) + 2 * windows * (_FREE_POINTS + 1)
+    entries = sum(n * _LABELS**order * (math.comb(fixed, 3 - order) + 1) for order, n in cliques.items())
+    # An entry is a feature and an index, in the graph and again in its slave.
+    return Size(windows * (_FREE_POINTS + 2), _LABELS, places, 16 * entries)
 
 
-def _hide(pixels: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The canvas with a disc on the outline replaced by some other part of the image."""
+def _views_per_image(knowledge: Knowledge) -> int:
+    return max(1, round(_VIEWS / int(knowledge.images.total)))
+
+
+def _window(truth: np.ndarray, point: int, level: int, rng: np.random.Generator) -> Window:
+    """A window that holds a point. Each label shifts all its free points together, and jitters each."""
+    free = min(_FREE_POINTS, len(truth) - 2)
+    points = (point - rng.integers(free) + np.arange(-1, free + 1)) % len(truth)
+    moves = scatter(rng, 1, _LABELS - 1) + 0.7 * scatter(rng, free, _LABELS - 1)
+    candidates = truth[:, None].repeat(_LABELS, axis=1)
+    candidates[points[1:-1], 1:] += _REACH * SPACINGS[level] * radius(truth) * moves
+    return Window(points, candidates, level)
+
+
+def _hide(pixels: np.ndarray, centre: complex, size: float, rng: np.random.Generator) -> np.ndarray:
+    """The canvas with a disc replaced by some other part of the image."""
     height, width = pixels.shape[1:]
-    distances = np.abs(np.arange(width) + 1j * np.arange(height)[:, None] - rng.choice(truth))
+    distances = np.abs(np.arange(width) + 1j * np.arange(height)[:, None] - centre)
     elsewhere = np.roll(pixels, rng.integers((height, width)), axis=(1, 2))
-    return np.where(distances < rng.uniform(0.4, 0.9) * radius(truth), elsewhere, pixels)
+    return np.where(distances < rng.uniform(0.4, 0.9) * size, elsewhere, pixels)

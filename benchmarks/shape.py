@@ -1,0 +1,97 @@
+"""The learned sparse shape prior beside all triplets with equal weights, and beside no prior at all.
+
+python benchmarks/shape.py [--data DIR] [--threads N]
+
+DIR holds train/ and test/, itself or in hands/. Without it, the images are those of `shape-demo`.
+All three share the data terms and the starting pose, and the equal weights have the learned ones' sum.
+"""
+
+import argparse
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from mrflearn.inference.options import InferOptions
+from mrflearn.kernels import threads
+from mrflearn.models.shape.cliques import layout
+from mrflearn.models.shape.geometry import radius
+from mrflearn.models.shape.model import Shape
+from mrflearn.models.shape.options import ShapeOptions
+from mrflearn.models.shape.samples import Sample
+from mrflearn.models.shape.synthetic import SyntheticShapes, write_shapes
+from mrflearn.team import Team
+from mrflearn.training.loop import Trainer
+from mrflearn.training.options import TrainOptions
+
+
+def learn(model: Shape, samples: list[Sample]) -> np.ndarray:
+    start = time.perf_counter()
+    model.fit(samples, Team())
+    examples = (example for sample in samples for example in model.examples(sample))
+    trainer = Trainer(examples, model.blocks(), TrainOptions(**model.train_defaults))
+    epochs = len(list(trainer))
+    print(f"trained on {len(samples)} images: {epochs} epochs, {time.perf_counter() - start:.0f} s in all")
+    return trainer.w
+
+
+def occluded(sample: Sample, seed: int) -> Sample:
+    """With a square, about one radius wide and of the image's median colour, over a random landmark."""
+    centre, half = np.random.default_rng(seed).choice(sample.truth), 0.45 * radius(sample.truth)
+    rows, columns = (slice(max(0, int(at - half)), int(at + half)) for at in (centre.imag, centre.real))
+    image = sample.image.copy()
+    image[rows, columns] = np.median(image, axis=(0, 1))
+    return replace(sample, image=image)
+
+
+def measure(model: Shape, samples: list[Sample], w: np.ndarray) -> np.ndarray:
+    """The mean Dice, point error and seconds of a whole prediction."""
+    rows = []
+    for sample in samples:
+        start = time.perf_counter()
+        prediction = model.predict(replace(sample, landmarks=None), w, InferOptions())
+        seconds = time.perf_counter() - start
+        scores = model.score(sample, prediction, None)
+        rows.append((scores["dice"], scores["point_error"], seconds))
+    return np.mean(rows, axis=0)
+
+
+def compare(root: Path) -> None:
+    model = Shape(ShapeOptions(kind="shape"))
+    train, test = (list(map(model.load, model.find(part, root, truth=True))) for part in ("train", "test"))
+    learned, hidden = learn(model, train), [occluded(sample, i) for i, sample in enumerate(test)]
+    triplets = layout(model.knowledge.prior)["triplets"]
+    priors = {"sparse": learned[triplets], "equal weights": learned[triplets].mean(), "no prior": 0}
+    measure(model, test[:1], learned)  # Compiles the kernels.
+
+    print("| prior | triplets | Dice | point error | Dice, occluded | point error, occluded | s an image |")
+    print("|---|---|---|---|---|---|---|")
+    for name, weights in priors.items():
+        w = learned.copy()
+        w[triplets] = weights
+        clear, covered = measure(model, test, w), measure(model, hidden, w)
+        print(
+            f"| {name} | {np.count_nonzero(w[triplets])} ({np.mean(w[triplets] != 0):.1%}) "
+            f"| {clear[0]:.3f} | {clear[1]:.1f} | {covered[0]:.3f} | {covered[1]:.1f} | {clear[2]:.2f} |",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--threads", type=int)
+    arguments = parser.parse_args()
+    threads.set_count(arguments.threads)
+    if arguments.data:
+        compare(arguments.data / "hands" if (arguments.data / "hands").is_dir() else arguments.data)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        write_shapes(SyntheticShapes(), Path(folder))
+        compare(Path(folder))
+
+
+if __name__ == "__main__":
+    main()

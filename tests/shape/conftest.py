@@ -1,0 +1,32 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from mrflearn.models.shape import MODEL
+from mrflearn.models.shape.options import ShapeOptions
+from mrflearn.models.shape.samples import Sample
+from mrflearn.models.shape.synthetic import SyntheticShapes, draw_shape
+from mrflearn.team import Team
+from mrflearn.training.loop import Trainer
+from mrflearn.training.options import TrainOptions
+
+
+@pytest.fixture(scope="session")
+def scans():
+    """A model with default settings, trained on nine faint grey scans, and four more scans.
+
+    The scans differ in size. Their outlines are open, have 12 points and run anticlockwise.
+    """
+    samples = []
+    for i in range(13):
+        size = (110, 128, 150)[i % 3]
+        settings = SyntheticShapes(form="bean", size=size, landmarks=13, contrast=-30, occlusion=0)
+        image, outline = draw_shape(settings, np.random.default_rng(i))
+        samples.append(Sample(f"scan-{i:02}", image[:, 8:], outline[:0:-1] - 8))
+    model, train = MODEL(ShapeOptions(kind="shape")), samples[:9]
+    model.fit(train, Team())
+    examples = (example for sample in train for example in model.examples(sample))
+    trainer = Trainer(examples, model.blocks(), TrainOptions(**{**model.train_defaults, "epochs": 200}))
+    list(trainer)
+    return SimpleNamespace(model=model, w=trainer.w, train=train, test=samples[9:])

@@ -11,8 +11,8 @@ from mrflearn.potentials import Potential
 from mrflearn.potentials.messages import EdgeCosts, best_reply, edge_costs, send
 from mrflearn.slaves.base import Exchanging, Slots, hand_on, one_per_clique
 
-# The part of its min-marginals that a node hands on while others still wait for their turn. Taking all
-# would leave nothing for its neighbours; see docs/method.md.
+# The part of its min-marginals that a node hands on while many others still wait for their turn. Taking all
+# would leave nothing for its neighbours.
 _PART = np.float32(0.1)
 
 

@@ -87,6 +87,6 @@ def _exchange(
             # Letting "mixed" labellings be uniform too can only lower a min-marginal, which is safe.
             for j in range(0, theta.shape[1], LANES):
                 store(rows, 1, j, minimum(load(rows, 0, j), load(theta, s, j) + splat(free)))
-            hand_on(slots, s, rows, ONE, best, np.float32(1 / (end - s)))
+            hand_on(slots, s, rows, ONE, best, np.float32(1 / (end - first)))
             row_subtract(rows, ZERO, rows, ONE)
             free += row_min(theta, s)

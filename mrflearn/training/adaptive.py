@@ -6,11 +6,13 @@ from mrflearn.relaxation import Relaxation
 from mrflearn.training.method import Method
 from mrflearn.training.options import TrainOptions
 from mrflearn.training.problem import Problem
+from mrflearn.training.subgradient import decay
 
 _FIRST_RATE = 0.1  # In units of energy, where the loss of a node is about 1.
 _GROWTH, _AFTER_SUCCESS, _AFTER_FAILURE = 1.5, 1.05, 0.85
-_AGILE_EPOCHS = 30  # After these the rate changes ever more slowly, so that it cannot die away.
+_AGILE_EPOCHS = 30  # After these the rate changes ever more slowly.
 _MEMORY = 6  # Running means cover about the last sixth of the run.
+_LEAST_GRADIENT = 0.03  # In cliques. Weights that see no data must not weigh down a monotone projection.
 _DUAL_STEP = 0.3  # As a part of the rate.
 _LEAST_RESCALING = 0.002  # Smaller factors on the duals are saved up, since each costs a pass.
 
@@ -27,7 +29,7 @@ class Adaptive(Method):
         super().__init__(problem, options, w)
         self.scales = problem.feature_scales
         self.mean, self.square, self.pull, self.move = np.zeros((4, len(w)))
-        self.rate = 0.01 * float(np.abs(w * self.scales).max(initial=0)) or _FIRST_RATE
+        self.rate = max(_FIRST_RATE, 0.01 * self._largest_energy())
         self.growing, self.previous = True, np.inf
         self.stretch, self.rescaling = 0.0, 1.0
 
@@ -41,7 +43,7 @@ class Adaptive(Method):
         fresh = min(1, max(_MEMORY / epoch, 0.03))
         self.mean += fresh * (gradient - self.mean)
         self.square += min(1, max(_MEMORY / epoch, 0.02)) * ((gradient + self.pull) ** 2 - self.square)
-        steps = self.rate / self.scales / np.maximum(np.sqrt(self.square), self.scales)
+        steps = self.rate / self.scales / np.maximum(np.sqrt(self.square), _LEAST_GRADIENT * self.scales)
         target = w - steps * (self.mean + fresh * (gradient - self.mean))  # Nesterov's look-ahead.
         self.w = self.problem.regularizer.prox(target, steps)
         self.pull, self.move = (target - self.w) / steps, self.w - w
@@ -58,6 +60,9 @@ class Adaptive(Method):
         if abs(self.rescaling - 1) > _LEAST_RESCALING:
             rescaling, self.rescaling = self.rescaling, 1.0
 
+        # Slaves that cannot exchange rely on subgradient steps alone, and need longer ones.
+        long_step = _DUAL_STEP * max(1, self._largest_energy()) * decay(epoch) / np.sqrt(epoch)
+
         def solve(relaxation: Relaxation) -> float:
             if rescaling != 1:
                 relaxation.scale_duals(rescaling)  # Duals that stayed behind would hold w back.
@@ -65,10 +70,13 @@ class Adaptive(Method):
                 # Exchanges alone can stall, with slaves that disagree for ever. Subgradient steps cannot.
                 relaxation.ascend(_DUAL_STEP * self.rate * (epoch > 1))
                 return relaxation.exchange()
-            relaxation.ascend(max(2 * self.rate, 3 / epoch) * (epoch > 1))
+            relaxation.ascend(long_step * (epoch > 1))
             return relaxation.minimize()
 
         return self.problem.evaluate(self.w, epoch, solve)
+
+    def _largest_energy(self) -> float:
+        return float(np.abs(self.w * self.scales).max(initial=0))
 
     def _adapt_rate(self, epoch: int, improved: bool, still_downhill: bool) -> None:
         if self.growing and improved and still_downhill:
@@ -77,6 +85,7 @@ class Adaptive(Method):
         if self.growing:
             self.growing, self.rate = False, self.rate / 2
         self.rate *= (_AFTER_SUCCESS if improved else _AFTER_FAILURE) ** min(1, _AGILE_EPOCHS / epoch)
+        self.rate = max(self.rate, self._largest_energy() / (2 * epoch))  # Steps must sum to infinity.
 
     def _adapt_stretch(self, slope: float) -> None:
         """Rprop in one dimension: speed up while the slope keeps its sign, and halve when it turns."""

@@ -123,10 +123,10 @@ def _node_marginals(
     """Turn votes into sparse marginals. Returns their expected fixed cost less their expected loss."""
     n, expected = 0, 0.0
     for p in range(len(votes)):
-        total = 0
+        total = 0.0
         for label in range(votes.shape[1]):
             if votes[p, label]:
-                labels[n], total, n = label, total + np.intp(votes[p, label]), n + 1
+                labels[n], total, n = label, total + votes[p, label], n + 1
         starts[p + 1] = n
         for i in range(starts[p], n):
             masses[i] = votes[p, labels[i]] / total

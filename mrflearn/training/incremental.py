@@ -21,7 +21,10 @@ class Incremental(Subgradient):
         team = self.problem.team
         order = self.order(np.random.default_rng([self.options.seed, epoch, team.rank]))
         for i in range(self.rounds):
-            gradient = self.visit(*self.parts[order[i]], epoch) if i < len(order) else np.zeros_like(self.w)
+            gradient = np.zeros_like(self.w)
+            if i < len(order):
+                term, subset = self.parts[order[i]]
+                gradient = self.visit(term, subset, epoch)
             self.descend(team.sum(gradient), epoch, self.rounds)
         return self.w, self.problem.evaluate(self.w, epoch)[0]
 

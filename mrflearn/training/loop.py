@@ -79,8 +79,8 @@ class Trainer:
         self.bound = LowerBound(self.problem) if self.method.max_margin and has_bound(self.problem) else None
         if self.options.gap and not self.bound:
             raise InputError(
-                "train.gap needs a lower bound, which exists only for max-margin training with l2 and mu > 0, "
-                "on pairwise models cut into edges, chains or trees; use train.tolerance instead"
+                "train.gap needs a lower bound, which exists only for max-margin training with l2 and "
+                "mu > 0, on pairwise models cut into edges, chains or trees; use train.tolerance instead"
             )
         self.history: list[Record] = []
         self.stopped = ""

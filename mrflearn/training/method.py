@@ -13,7 +13,7 @@ from mrflearn.training.problem import Problem
 class Method(ABC):
     """An update rule for w and the duals. Its constructor refuses a problem that it does not fit.
 
-    Every attribute that the constructor sets to a number or an array goes into checkpoints; nothing else does.
+    Checkpoints hold the attributes that the constructor sets to a number or an array, and no others.
     """
 
     # Whether small examples may be joined into one term. Methods that step after each example say no.

@@ -15,6 +15,7 @@ from mrflearn.losses import Example, balanced_weights, join_examples, loss_table
 from mrflearn.potentials import extended
 from mrflearn.regularizers import Block, Regularizer
 from mrflearn.relaxation import Relaxation
+from mrflearn.slaves.graph_cut import check_constraints
 from mrflearn.team import Team
 from mrflearn.training.options import TrainOptions
 
@@ -94,6 +95,8 @@ class Problem:
             Term(example, tables[example.graph.n_labels], decomposition, self.n_weights)
             for example in prepared
         ]
+        for term in self.terms:
+            check_constraints(term.relaxation.families, blocks)
 
     def _class_weights(self, examples: Sequence[Example], options: TrainOptions) -> np.ndarray | None:
         if options.class_weights == "equal":

@@ -1,8 +1,9 @@
-"""Subgradient steps on w alone, with the relaxation solved for each (Ratliff, Bagnell and Zinkevich, 2007)."""
+"""Subgradient steps on w alone, with the relaxation solved for each (Ratliff et al., 2007)."""
 
 import numpy as np
 
 from mrflearn.potentials import extended
+from mrflearn.relaxation import Relaxation
 from mrflearn.training.problem import Problem, Term
 from mrflearn.training.subgradient import Subgradient
 
@@ -30,7 +31,7 @@ def solve_relaxations(problem: Problem, w: np.ndarray) -> tuple[float, np.ndarra
 
 def _solve(term: Term, w: np.ndarray) -> np.ndarray:
     relaxation = term.relaxation
-    solve = type(relaxation).exchange if relaxation.can_exchange else type(relaxation).minimize
+    solve = Relaxation.exchange if relaxation.can_exchange else Relaxation.minimize
     first = term.hinge(w, solve, project=True)
     truth, hinge, features = extended(w) @ term.truth_counts, first[-1], term.truth_counts[:-2] - first[:-1]
     for turn in range(1, _MOST_ROUNDS + 1):

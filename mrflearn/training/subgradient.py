@@ -40,7 +40,7 @@ class Subgradient(Method):
     def dual_step(self, epoch: int) -> float:
         """The duals are energies, so their step follows the typical energy that a weight gives."""
         energy = max(1.0, self.scale * self.radius / np.sqrt(max(len(self.w), 1)))
-        return self.options.step * energy * _decay(epoch) / np.sqrt(epoch)
+        return self.options.step * energy * decay(epoch) / np.sqrt(epoch)
 
     def descend(self, gradient: np.ndarray, epoch: int, parts: int = 1) -> None:
         """Step along the gradient of one of `parts` parts of the hinge loss."""
@@ -48,7 +48,7 @@ class Subgradient(Method):
         # A running mean of the norm, since dividing each step by its own would bias a stochastic method.
         norm = np.linalg.norm(gradient + self.pull)
         self.square += (norm**2 - self.square) * min(1, 4 / self.steps)
-        length = self.options.step * self.radius * _decay(epoch) / np.sqrt(self.steps)
+        length = self.options.step * self.radius * decay(epoch) / np.sqrt(self.steps)
         rate = length / max(np.sqrt(self.square), 1e-3 * self.scale)
         target = self.w - rate * gradient
         self.w = self.problem.regularizer.prox(target, rate / parts)
@@ -56,6 +56,6 @@ class Subgradient(Method):
         self.radius = max(self.radius, float(np.linalg.norm(self.w)))
 
 
-def _decay(epoch: int) -> float:
+def decay(epoch: int) -> float:
     """Turns the 1/√t of early steps, which travels far, into the 1/t of late ones, which settles."""
     return 1 / np.sqrt(1 + epoch / 100)

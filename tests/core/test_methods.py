@@ -109,13 +109,33 @@ def test_no_bound_is_claimed_where_there_is_none(kind, options):
     ("kind", "options", "message"),
     [
         ("pn-potts", {"method": "likelihood"}, "pairwise"),
-        ("table", {"method": "dlpw", "decomposition": "loops"}, "min-marginals"),
         ("table", {"method": "cutting-planes", "mu": 0}, "mu > 0"),
     ],
 )
 def test_a_method_that_does_not_fit_says_so_before_it_starts(kind, options, message):
     with pytest.raises(InputError, match=message):
         Trainer(random_examples(2, kind), BLOCKS, TrainOptions(**options))
+
+
+@pytest.mark.parametrize(
+    ("constraint", "method", "message"),
+    [("nonnegative", "dlpw", "min-marginals"), ("none", "adaptive", "submodular")],
+)
+def test_graph_cuts_refuse_what_they_cannot_do(constraint, method, message):
+    example = Example(
+        Graph(np.zeros((4, 2)), [mrflearn.potts(mrflearn.grid_edges(2, 2), [0])]), np.zeros(4, int)
+    )
+    with pytest.raises(InputError, match=message):
+        Trainer(
+            [example], [Block("w", (1,), constraint)], TrainOptions(method=method, decomposition="graph-cut")
+        )
+
+
+def test_a_warm_start_reaches_the_same_optimum():
+    trainer, least, most = reference("denoise-l2", mu=1e9)
+    list(trainer)
+    trainer.restart(1.0)
+    assert_reaches(trainer, least, most, 0.005, to_the_end=True)
 
 
 @pytest.mark.parametrize("case", ["stereo-l2", "grid32"])
@@ -127,7 +147,8 @@ def test_a_restored_trainer_goes_on_exactly(method, case):
     list(itertools.islice(first, 2 * epochs // 3))
     second.restore(first.state())
     list(second)
-    assert second.w.any()
+    assert second.method.w.any()
+    np.testing.assert_array_equal(second.method.w, unbroken.method.w)
     np.testing.assert_array_equal(second.w, unbroken.w)
     np.testing.assert_array_equal(np.array(second.history)[:, 2:], np.array(unbroken.history)[:, 2:])
 

@@ -14,6 +14,8 @@ from mrflearn.models.entries import refuse_strangers
 from mrflearn.section import Section
 
 REGIONS = range(10, 21)
+# The part of the grey levels that an image uses. Faint images supply the small differences, where V is steep.
+CONTRAST = (0.2, 1.2)
 
 
 class DenoiseData(Section):
@@ -62,10 +64,12 @@ def draw_mosaic(size: int, labels: int, rng: np.random.Generator) -> np.ndarray:
     """
     y, x = (np.mgrid[:size, :size] + 0.5) / size
     image, nearest = np.zeros((size, size), int), np.full((size, size), np.inf)
+    contrast = max(2, round(labels * min(1, rng.uniform(*CONTRAST))))
+    darkest = rng.integers(labels - contrast + 1)
     for _ in range(rng.choice(REGIONS)):
         # Unequal scales bend the borders.
         distance = np.hypot(x - rng.random(), y - rng.random()) * rng.uniform(1, 1.5)
-        image[distance < nearest] = rng.integers(labels)
+        image[distance < nearest] = darkest + rng.integers(contrast)
         np.minimum(nearest, distance, out=nearest)
     return image
 

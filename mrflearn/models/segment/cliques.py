@@ -4,14 +4,26 @@ import numpy as np
 
 from mrflearn.models.grids import differences
 
-EDGE_FEATURES = ("any edge", "like colours")
+EDGE_FEATURES = ("any edge", "like colours", "very like colours")
+DISTANT_FEATURES = EDGE_FEATURES[1:]
 SUPERPIXEL_FEATURES = 2
+STRICT = 8
 
 
 def edge_features(lab: np.ndarray) -> np.ndarray:
-    """[E, 2]: 1, and the likeness of the two colours, from 0 to 1, as in GrabCut."""
+    """[E, 3]: 1, the likeness of the two colours as in GrabCut, and a stricter likeness."""
     distances = np.square(differences(lab)).sum(axis=1)
-    return np.column_stack([np.ones_like(distances), _likeness(distances)])
+    return np.column_stack([np.ones_like(distances), _likeness(distances), _likeness(distances, STRICT)])
+
+
+def distant_edges(lab: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
+    """Edges [E, 2] between cells `reach` apart in a row or column, and two likenesses of them, [E, 2]."""
+    cells, colours = np.arange(lab[..., 0].size).reshape(lab.shape[:2]), lab.reshape(-1, 3)
+    first = np.concatenate([cells[:, :-reach].ravel(), cells[:-reach].ravel()])
+    second = np.concatenate([cells[:, reach:].ravel(), cells[reach:].ravel()])
+    distances = np.square(colours[first] - colours[second]).sum(axis=1)
+    features = np.column_stack([_likeness(distances, 2), _likeness(distances, 2 * STRICT)])
+    return np.column_stack([first, second]), features
 
 
 def superpixels(lab: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -36,7 +48,7 @@ def superpixels(lab: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
     return cliques[sizes > 1], features[sizes > 1]
 
 
-def _likeness(squares: np.ndarray) -> np.ndarray:
+def _likeness(squares: np.ndarray, strictness: float = 1) -> np.ndarray:
     """Squared distances as likenesses, measured against the image's own contrast."""
     total = squares.sum(dtype=float)
-    return np.exp(-squares * float(len(squares) / (2 * total) if total else 0))
+    return np.exp(-squares * float(strictness * len(squares) / (2 * total) if total else 0))

@@ -69,7 +69,7 @@ def fit_cues(
     """For each cue its `range` [2, D] and its `costs` [BINS, ..., BINS, L], from CIELAB images."""
     from scipy.ndimage import gaussian_filter
 
-    fitted = {}
+    fitted: dict[str, np.ndarray] = {}
     for name, cue in CUES.items():
         values = [cue(image) for image in images]
         own = [end(v, axis=(0, 1)) for v in values for end in (np.min, np.max)]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from mrflearn.errors import InputError
 from mrflearn.files.images import read_mask, write_png
@@ -24,6 +24,7 @@ from mrflearn.models.segment.cells import cell_grid, resized, resized_labels
 from mrflearn.models.segment.scenes import Scene, entries_from_paths, folder_entries, load_scene
 from mrflearn.models.segment.scores import fit_scores, score_costs
 from mrflearn.models.solving import solve, unary_labels
+from mrflearn.potentials import potts
 from mrflearn.potentials.unary import LabelFeatures, NodeFeatures
 from mrflearn.regularizers import Block, Constraint, positions
 from mrflearn.team import Team
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 # The cues' windows are fixed in cells, and see too little of an image that has many more.
 CUE_SIZE = 128
+CUE_REACH = 5
 
 
 class SegmentOptions(ModelOptions):
@@ -49,6 +51,9 @@ class SegmentOptions(ModelOptions):
     pair (`symmetric`), or one for each ordered pair (`full`)."""
     constraint: Constraint = "none"
     """The constraint on the weights of edges and superpixels."""
+    reach: NonNegativeInt | None = None
+    """Cells this far apart are also joined, by how alike their colours are. 0 joins none. Default: 5 without
+    scores, and 0 with them."""
     superpixels: list[Annotated[int, Field(ge=2)]] = Field([])
     """For each layer of Pⁿ Potts cliques, the width of its superpixels in cells."""
     max_size: PositiveInt | None = None
@@ -92,6 +97,11 @@ class Segment(Model[SegmentOptions, Scene]):
     def evidence(self) -> list[str]:
         return ["scores"] if self.fitted["scores"] else list(cues.CUES)
 
+    @property
+    def reach(self) -> int:
+        default = 0 if self.fitted["scores"] else CUE_REACH
+        return default if self.options.reach is None else self.options.reach
+
     def blocks(self) -> list[Block]:
         options, labels = self.options, self.labels
         pairwise = classes.pairwise_shape(options.pairwise, labels, len(cliques.EDGE_FEATURES))
@@ -100,13 +110,14 @@ class Segment(Model[SegmentOptions, Scene]):
             Block("trust", (len(self.evidence),)),
             Block("bias", (labels,)),
             Block("pairwise", pairwise, options.constraint),
+            Block("distant", (len(cliques.DISTANT_FEATURES) if self.reach else 0,), "nonnegative"),
             Block("superpixels", rewards, options.constraint),
         ]
         return [block for block in blocks if block.size]
 
     def size(self, sample: Scene) -> Size:
-        size = grid_size(self._cells(sample), self.labels, (4 * len(self.evidence) + 1) * self.labels + 20)
-        places = size.nodes * len(self.options.superpixels)
+        size = grid_size(self._cells(sample), self.labels, (4 * len(self.evidence) + 1) * self.labels + 28)
+        places = size.nodes * (len(self.options.superpixels) + 4 * bool(self.reach))
         return size._replace(places=size.places + places, graph_bytes=size.graph_bytes + 12 * places)
 
     def _cells(self, sample: Scene) -> tuple[int, int]:
@@ -146,6 +157,9 @@ class Segment(Model[SegmentOptions, Scene]):
         ]
         edges, features = grid_edges(*lab.shape[:2]), cliques.edge_features(lab)
         potentials = [classes.edge_potential(options.pairwise, self.labels, at["pairwise"], edges, features)]
+        if self.reach:
+            edges, features = cliques.distant_edges(lab, self.reach)
+            potentials.append(potts(edges, at["distant"], features=features))
         for layer, width in enumerate(options.superpixels):
             potentials.append(
                 classes.clique_rewards(at["superpixels"][layer], *cliques.superpixels(lab, width))
@@ -197,6 +211,10 @@ class Segment(Model[SegmentOptions, Scene]):
                 self.options.pairwise, self.labels, learned["pairwise"], cliques.EDGE_FEATURES
             ),
         ]
+        if self.reach:
+            panels.append(
+                Panel("Cost at a distance", learned["distant"][:, None], cliques.DISTANT_FEATURES, "")
+            )
         for layer, width in enumerate(self.options.superpixels):
             panels.append(
                 Panel(f"Reward, superpixels of {width}", learned["superpixels"][layer], "class", "feature")

@@ -16,7 +16,7 @@ def visible_pixels(disparity: np.ndarray) -> np.ndarray:
 
 
 def consistent_pixels(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """bool [H, W]: where the left view's disparity leads to a right pixel that has the same, give or take 1."""
+    """bool [H, W]: where the left view's disparity leads to a right pixel whose own is within 1 of it."""
     matches = np.arange(left.shape[1]) - left
     theirs = np.take_along_axis(right, np.maximum(matches, 0), axis=1)
     return (matches >= 0) & (np.abs(theirs - left) <= 1)

@@ -1,0 +1,118 @@
+"""Errors of the bundled experiments beside those of the usual hand-tuned methods.
+
+python benchmarks/quality.py --data DIR [--only denoise|stereo]
+"""
+
+import argparse
+import importlib.util
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from skimage.restoration import denoise_tv_chambolle
+
+from mrflearn.inference.options import InferOptions
+from mrflearn.kernels import threads
+from mrflearn.models.base import Prediction
+from mrflearn.models.denoise.model import Denoise, DenoiseOptions, NoisyImage
+from mrflearn.models.stereo.model import Stereo, StereoOptions
+from mrflearn.models.stereo.occlusion import fill_from_background
+from mrflearn.models.stereo.scenes import Pair
+
+SLOPES = (0.7, 1, 1.4, 2)
+CAPS = (16, 22, 30)
+TV_WEIGHTS = (5, 10, 15, 20, 25, 30, 40, 60)
+PAPER_SCENES = [f"middlebury2001/{name}" for name in ("venus", "sawtooth", "bull", "poster")]
+HARDER_SCENES = ["middlebury2003/teddy", "middlebury2005/Art", "middeval3/Motorcycle"]
+
+
+def run(experiment: str, folder: Path, *arguments: str) -> dict[str, Any]:
+    command = [sys.executable, "-m", "mrflearn", "run", experiment, "-o", str(folder), "--quiet", *arguments]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def compare_denoising(folder: Path) -> None:
+    learned = run("denoise", folder)["mean"]["mae"]
+    model = Denoise(DenoiseOptions())
+    train, test = (
+        [model.load(entry) for entry in model.find(part, folder / "synthetic", True)]
+        for part in ("train", "test")
+    )
+
+    def truncated_linear(image: NoisyImage, setting: tuple[float, float]) -> Prediction:
+        return model.predict(image, np.minimum(setting[0] * np.arange(256.0), setting[1]), InferOptions())
+
+    def total_variation(image: NoisyImage, weight: float) -> Prediction:
+        return Prediction(np.rint(denoise_tv_chambolle(image.noisy.astype(float), weight, eps=1e-5)))
+
+    def error(method: Callable[..., Prediction], setting: object, images: Sequence[NoisyImage]) -> float:
+        return float(np.mean(threads.each(lambda i: model.score(i, method(i, setting), None)["mae"], images)))
+
+    print(f"{'denoising':48}test MAE")
+    print(f"{'noisy':48}{error(lambda image, _: Prediction(image.noisy), None, test):8.2f}")
+    for name, method, settings in (
+        ("total variation, weight", total_variation, TV_WEIGHTS),
+        ("truncated-linear V, (slope, cap)", truncated_linear, list(itertools.product(SLOPES, CAPS))),
+    ):
+        best = settings[np.argmin([error(method, setting, train) for setting in settings])]
+        print(f"{f'{name} = {best}':48}{error(method, best, test):8.2f}")
+    print(f"{'learned V':48}{learned:8.2f}\n")
+
+
+def sgbm(pair: Pair) -> Prediction:
+    """OpenCV's semi-global matching: 3×3 blocks, 8 paths, and the penalties that its manual suggests."""
+    import cv2
+
+    labels, area = -(-pair.labels // 16) * 16, 9 * pair.left.shape[2]
+    matcher = cv2.StereoSGBM.create(0, labels, 3, 8 * area, 32 * area, mode=cv2.STEREO_SGBM_MODE_HH)
+    # It gives up on the first `labels` columns and on inconsistent pixels. Padding and filling spare it that.
+    images = (
+        np.pad(i, ((0, 0), (labels, 0), (0, 0)), "edge").astype(np.uint8) for i in (pair.left, pair.right)
+    )
+    disparity = matcher.compute(*images)[:, labels:] / 16
+    return Prediction(fill_from_background(disparity, disparity >= 0))
+
+
+def compare_stereo(folder: Path, data: Path) -> None:
+    scenes, model = PAPER_SCENES + HARDER_SCENES, Stereo(StereoOptions())
+    entries = model.find(scenes, data, True)
+    arguments = ["--data", str(data), "--set", f"data.test={scenes}"]
+    arguments += ["--set", "data.train=[middlebury2001/tsukuba, middlebury2001/map]"]
+    rows = {
+        name: run(name, folder / name, *arguments)["samples"] for name in ("stereo-paper", "stereo-learned")
+    }
+    if importlib.util.find_spec("cv2"):
+        pairs = {entry.name: model.load(entry) for entry in entries}
+        rows["OpenCV SGBM"] = {name: model.score(pair, sgbm(pair), None) for name, pair in pairs.items()}
+    else:
+        print("OpenCV SGBM is skipped: it needs opencv-python-headless.")
+    for metric in ("bad_all", "bad_nonocc"):
+        print(f"{metric + ', %':16}", *(f"{entry.name:>10}" for entry in entries), " first four")
+        for name, samples in rows.items():
+            errors = [samples[entry.name][metric] for entry in entries]
+            print(f"{name:16}", *(f"{e:10.2f}" for e in [*errors, np.mean(errors[: len(PAPER_SCENES)])]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--data", type=Path, default=Path("data"), help="the folder that holds middlebury2001/"
+    )
+    parser.add_argument("--only", choices=("denoise", "stereo"), help="make just this comparison")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if options.only != "stereo":
+            compare_denoising(Path(folder) / "denoise")
+        if options.only != "denoise":
+            compare_stereo(Path(folder), options.data.resolve())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+from support import model_data as data
+
+from mrflearn.errors import InputError
+from mrflearn.regularizers import positions
+from mrflearn.team import Team
+
+
+def fitted(folder, arrays, **options):
+    np.savez(folder / "a.npz", **arrays)
+    model = data.new_model("graph", **options)
+    [sample] = data.load(model, "a.npz", folder)
+    model.fit([sample], Team())
+    return model, sample
+
+
+@pytest.fixture
+def mixed():
+    """Three graphs with interleaved nodes and every kind of array."""
+    rng = np.random.default_rng(0)
+    return {
+        "unary_features": rng.normal(size=(9, 2)),
+        "unary_costs": rng.normal(size=(9, 3)),
+        "edges": np.array([[0, 3], [4, 1], [6, 3], [7, 4]]),
+        "edge_features": rng.normal(size=(4, 2)),
+        "cliques": np.array([[2, 5, 8], [0, 6, -1], [1, 4, 7]]),
+        "clique_features": rng.normal(size=(3, 2)),
+        "labels": np.array([1, 0, 2, 2, 0, 2, 1, 1, 2]),
+        "sample": np.tile([70, -3, 5], 3),
+        "label_counts": np.array([2, 3, 3, 3, 1, 3, 3, 3, 3]),
+        "node_weights": np.arange(9.0),
+    }
+
+
+@pytest.mark.parametrize("weigh_costs", [False, True])
+@pytest.mark.parametrize("pairwise", ["potts", "symmetric", "full"])
+def test_the_energy_is_as_documented_whole_or_split(tmp_path, mixed, pairwise, weigh_costs):
+    model, sample = fitted(tmp_path, mixed, pairwise=pairwise, weigh_costs=weigh_costs)
+    w = np.random.default_rng(1).normal(
+        size=6 + 6 + weigh_costs + {"potts": 2, "symmetric": 12, "full": 18}[pairwise]
+    )
+    assert len(w) == sum(block.size for block in model.blocks())
+    learned, x = {name: w[at] for name, at in positions(model.blocks()).items()}, mixed["labels"]
+
+    def table(a, b):
+        if pairwise == "symmetric":
+            return learned["pairwise"][:, [[0, 1, 2], [1, 3, 4], [2, 4, 5]][a][b]]
+        return learned["pairwise"][:, a, b] if pairwise == "full" else learned["pairwise"] * (a != b)
+
+    energy = (learned["unary"][x] * mixed["unary_features"]).sum()
+    energy += mixed["unary_costs"][range(9), x].sum() * learned.get("costs", [1])[0]
+    energy += sum(table(*x[edge]) @ z for edge, z in zip(mixed["edges"], mixed["edge_features"], strict=True))
+    energy -= (learned["cliques"][[2, 1]] * mixed["clique_features"][:2]).sum()
+
+    examples = list(model.examples(sample))
+    assert model.graph(sample).energy(x, w) == pytest.approx(energy, abs=1e-4)
+    assert sum(example.graph.energy(example.truth, w) for example in examples) == pytest.approx(
+        energy, abs=1e-4
+    )
+    assert [example.node_weights.tolist() for example in examples] == [[1, 4, 7], [2, 5, 8], [0, 3, 6]]
+
+
+def test_prediction_keeps_within_label_counts(tmp_path, mixed):
+    mixed["unary_costs"][:, 2] = -100
+    model, sample = fitted(tmp_path, mixed)
+    labels = data.predict(model, sample, data.learn(model, [sample], mu=100, epochs=5).w).values
+    assert (labels < mixed["label_counts"]).all()
+    assert (labels[mixed["label_counts"] == 3] == 2).all()
+
+
+@pytest.mark.parametrize("costs_alone", [False, True])
+def test_edges_help_even_with_half_the_labels_unknown(tmp_path, costs_alone):
+    for name, seed in (("train", 0), ("test", 1)):
+        arrays = data.grid_graphs(seed, count=8)
+        arrays["labels"][np.arange(800) % 100 < 50] = -1
+        if costs_alone:
+            arrays["unary_costs"] = -arrays.pop("unary_features")
+        np.savez(tmp_path / name, **arrays)
+    model = data.new_model("graph")
+    w = data.learn(model, data.load(model, "train.npz", tmp_path)).w
+    scores = data.mean_scores(model, data.load(model, "test.npz", tmp_path), w)
+    assert scores["accuracy"] > scores["unary_accuracy"] + 0.1 > 0.7
+
+
+def test_one_file_is_divided_and_divided_again(tmp_path):
+    np.savez(tmp_path / "a.npz", **data.grid_graphs(count=5, side=2))
+    model = data.new_model("graph")
+
+    def graphs(parts):
+        return [[i for entry in part for i in np.unique(model.load(entry).file.sample)] for part in parts]
+
+    halves = model.divide(data.find(model, "a.npz", tmp_path), 2)
+    assert graphs(halves) == [[0, 2, 4], [1, 3]]
+    assert graphs(model.divide(halves[1], 3)) == [[1], [3], []]
+
+
+def test_a_label_that_training_lacks_is_refused_unless_declared(tmp_path):
+    np.savez(tmp_path / "b.npz", unary_features=np.ones((1, 3)), labels=[3])
+    model, _ = fitted(tmp_path, data.grid_graphs())
+    with pytest.raises(InputError, match=r"b\.npz: needs 4 labels"):
+        model.graph(*data.load(model, "b.npz", tmp_path))
+    model, _ = fitted(tmp_path, data.grid_graphs(), labels=4)
+    assert model.graph(*data.load(model, "b.npz", tmp_path)).n_labels == 4
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"unary_features": np.ones((400, 2))}, "unary_features"),
+        ({"unary_costs": np.ones((400, 3))}, "unary_costs"),
+        ({"edge_features": np.ones((720, 2))}, "edge_features"),
+        ({"cliques": [[0, 1, 2]]}, "clique_features"),
+    ],
+)
+def test_a_file_unlike_the_training_files_is_refused(tmp_path, change, named):
+    model, _ = fitted(tmp_path, data.grid_graphs())
+    np.savez(tmp_path / "b.npz", **data.grid_graphs() | change)
+    with pytest.raises(InputError, match=rf"b\.npz.*{named}"):
+        model.graph(*data.load(model, "b.npz", tmp_path))
+
+
+def test_training_needs_labels(tmp_path):
+    with pytest.raises(InputError, match="no array 'labels'"):
+        fitted(tmp_path, {"unary_features": np.ones((2, 1))})
+
+
+def test_handwriting(shared_data):
+    model = data.new_model("graph", pairwise="full")
+    w = data.learn(model, data.load(model, "ocr/train.npz", shared_data), mu=10, epochs=300).w
+    assert len(w) == 26 * 128 + 26 * 26
+    assert data.mean_scores(model, data.load(model, "ocr/test.npz", shared_data), w)["accuracy"] >= 0.78

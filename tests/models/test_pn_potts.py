@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from support import model_data as data
+
+from mrflearn.errors import InputError
+from mrflearn.models.pn_potts.field import Field, read_field
+from mrflearn.models.pn_potts.synthetic import PnPottsData, make_data
+
+
+def test_the_energy_is_the_papers(tmp_path):
+    rng = np.random.default_rng(0)
+    costs, features, w = rng.random((2, 3, 2)), rng.random((1, 2, 3, 4)), rng.normal(size=(3, 4))
+    labels = np.array([[1, 1, 0], [1, 1, 1]])
+    unary = np.take_along_axis(costs, labels[..., None], axis=2).sum()
+    energy = Field(tmp_path, costs, features).graph().energy(labels.ravel(), w.ravel())
+    assert energy == pytest.approx(unary + w[1] @ features[0, 0, 1] + w[2] @ features[0, 1, 2], abs=1e-5)
+
+
+def test_learning_recovers_the_true_weights(tmp_path):
+    make_data(PnPottsData(train=12, test=3, size=30, labels=3, features=2), tmp_path)
+    model = data.new_model("pn-potts")
+    w = data.learn(model, data.load(model, "train", tmp_path), epochs=300).w
+    assert np.corrcoef(w, model.fitted["true_weights"].ravel())[0, 1] > 0.95
+    scores = data.mean_scores(model, data.load(model, "test", tmp_path), w)
+    assert 1 - scores["accuracy"] < (1 - scores["unary_accuracy"]) / 2
+
+
+@pytest.mark.parametrize(
+    ("name", "array"),
+    [
+        ("unary_costs", np.full((3, 3, 2), np.nan)),
+        ("clique_features", np.ones((2, 1, 3, 1))),
+        ("labels", np.full((3, 3), 2)),
+        ("true_weights", np.ones(3)),
+    ],
+)
+def test_a_bad_array_is_named(tmp_path, name, array):
+    good = {"unary_costs": np.ones((3, 3, 2)), "clique_features": np.ones((2, 2, 3, 1)), "labels": np.eye(3)}
+    np.savez(tmp_path / "a.npz", **good | {name: array})
+    with pytest.raises(InputError, match=rf"a\.npz: array '{name}'"):
+        read_field(tmp_path / "a.npz", truth=True)
+
+
+def test_the_window_must_fit():
+    with pytest.raises(ValueError, match="does not fit"):
+        PnPottsData(size=2, window=3)

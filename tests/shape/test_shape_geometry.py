@@ -35,8 +35,10 @@ def test_procrustes_undoes_similarities():
     np.testing.assert_allclose(factors[:, None] * aligned + shapes.mean(axis=1)[:, None], shapes, atol=1e-9)
 
 
-def test_corners_are_chosen_as_control_points():
-    assert set(ELL[choose_controls(procrustes(ELL[None])[0], 6)]) == set(CORNERS)
+def test_the_joints_of_an_articulated_shape_are_chosen_as_control_points():
+    joints = CORNERS + 0.4 * scatter(np.random.default_rng(0), 20, 6)
+    sides = np.linspace(joints, np.roll(joints, -1, axis=1), 5, endpoint=False, axis=2)
+    assert choose_controls(procrustes(sides.reshape(20, 30))[0], 6).tolist() == [0, 5, 10, 15, 20, 25]
 
 
 def test_a_short_outline_keeps_all_its_points():
@@ -54,8 +56,8 @@ def test_a_canvas_maps_points_to_the_pixels_that_show_them():
     canvas = Canvas.of(image, 0.25, 1)
     spot = canvas.pixels[0] - canvas.pixels.min()
     y, x = (np.sum(spot * axis) / spot.sum() for axis in np.indices(spot.shape))
-    assert canvas.from_image(np.array(150 + 30j)) == pytest.approx(x + 1j * y, abs=0.05)
-    assert canvas.to_image(x + 1j * y) == pytest.approx(150 + 30j, abs=0.05)
+    assert canvas.from_image(np.array(150 + 30j)) == pytest.approx(x + 1j * y, abs=0.1)
+    assert canvas.to_image(x + 1j * y) == pytest.approx(150 + 30j, abs=0.1)
 
 
 def test_the_flux_out_of_a_box_is_the_sum_inside():

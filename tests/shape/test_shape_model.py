@@ -10,7 +10,7 @@ from mrflearn.errors import InputError
 from mrflearn.files.images import read_mask, write_png
 from mrflearn.inference.options import InferOptions
 from mrflearn.models.base import Prediction
-from mrflearn.models.shape import MODEL
+from mrflearn.models.shape import MODEL, views
 from mrflearn.models.shape.cliques import layout
 from mrflearn.models.shape.geometry import fill, radius, to_complex, to_xy
 from mrflearn.models.shape.options import ShapeOptions, Start
@@ -113,13 +113,13 @@ def test_ranks_fit_the_same_model_from_their_own_shares(scans):
         assert len({model.fitted[name].tobytes() for model in models}) == 1
 
 
-def test_the_examples_weigh_the_same_for_any_number_of_images(scans):
-    totals = []
-    for samples in (scans.train[:1], scans.train):
-        model = fitted(samples, control_points=3)
-        examples = [example for sample in samples for example in model.examples(sample)]
-        totals.append(sum(loss.sum() for example in examples for loss in example.clique_losses.values()))
-    assert totals[0] == pytest.approx(totals[1], rel=0.15)
+@pytest.mark.parametrize("images", [1, 3, 9])
+def test_the_examples_weigh_the_same_for_any_number_of_images(scans, monkeypatch, images):
+    monkeypatch.setattr(views, "_VIEWS", 4)
+    monkeypatch.setattr(views, "windows_example", lambda prior, evidence, windows, share: share)
+    samples = scans.train[:images]
+    model = fitted(samples)
+    assert sum(share for sample in samples for share in model.examples(sample)) == pytest.approx(4)
 
 
 def test_listed_control_points_are_used(scans):

@@ -12,6 +12,7 @@ from mrflearn.models.shape.regions import Regions, flux_field
 TERMS = ("edge", "region")
 # The region term is an area in square radii. This makes it about as large as the edge term.
 _REGION_SCALE = 1000.0
+_FLAT = 0.1
 
 
 class Evidence:
@@ -22,7 +23,9 @@ class Evidence:
         self.size = likeness.shape
         self._knots, self._filters = outline.knots, profiles.filters
         self._planes = pyramid(pixels, likeness)
-        self._field = flux_field(likeness * np.float32(-outline.winding))
+        # A map that is much the same everywhere locates nothing, and would only swell or shrink the outline.
+        contrast = np.tanh(likeness.std() / _FLAT)
+        self._field = flux_field(likeness * np.float32(-outline.winding * contrast))
 
     def of_shapes(self, shapes: np.ndarray, level: int) -> np.ndarray:
         """The terms [n, 2] of whole outlines, given by their control points [n, K]."""

@@ -136,5 +136,5 @@ def _filter_profiles(
                     response = np.float32(0)
                     for f in range(_STEPS):
                         response += filters[k, m, first + f] * features[first + f]
-                    total += response
+                    total += float(response)
             out[n, k] = total

@@ -31,13 +31,13 @@ def training_examples(knowledge: Knowledge, sample: Sample) -> Iterator[Example]
     canvas = knowledge.images.canvas(sample.image)
     truth = canvas.from_image(sample.truth[knowledge.outline.controls])
     for _ in range(views):
-        middle = rng.integers(len(truth))
+        middle, size = int(rng.integers(len(truth))), float(radius(truth))
         hidden = rng.random() < _HIDDEN_SHARE
-        pixels = _hide(canvas.pixels, truth[middle], radius(truth), rng) if hidden else canvas.pixels
+        pixels = _hide(canvas.pixels, truth[middle], size, rng) if hidden else canvas.pixels
         windows = [
             _window(truth, point, level, rng)
             for level in range(LEVELS)
-            for point in (middle, rng.integers(len(truth)))
+            for point in (middle, int(rng.integers(len(truth))))
         ]
         yield windows_example(knowledge.prior, knowledge.evidence(pixels), windows, share)
 

@@ -31,10 +31,10 @@ class Window(NamedTuple):
 
 
 class _Cliques(NamedTuple):
-    """nodes [C, order], index and features [C, states, G] as in a `Table`, and loss [C, states]."""
+    """nodes [C, order], features [C, states, G] with the positions of their weights, and loss [C, states]."""
 
     nodes: np.ndarray
-    index: np.ndarray
+    positions: np.ndarray
     features: np.ndarray
     loss: np.ndarray
 
@@ -54,9 +54,9 @@ def windows_example(prior: Prior, evidence: Evidence, windows: Sequence[Window],
 
     potentials, clique_losses = [], {}
     for i, family in enumerate(zip(*families, strict=True)):
-        nodes, index, features, loss = map(np.concatenate, zip(*family, strict=True))
-        shape = (labels,) * nodes.shape[1]
-        potentials.append(Table(nodes, index, share * features, np.arange(len(nodes)), shape=shape))
+        cliques, index, features, loss = map(np.concatenate, zip(*family, strict=True))
+        shape = (labels,) * cliques.shape[1]
+        potentials.append(Table(cliques, index, share * features, np.arange(len(cliques)), shape=shape))
         clique_losses[i] = share * loss
     size = len(windows) * width
     graph = Graph(np.zeros((size, labels)), potentials)
@@ -67,7 +67,7 @@ def _merged_triplets(prior: Prior, candidates: np.ndarray, nodes: np.ndarray) ->
     """The triplets with one, two and three free points. `nodes` [K] is −1 for the points that are fixed."""
     count, labels = candidates.shape
     free, positions = nodes[prior.triplets] >= 0, layout(prior)["triplets"]
-    for order in range(1, min(3, np.count_nonzero(nodes >= 0)) + 1):
+    for order in range(1, min(3, int(np.sum(nodes >= 0))) + 1):
         rows = np.flatnonzero(free.sum(axis=1) == order)
         members = nodes[prior.triplets[rows][free[rows]]].reshape(-1, order)
         cliques, groups = np.unique(members, axis=0, return_inverse=True)

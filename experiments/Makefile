@@ -45,7 +45,7 @@ $(OUT)/figure5b.png: $(OUT)/stereo-decompositions/comparison.csv
 	cp $(<D)/comparison.png $@
 
 $(OUT)/figure6-%.png: $(OUT)/stereo/report.html
-	cp $(<D)/figures/samples/$*.png $@
+	cp $(<D)/figures/sample-$*.png $@
 
 $(OUT)/figure7.png: $(OUT)/stereo-decompositions/comparison.csv
 	cp $(<D)/rows-columns/figures/snapshots.png $@

@@ -36,9 +36,9 @@ class Adaptive(Method):
     def step(self, epoch: int) -> tuple[np.ndarray, float]:
         w = self.w
         objective, gradient = self.evaluate(epoch)
+        improved, self.previous = objective < self.previous, objective
         if epoch > 1:
-            self._adapt_rate(epoch, objective < self.previous, (gradient + self.pull) @ self.move <= 0)
-        self.previous = objective
+            self._adapt_rate(epoch, improved, (gradient + self.pull) @ self.move <= 0)
 
         fresh = min(1, max(_MEMORY / epoch, 0.03))
         self.mean += fresh * (gradient - self.mean)
@@ -49,9 +49,9 @@ class Adaptive(Method):
         self.pull, self.move = (target - self.w) / steps, self.w - w
 
         if not self.growing and w.any():
-            self._adapt_stretch((gradient + self.problem.regularizer.gradient(w)) @ w)
+            self._adapt_stretch((gradient + self.problem.regularizer.gradient(w)) @ w, improved)
             self.w *= 1 + self.stretch
-            self.rescaling *= max(self.w @ w / (w @ w), 0)
+            self.rescaling *= np.clip(self.w @ w / (w @ w), 0.5, 1.25)
         return w, objective
 
     def evaluate(self, epoch: int) -> tuple[float, np.ndarray]:
@@ -87,7 +87,11 @@ class Adaptive(Method):
         self.rate *= (_AFTER_SUCCESS if improved else _AFTER_FAILURE) ** min(1, _AGILE_EPOCHS / epoch)
         self.rate = max(self.rate, self._largest_energy() / (2 * epoch))  # Steps must sum to infinity.
 
-    def _adapt_stretch(self, slope: float) -> None:
-        """Rprop in one dimension: speed up while the slope keeps its sign, and halve when it turns."""
-        size = abs(self.stretch) * (1.3 if slope * self.stretch < 0 else 0.5) or 0.01
+    def _adapt_stretch(self, slope: float, improved: bool) -> None:
+        """Rprop in one dimension: speed up while the slope keeps its sign, and halve when it turns.
+
+        The slope ignores λ, so growth must also pay off: else w would chase its own duals without end.
+        """
+        onwards = slope * self.stretch < 0 and (improved or self.stretch < 0)
+        size = abs(self.stretch) * (1.3 if onwards else 0.5) or 0.01
         self.stretch = -np.copysign(np.clip(size, 1e-4, 0.1), slope)

@@ -12,4 +12,4 @@ data:
   test: [venus, sawtooth, bull, poster]
 train:
   loss: tolerance
-  mu: 1
+  mu: 300  # Better than 1, which smooths too much, on the scenes Books, Aloe and Cloth3.

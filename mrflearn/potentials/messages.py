@@ -104,7 +104,7 @@ def _first_table(edges: EdgeCosts, e: int) -> tuple[int, int]:
 
 
 @inline
-def _jump_cost(edges: EdgeCosts, e: int, distance: int) -> np.float32:
+def jump_cost(edges: EdgeCosts, e: int, distance: int) -> np.float32:
     table, row = _first_table(edges, e)
     cost = edges.factors[row, 0] * edges.tables[table, distance]
     for k in range(1, edges.factors.shape[1]):
@@ -116,7 +116,7 @@ def _jump_cost(edges: EdgeCosts, e: int, distance: int) -> np.float32:
 def edge_cost(edges: EdgeCosts, e: int, a: int, b: int) -> np.float32:
     """The energy of edge e when its ends take labels a and b."""
     if edges.kind <= JUMPS:
-        return _jump_cost(edges, e, min(abs(a - b), 2))
+        return jump_cost(edges, e, min(abs(a - b), 2))
     table, row = _first_table(edges, e)
     if edges.kind == TOEPLITZ:
         return edges.factors[row, 0] * edges.tables[2 * table, edges.tables.shape[1] // 2 + a - b]
@@ -133,10 +133,10 @@ def add_costs(edges: EdgeCosts, e: int, side: int, label: int, out: np.ndarray, 
     The result may be off by a constant.
     """
     if edges.kind <= JUMPS:
-        far = _jump_cost(edges, e, 2)
-        out[o, label] += _jump_cost(edges, e, 0) - far
+        far = jump_cost(edges, e, 2)
+        out[o, label] += jump_cost(edges, e, 0) - far
         if edges.kind == JUMPS:
-            near = _jump_cost(edges, e, 1) - far
+            near = jump_cost(edges, e, 1) - far
             if label > 0:
                 out[o, label - 1] += near
             if label + 1 < edges.labels:
@@ -159,7 +159,7 @@ def best_reply(
 ) -> int:
     """The best label under `h[i]`, whose minimum is `low`, when end `side` takes `label`. Spoils `h[i]`."""
     if edges.kind == POTTS:
-        cut = _jump_cost(edges, e, 1) - _jump_cost(edges, e, 0)
+        cut = jump_cost(edges, e, 1) - jump_cost(edges, e, 0)
         if cut >= 0:
             return label if h[i, label] <= low + cut else row_find(h, i, low)
     add_costs(edges, e, side, label, h, i)
@@ -189,13 +189,13 @@ def _send_jumps(
     edges: EdgeCosts, e: int, h: np.ndarray, i: int, low: np.float32, out: np.ndarray, o: int
 ) -> None:
     width = h.shape[1]
-    same, far = _jump_cost(edges, e, 0), _jump_cost(edges, e, 2)
+    same, far = jump_cost(edges, e, 0), jump_cost(edges, e, 2)
     near = far
     if edges.kind == POTTS:
         for j in range(0, width, LANES):
             store(out, o, j, minimum(load(h, i, j) - splat(low - same), splat(far)))
     else:
-        near = _jump_cost(edges, e, 1)
+        near = jump_cost(edges, e, 1)
         before, here = splat(FORBIDDEN), load(h, i, 0)
         for j in range(0, width, LANES):
             after = load(h, i, j + LANES) if j + LANES < width else splat(FORBIDDEN)

@@ -73,6 +73,12 @@ class Exchanging(Slaves):
 
 
 @inline
+def spare(marginals: Any, low: Any) -> Any:
+    """What a slave can give away of a vector of min-marginals, when its minimum is `low`."""
+    return minimum(maximum(marginals - low, splat(0)), splat(_MOST_HANDED))
+
+
+@inline
 def hand_on(slots: Slots, s: int, marginals: np.ndarray, i: int, low: np.float32, part: np.float32) -> None:
     """Move `part` of a slot's min-marginals to the next slave that has the same node.
 
@@ -82,7 +88,7 @@ def hand_on(slots: Slots, s: int, marginals: np.ndarray, i: int, low: np.float32
     theta, taker = slots.theta, slots.successor[s]
     share = splat(part if taker != s else np.float32(0))
     for j in range(0, theta.shape[1], LANES):
-        gift = minimum(maximum(load(marginals, i, j) - splat(low), splat(0)), splat(_MOST_HANDED)) * share
+        gift = spare(load(marginals, i, j), splat(low)) * share
         store(marginals, i, j, gift)
         store(theta, s, j, load(theta, s, j) - gift)
         store(theta, taker, j, load(theta, taker, j) + gift)

@@ -1,5 +1,6 @@
 """Trees of edges, solved by dynamic programming. Chains and single edges are trees too."""
 
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -8,7 +9,8 @@ from mrflearn.kernels.jit import ZERO, hot_kernel, inline, kernel
 from mrflearn.kernels.rows import aligned, row_add, row_argmin, row_copy, row_min, row_subtract
 from mrflearn.kernels.simd import LANES, prefetch
 from mrflearn.potentials import Potential
-from mrflearn.potentials.messages import EdgeCosts, best_reply, edge_costs, send
+from mrflearn.potentials.messages import POTTS, EdgeCosts, best_reply, edge_costs, send
+from mrflearn.slaves import potts_chains
 from mrflearn.slaves.base import Exchanging, Slots, hand_on, one_per_clique
 
 # The part of its min-marginals that a node hands on while many others still wait for their turn. Taking all
@@ -40,21 +42,36 @@ class Forest(Exchanging):
         return edge_costs(self.potentials[0], w, self.n_labels)
 
     def minimize(self, prepared: EdgeCosts, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
-        scratch = self._scratch(theta, lo, hi)
-        _minimize(prepared, self.potentials[0].cliques, self.starts, theta, labels, lo, hi, *scratch)
+        (beliefs, lows), task = self._scratch(theta, lo, hi), (self.starts, theta, labels, lo, hi)
+        if self._is_potts_chains(prepared):
+            potts_chains.minimize(prepared, *task, beliefs, lows, np.empty_like(lows))
+        else:
+            messages, work = aligned(*beliefs.shape), np.empty(theta.shape[1], np.int32)
+            _minimize(prepared, self.potentials[0].cliques, *task, beliefs, messages, lows, work)
 
     def exchange(self, prepared: EdgeCosts, slots: Slots, base: int, lo: int, hi: int) -> None:
-        scratch = self._scratch(slots.theta, lo, hi)
-        _exchange(prepared, self.potentials[0].cliques, self.starts, slots, base, lo, hi, _PART, *scratch)
+        (beliefs, lows), task = self._scratch(slots.theta, lo, hi), (self.starts, slots, base, lo, hi, _PART)
+        if self._is_potts_chains(prepared):
+            potts_chains.exchange(prepared, *task, beliefs, lows, np.empty_like(lows))
+        else:
+            messages, work = aligned(*beliefs.shape), np.empty(slots.theta.shape[1], np.int32)
+            _exchange(prepared, self.potentials[0].cliques, *task, beliefs, messages, lows, work)
 
-    def _scratch(self, theta: np.ndarray, lo: int, hi: int) -> tuple[np.ndarray, ...]:
-        size, width = int(np.diff(self.starts[lo : hi + 1]).max()), theta.shape[1]
+    def _scratch(self, theta: np.ndarray, lo: int, hi: int) -> tuple[np.ndarray, np.ndarray]:
+        """A belief and its minimum for each node of the largest tree, and one spare belief."""
+        size = int(np.diff(self.starts[lo : hi + 1]).max())
+        return aligned(size + 1, theta.shape[1]), np.empty(size, np.float32)
+
+    def _is_potts_chains(self, edges: EdgeCosts) -> bool:
         return (
-            aligned(size + 1, width),
-            aligned(size, width),
-            np.empty(size, np.float32),
-            np.empty(width, np.int32),
+            edges.kind == POTTS and self._is_plain and bool((edges.tables[:, 1] >= edges.tables[:, 0]).all())
         )
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Whether every tree is a chain and no feature is negative."""
+        ends, features = self.potentials[0].cliques, self.potentials[0].features
+        return bool((np.abs(ends[:, 0] - ends[:, 1]) == 1).all() and features.min() >= 0)
 
 
 @inline

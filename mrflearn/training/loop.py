@@ -102,7 +102,7 @@ class Trainer:
         last, options = self.history[-1], self.options
         if last.best_objective - last.lower_bound <= (options.gap or options.tolerance) * last.best_objective:
             return "gap"
-        if not options.gap and self._settled():
+        if not options.gap and (self._settled() or (self.method.exact and last.best_objective == 0)):
             return "converged"
         if last.epoch >= options.epochs:
             return "epochs"

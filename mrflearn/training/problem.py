@@ -124,7 +124,8 @@ class Problem:
         """The objective at w, and the subgradient of its hinge part."""
         project = epoch % _EPOCHS_PER_PROJECTION == 0
         total = self.total(lambda term: term.hinge(w, solve, project), self.n_weights + 1)
-        return self.regularizer.value(w) + total[-1], total[:-1]
+        # Only rounding takes a hinge loss below zero.
+        return self.regularizer.value(w) + max(total[-1], 0), total[:-1]
 
     @cached_property
     def feature_scales(self) -> np.ndarray:

@@ -131,6 +131,14 @@ def test_graph_cuts_refuse_what_they_cannot_do(constraint, method, message):
         )
 
 
+def test_separable_data_without_a_penalty_stops_at_zero():
+    features = np.random.default_rng(0).normal(size=(40, 2)).astype(np.float32)
+    graph = Graph(np.zeros((40, 2), np.float32), [], [NodeFeatures(features, 0)])
+    trainer = Trainer([Example(graph, features.argmax(axis=1))], [Block("w", (4,))], TrainOptions(mu=0))
+    objectives = [record.objective for record in trainer]
+    assert trainer.stopped == "converged" and objectives[-1] == 0 and min(objectives[:-1]) > 0
+
+
 def test_a_warm_start_reaches_the_same_optimum():
     trainer, least, most = reference("denoise-l2", mu=1e9)
     list(trainer)

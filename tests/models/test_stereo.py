@@ -10,6 +10,7 @@ from mrflearn.models.base import Prediction
 from mrflearn.models.stereo.matching import COSTS, absolute_differences, matching_features
 from mrflearn.models.stereo.occlusion import consistent_pixels, fill_from_background, visible_pixels
 from mrflearn.models.stereo.scenes import Pair
+from mrflearn.team import Team
 
 RICH = {"matching": list(COSTS), "small_jumps": True, "gradient_bins": 3, "occlusions": True}
 
@@ -62,14 +63,21 @@ def test_the_rich_model_gets_occluded_pixels_right_too(tmp_path):
     assert scores[1]["bad_all"] < min(1, scores[0]["bad_all"])
 
 
-def test_a_pairs_own_range_wins_and_none_is_guessed_from_truth(tmp_path):
+def test_a_pairs_own_range_wins(tmp_path):
     pair = data.write_pair(tmp_path / "a")
     samples = data.load(
         data.new_model("stereo", labels=9), [pair, pair | {"name": "b", "labels": 12}], tmp_path
     )
     assert [sample.labels for sample in samples] == [9, 12]
+
+
+def test_a_range_that_is_not_given_comes_from_the_training_truth_alone(tmp_path):
+    model = data.new_model("stereo")
+    training, new = [data.write_pair(tmp_path / "a")], [data.write_pair(tmp_path / "b", near=4)]
     with pytest.raises(InputError, match=r"left\.png.*model\.labels"):
-        data.load(data.new_model("stereo"), [pair], tmp_path)
+        data.load(model, new, tmp_path, truth=False)
+    model.fit(data.load(model, training, tmp_path), Team())
+    assert [data.load(model, new, tmp_path, truth)[0].labels for truth in (False, True)] == [12, 12]
 
 
 def test_truth_beyond_the_range_is_refused(tmp_path):

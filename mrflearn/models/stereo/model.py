@@ -41,6 +41,7 @@ from mrflearn.models.stereo.scenes import (
 from mrflearn.potentials import NONE, Distance
 from mrflearn.potentials.unary import LabelFeatures
 from mrflearn.regularizers import Block, Constraint, positions
+from mrflearn.team import Team
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,7 +56,8 @@ class StereoOptions(ModelOptions):
     kind: str = "stereo"
     """Which model this is."""
     labels: int | None = Field(None, ge=2)
-    """The disparities to search are 0 to labels − 1. A pair may have its own, and Middlebury scenes do."""
+    """The disparities to search are 0 to labels − 1. A pair may have its own, and Middlebury scenes do.
+    Default: a range that covers the training pairs."""
     constraint: Constraint = "decreasing"
     """What is known beforehand of the penalty for a jump, as a function of the image gradient."""
     matching: list[CostName] = Field([])
@@ -70,6 +72,8 @@ class StereoOptions(ModelOptions):
 
 
 class Stereo(Model[StereoOptions, Pair]):
+    """`fitted` holds the most `labels` of any training pair, for new pairs that do not state theirs."""
+
     options_type = StereoOptions
     source_type = list[str | PairFiles]
     train_defaults: ClassVar = {"mu": 0.001}
@@ -88,7 +92,10 @@ class Stereo(Model[StereoOptions, Pair]):
         return distinct(entries_from_paths(paths))
 
     def load(self, entry: Entry) -> Pair:
-        return load_pair(entry, self.options.labels)
+        return load_pair(entry, self.options.labels, int(self.fitted.get("labels", 0)))
+
+    def fit(self, samples: Sequence[Pair], team: Team) -> None:
+        self.fitted = {"labels": np.array(max(team.gather(max((s.labels for s in samples), default=0))))}
 
     def blocks(self) -> list[Block]:
         options, bins = self.options, self.options.gradient_bins or 256

@@ -23,6 +23,8 @@ MIDDLEBURY_LABELS = {
     "im2": {**dict.fromkeys(range(380, 384), 24), 375: 60, 750: 120, 1500: 240},
     "view1": {370: 80, 555: 120, 1110: 240},
 }
+# A range that is taken from the training truth reaches this much further, for nearer objects in new pairs.
+HEADROOM = 1.5
 
 
 class PairFiles(Section):
@@ -91,7 +93,8 @@ def entries_from_paths(paths: Sequence[Path]) -> list[Entry]:
     return scenes + [Entry(left.stem, {"left": left, "right": right}) for left, right in pairs]
 
 
-def load_pair(entry: Entry, default_labels: int | None) -> Pair:
+def load_pair(entry: Entry, default_labels: int | None, trained_labels: int) -> Pair:
+    """`trained_labels` is 0 until the model is fitted, and only until then may the truth set the range."""
     files, settings = entry.files, entry.settings
     arrays: dict[str, Any] = {role: np.atleast_3d(read_image(files[role])) for role in ("left", "right")}
     if "truth" in files:
@@ -103,6 +106,9 @@ def load_pair(entry: Entry, default_labels: int | None) -> Pair:
     labels = settings.get("labels") or default_labels or settings.get("ndisp")
     if not labels and settings.get("middlebury"):
         labels = MIDDLEBURY_LABELS.get(files["left"].stem.lower(), {}).get(len(arrays["left"]))
+    labels = labels or trained_labels
+    if not labels and "truth" in files:
+        labels = int(HEADROOM * np.nan_to_num(arrays["truth"]).max(initial=0)) + 2
     if not labels:
         raise InputError(
             f"{files['left']}: the range of disparities to search is unknown. Set model.labels, or the "

@@ -1,7 +1,7 @@
 """Images, class masks and score maps."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -72,36 +72,15 @@ def read_mask(path: Path | str) -> np.ndarray:
     return mask
 
 
-def mask_classes(mask: np.ndarray, labels: int, ignore: int | None, source: Path | str) -> np.ndarray:
-    """int32 [H,W] of classes, −1 where ignored, for a mask on its own. See `folder_mask_classes`."""
-    return folder_mask_classes([mask], labels, ignore, [source])[0]
-
-
-def folder_mask_classes(
-    masks: Sequence[np.ndarray], labels: int, ignore: int | None, sources: Sequence[Path | str]
-) -> list[np.ndarray]:
-    """int32 [H,W] of classes for each of a folder's masks, with −1 for `ignore` and for a stored −1.
-
-    With two labels, 255 is class 1 unless some mask holds a 1. That is decided once for them all: a mask
-    of 0 and 255 among masks of 0, 1 and 255 shows background and ignored pixels, not an object.
-    """
-    white_is_one = labels == 2 and not any((mask == 1).any() for mask in masks)
-    results = []
-    for mask, source in zip(masks, sources, strict=True):
-        classes = mask.astype(np.int32)
-        if ignore is not None:
-            classes[mask == ignore] = -1
-        if white_is_one:
-            classes[mask == 255] = 1
-        if strangers := np.unique(classes[(classes < -1) | (classes >= labels)]).tolist():
-            listed = ", ".join(map(str, strangers[:6])) + (", ..." if len(strangers) > 6 else "")
-            raise InputError(
-                f"{source}: holds the values {listed}, but with {labels} labels the classes are 0 to "
-                f"{labels - 1}. Raise model.labels, make the value the ignore label, or correct the mask "
-                "(JPEG and smooth resizing invent values)."
-            )
-        results.append(classes)
-    return results
+def check_classes(mask: np.ndarray, labels: int, source: Path | str) -> None:
+    """Refuse a mask with values that are neither classes nor −1, which stands for ignored."""
+    if strangers := np.unique(mask[(mask < -1) | (mask >= labels)]).tolist():
+        listed = ", ".join(map(str, strangers[:6])) + (", ..." if len(strangers) > 6 else "")
+        raise InputError(
+            f"{source}: holds the values {listed}, but with {labels} labels the classes are 0 to "
+            f"{labels - 1}. Raise model.labels, make the value the ignore label, or correct the mask "
+            "(JPEG and smooth resizing invent values)."
+        )
 
 
 def read_scores(path: Path | str, shape: tuple[int, ...]) -> np.ndarray:

@@ -101,6 +101,9 @@ class Model(ABC, Generic[Options, Sample]):
     def blocks(self) -> list[Block]:
         """The layout of w, once the model is fitted."""
 
+    def check(self, sample: Sample) -> None:
+        """Refuse a sample that does not suit the fitted model, such as one with other features."""
+
     @abstractmethod
     def size(self, sample: Sample) -> Size:
         """How large the sample's graphs are, once the model is fitted."""

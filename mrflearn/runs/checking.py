@@ -50,7 +50,8 @@ def check(job: Job) -> list[dict[str, Any]]:
             needs = []
             for entry in found[split][0]:
                 sample = model.load(entry)
-                if train:  # Only a fitted model knows its sizes.
+                if train:  # Only a fitted model knows what suits it, and its sizes.
+                    model.check(sample)
                     needs.append(require_prediction_memory(entry.name, model.size(sample)))
             if needs:
                 rows[split]["memory"] = memory.format_bytes(max(needs))

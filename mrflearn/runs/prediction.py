@@ -4,6 +4,7 @@ inference.json says which weights and settings made the folder's predictions, an
 changes. Each prediction has a receipt in inference/, with its figures and the digests of its input files.
 """
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -106,14 +107,14 @@ def standalone_predictor(path: Path, overrides: Sequence[str]) -> Predictor:
 def try_weights(
     weights: Weights, samples: Sequence[tuple[Entry, Any]], options: InferOptions
 ) -> list[tuple[Prediction, float]]:
-    """Each loaded sample's prediction and main metric. Nothing is written."""
+    """Each loaded sample's prediction and main metric, NaN if it has no known truth. Nothing is written."""
     model, budget = weights.model, Budget()
 
     def attempt(pair: tuple[Entry, Any]) -> tuple[Prediction, float]:
         entry, sample = pair
         with budget.room_for(entry.name, model.size(sample)):
             prediction = model.predict(sample, weights.w, options)
-        return prediction, float(model.score(sample, prediction, None)[model.main_metric[0]])
+        return prediction, float(model.score(sample, prediction, None).get(model.main_metric[0], math.nan))
 
     return threads.each(attempt, samples)
 

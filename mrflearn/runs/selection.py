@@ -39,7 +39,11 @@ def select_mu(learner: Learner, pairs: Sequence[Split]) -> list[dict[str, Any]]:
     rows = []
     for mu in learner.job.spec.train.candidates:
         trials = [trial for trial in learner.trials if trial["mu"] == mu]
-        score = sum(trial["total"] for trial in trials) / max(1, sum(trial["samples"] for trial in trials))
+        if not (scored := sum(trial["samples"] for trial in trials)):
+            raise InputError(
+                "train.mu is a list, but no held-out sample has any known truth to choose it by."
+            )
+        score = sum(trial["total"] for trial in trials) / scored
         rows.append({"mu": mu, metric: score, "epochs": sum(trial["epochs"] for trial in trials)})
     best = max(rows, key=lambda row: sign * row[metric])  # A tie goes to the larger μ.
     return [row | {"chosen": row is best} for row in rows]

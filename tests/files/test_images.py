@@ -154,26 +154,9 @@ def test_what_is_not_a_mask(tmp_path, stored, message):
         images.read_mask(save(tmp_path / "a.tif", stored))
 
 
-@pytest.mark.parametrize(
-    ("masks", "labels", "ignore", "expected"),
-    [
-        ([[0, 255]], 2, 255, [[0, 1]]),
-        ([[0, 1, 255]], 2, 255, [[0, 1, -1]]),
-        ([[0, 255]], 3, 255, [[0, -1]]),
-        ([[0, 128, 255]], 2, 128, [[0, -1, 1]]),
-        ([[0, 255]], 256, None, [[0, 255]]),
-        ([[0, 255], [255], [0]], 2, 255, [[0, 1], [1], [0]]),
-        ([[0, 255], [255], [1]], 2, 255, [[0, -1], [-1], [1]]),
-    ],
-)
-def test_the_meaning_of_255_is_decided_once_for_a_folder(masks, labels, ignore, expected):
-    classes = images.folder_mask_classes([np.array([m]) for m in masks], labels, ignore, ["m"] * len(masks))
-    assert [mask[0].tolist() for mask in classes] == expected
-
-
 def test_classes_out_of_range_are_named():
     with pytest.raises(InputError, match=r"m\.png: holds the values 3, 7, but with 3 labels"):
-        images.mask_classes(np.array([[0, 7, 3, 255]]), 3, 255, "m.png")
+        images.check_classes(np.array([[0, 7, 3, -1]]), 3, "m.png")
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (5, 7, 3)])

@@ -95,9 +95,11 @@ def test_one_file_is_divided_and_divided_again(tmp_path):
     assert graphs(model.divide(halves[1], 3)) == [[1], [3], []]
 
 
-def test_a_label_that_training_lacks_is_refused_unless_declared(tmp_path):
+def test_a_label_that_training_lacks_counts_as_an_error_unless_ruled_out(tmp_path):
     np.savez(tmp_path / "b.npz", unary_features=np.ones((1, 3)), labels=[3])
     model, _ = fitted(tmp_path, data.grid_graphs())
+    assert data.mean_scores(model, data.load(model, "b.npz", tmp_path), np.ones(10))["accuracy"] == 0
+    model, _ = fitted(tmp_path, data.grid_graphs(), labels=3)
     with pytest.raises(InputError, match=r"b\.npz: needs 4 labels"):
         model.graph(*data.load(model, "b.npz", tmp_path))
     model, _ = fitted(tmp_path, data.grid_graphs(), labels=4)

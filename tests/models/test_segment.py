@@ -65,11 +65,20 @@ def test_scores_unlike_those_of_training_are_refused(tmp_path):
         ([[0, 255], [0, 1]], {}, [0, -1]),
         ([[0, 255], [0, 1]], {"labels": 2}, [0, -1]),
         ([[0, 255], [0, 0]], {"labels": 3}, [0, -1]),
+        ([[255, 255], [0, 0]], {}, [1, 1]),
         ([[0, 1], [2, 1]], {"ignore": 0}, [-1, 1]),
     ],
 )
 def test_255_is_an_object_only_in_a_black_and_white_folder(tmp_path, masks, options, classes):
     assert with_masks(tmp_path, masks, **options)[1][0].truth.tolist() == [classes]
+
+
+@pytest.mark.parametrize(("training", "classes"), [([0, 1, 255], [0, -1]), ([0, 1, 1], [0, 1])])
+def test_255_stays_ignored_if_it_was_in_training(tmp_path, training, classes):
+    model, samples = with_masks(tmp_path / "train", [training])
+    model.fit(samples, Team())
+    with_masks(tmp_path / "test", [[0, 255]])
+    assert data.load(model, "test", tmp_path)[0].truth.tolist() == [classes]
 
 
 def test_grey_levels_are_not_taken_for_classes(tmp_path):

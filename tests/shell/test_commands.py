@@ -190,6 +190,30 @@ def test_mu_is_chosen_by_validation(spec, cli, held_out):
     assert weights_bytes("a") == weights_bytes("b")
 
 
+def graph_spec(train, test):
+    """A spec whose training and test graphs are chains with the given lists of labels."""
+    for split, chains in (("train", train), ("test", test)):
+        Path(split).mkdir()
+        for i, labels in enumerate(chains):
+            np.savez(f"{split}/{i}.npz", unary_features=np.eye(3), edges=[[0, 1], [1, 2]], labels=labels)
+    Path("graph.yaml").write_text("{model: {kind: graph}, data: {train: train, test: test}}")
+    return "graph.yaml"
+
+
+def test_folds_may_lack_a_class_or_any_known_truth(spec, cli, refused):
+    graph = graph_spec([[0, 1, 1], [0, 1, 2], [-1, -1, -1]], [[-1, -1, -1]])
+    train = ("train", graph, "--set", "train.mu=[0.1, 0.2]", "--set", "train.epochs=30")
+    cli(*train, "-o", "a")
+    assert float(rows("a/validation.csv")[0]["accuracy"]) == pytest.approx(2 / 3)
+    assert "no held-out sample has any known truth" in refused(*train, "--set", "data.validation=test")
+
+
+def test_check_refuses_test_samples_that_do_not_suit_the_model(spec, refused):
+    graph = graph_spec([[0, 1, 2]], [])
+    np.savez("test/a.npz", unary_features=np.ones((1, 2)), labels=[0])
+    assert "a.npz: has 2 columns of unary_features" in refused("check", graph)
+
+
 def test_one_sample_makes_no_folds(spec, cli, refused):
     cli("make-denoise-data", "-o", "one", "--train", 1, "--size", 8, "--labels", 8)
     assert "cannot be split into folds" in refused("train", spec, "--data", "one", "--set", "train.mu=[1, 2]")

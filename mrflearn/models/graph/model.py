@@ -64,6 +64,9 @@ class Graphs:
                 del columns[name]
         return columns
 
+    def without_truth(self) -> "Graphs":
+        return replace(self, file=replace(self.file, labels=None))
+
     def labels_needed(self) -> int:
         return max(
             self.columns()["unary_costs"],
@@ -138,17 +141,19 @@ class GraphModel(Model[GraphOptions, Graphs]):
 
     def graph(self, sample: Graphs) -> Graph:
         """All of the sample's graphs side by side."""
-        self._check(sample)
+        self.check(sample)
         return self._graph(sample.file, positions(self.blocks()))
 
     def examples(self, sample: Graphs) -> Iterator[Example]:
-        self._check(sample)
+        self.check(sample)
         numbers, at = graph_numbers(sample.file), positions(self.blocks())
         for file in split(sample.file, numbers, numbers.max() + 1):
             assert file.labels is not None
             yield Example(self._graph(file, at), file.labels, file.node_weights)
 
-    def _check(self, sample: Graphs) -> None:
+    def check(self, sample: Graphs) -> None:
+        if not self.options.labels:  # A class that training never showed is one that prediction gets wrong.
+            sample = sample.without_truth()
         if (needed := sample.labels_needed()) > self.labels:
             raise InputError(
                 f"{sample.path}: needs {needed} labels, but the model has {self.labels}. "
@@ -189,7 +194,7 @@ class GraphModel(Model[GraphOptions, Graphs]):
         return Graph(costs, potentials, unaries)
 
     def predict(self, sample: Graphs, w: np.ndarray, options: InferOptions) -> Prediction:
-        return solve(self.graph(replace(sample, file=replace(sample.file, labels=None))), w, options)
+        return solve(self.graph(sample.without_truth()), w, options)
 
     def write(self, sample: Graphs, prediction: Prediction, folder: Path, name: str) -> None:
         write_npy(folder / f"{name}.npy", prediction.values)

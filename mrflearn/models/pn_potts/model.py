@@ -69,12 +69,15 @@ class PnPottsModel(Model[PnPottsOptions, Field]):
             nodes, labels, places, sample.unary_costs.nbytes + sample.clique_features.nbytes + 4 * places
         )
 
-    def graph(self, sample: Field) -> Graph:
+    def check(self, sample: Field) -> None:
         if sample.weights_shape != (shape := self.blocks()[0].shape):
             raise InputError(
                 f"{sample.path}: its clique_features end in {sample.weights_shape}, but the model takes "
                 f"{shape}. Give every file the same labels and features."
             )
+
+    def graph(self, sample: Field) -> Graph:
+        self.check(sample)
         return sample.graph()
 
     def examples(self, sample: Field) -> Iterable[Example]:

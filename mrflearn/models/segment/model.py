@@ -21,7 +21,7 @@ from mrflearn.models.pictures import label_picture, label_pictures
 from mrflearn.models.plots import Panel, draw_tables
 from mrflearn.models.segment import cliques, cues
 from mrflearn.models.segment.cells import cell_grid, resized, resized_labels
-from mrflearn.models.segment.scenes import Scene, entries_from_paths, folder_entries, load_scene
+from mrflearn.models.segment.scenes import WHITE, Scene, entries_from_paths, folder_entries, load_scene
 from mrflearn.models.segment.scores import fit_scores, score_costs
 from mrflearn.models.solving import solve, unary_labels
 from mrflearn.potentials import potts
@@ -64,7 +64,9 @@ class SegmentOptions(ModelOptions):
 
 
 class Segment(Model[SegmentOptions, Scene]):
-    """`fitted` holds the number of `labels`, whether there are `scores`, and how evidence becomes costs."""
+    """`fitted` holds the number of `labels`, whether the training set has `scores` and `has_ignored` pixels,
+    and how evidence becomes costs.
+    """
 
     options_type = SegmentOptions
     train_defaults: ClassVar = {"mu": 1.0}
@@ -77,12 +79,15 @@ class Segment(Model[SegmentOptions, Scene]):
         return entries_from_paths(paths)
 
     def load(self, entry: Entry) -> Scene:
-        return load_scene(entry, self.options.labels, self.options.ignore)
+        ignores_white = self.options.ignore == WHITE and bool(self.fitted.get("has_ignored"))
+        return load_scene(entry, self.options.labels, self.options.ignore, ignores_white)
 
     def fit(self, samples: Sequence[Scene], team: Team) -> None:
         needed = max(team.gather(max((sample.labels_needed() for sample in samples), default=0)))
         scores = any(team.gather(any(sample.scores is not None for sample in samples)))
         self.fitted = {"labels": np.array(self.options.labels or needed), "scores": np.array(scores)}
+        ignored = any(sample.truth is not None and sample.truth.min() == UNKNOWN for sample in samples)
+        self.fitted["has_ignored"] = np.array(any(team.gather(ignored)))
         if scores:
             self.fitted |= fit_scores(samples, team)
         else:
@@ -132,10 +137,9 @@ class Segment(Model[SegmentOptions, Scene]):
         assert sample.truth is not None
         return resized_labels(sample.truth, self._cells(sample))
 
-    def _evidence_costs(self, sample: Scene, lab: np.ndarray) -> np.ndarray:
-        """float32 [N, len(evidence), L]."""
+    def check(self, sample: Scene) -> None:
         if not self.fitted["scores"]:
-            return cues.cue_costs(lab, self.fitted)
+            return
         if sample.scores is None:
             raise InputError(
                 f"{sample.entry.files['image']}: has no scores, but the model was trained with them. "
@@ -146,9 +150,15 @@ class Segment(Model[SegmentOptions, Scene]):
                 f"{sample.entry.files['scores']}: has scores for {sample.scores.shape[2]} classes, but the "
                 f"model has {self.labels}. Save one score for each pixel and class."
             )
+
+    def _evidence_costs(self, sample: Scene, lab: np.ndarray) -> np.ndarray:
+        """float32 [N, len(evidence), L]."""
+        if not self.fitted["scores"]:
+            return cues.cue_costs(lab, self.fitted)
         return resized(score_costs(sample, self.fitted), lab.shape[:2]).reshape(-1, 1, self.labels)
 
     def graph(self, sample: Scene) -> Graph:
+        self.check(sample)
         at, lab, options = positions(self.blocks()), self._lab(sample), self.options
         evidence = self._evidence_costs(sample, lab)
         unaries = [

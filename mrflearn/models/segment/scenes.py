@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mrflearn.files.folders import IMAGE_SUFFIXES, list_files, pair_files
-from mrflearn.files.images import mask_classes, read_image, read_mask, read_scores, require_same_size
+from mrflearn.files.images import check_classes, read_image, read_mask, read_scores, require_same_size
 from mrflearn.losses import UNKNOWN
 from mrflearn.models.base import Entry
 from mrflearn.models.entries import distinct, files_in
@@ -60,7 +60,8 @@ def entries_from_paths(paths: Sequence[Path]) -> list[Entry]:
     return distinct(entries)
 
 
-def load_scene(entry: Entry, labels: int | None, ignore: int | None) -> Scene:
+def load_scene(entry: Entry, labels: int | None, ignore: int | None, ignores_white: bool) -> Scene:
+    """`ignores_white` says that 255 was ignored in training, and so is no object even in a 0/255 folder."""
     files = entry.files
     image = np.rint(np.atleast_3d(read_image(files["image"]))).astype(np.uint8)
     image = np.broadcast_to(image, (*image.shape[:2], 3))
@@ -71,9 +72,10 @@ def load_scene(entry: Entry, labels: int | None, ignore: int | None) -> Scene:
     if "mask" in files:
         mask = read_mask(files["mask"])
         require_same_size({files["image"]: image, files["mask"]: mask})
-        if entry.settings["black_and_white"] and labels in (None, 2):
+        if entry.settings["black_and_white"] and labels in (None, 2) and not ignores_white:
             mask //= WHITE
         if ignore is not None:
             mask[mask == ignore] = UNKNOWN
-        truth = mask_classes(mask, labels or MAX_INFERRED_LABELS, None, files["mask"]).astype(np.int16)
+        check_classes(mask, labels or MAX_INFERRED_LABELS, files["mask"])
+        truth = mask.astype(np.int16)
     return Scene(entry, image, scores, truth)

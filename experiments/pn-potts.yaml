@@ -2,7 +2,7 @@
 model:
   kind: pn-potts
 data:
-  synthetic: {train: 100, test: 20, size: 50, window: 3, labels: 5}
+  synthetic: {train: 100, test: 20, size: 50, window: 3}
 train:
   # The optimum is near zero, so the objective keeps falling by large fractions after the weights have settled.
   epochs: 200

@@ -1,14 +1,33 @@
 """The base of every group of settings."""
 
+import re
 from typing import Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 
 class Section(BaseModel):
     """Settings that are validated once and never change. A field's docstring is its entry in the manual."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _read_exponents(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """pydantic takes the text `1e3` for a float, but not for an integer."""
+        try:
+            return validate(value)
+        except ValidationError:
+            if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d+", value):
+                return validate(float(value))
+            raise
 
 
 def _canonical(value: Any) -> Any:

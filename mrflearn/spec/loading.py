@@ -8,7 +8,7 @@ from typing import Any
 from mrflearn.errors import InputError
 from mrflearn.files.yaml_text import KeyPath, Lines, load_yaml, read_yaml
 from mrflearn.inference.options import InferOptions
-from mrflearn.models import KINDS
+from mrflearn.models import KINDS, model_class
 from mrflearn.spec import bundled
 from mrflearn.spec.sections import FORMAT_VERSION, SPLITS, Spec, spec_class
 from mrflearn.spec.validation import dotted, suggestion, validate
@@ -35,7 +35,9 @@ class Request:
         tree["name"] = tree.get("name") or self.path.stem
         if isinstance(tree["data"], dict):
             self._resolve_paths(tree["data"])
-        return validate(spec_class(draft.kind()), tree, draft.locate)
+        schema = spec_class(draft.kind())
+        draft.share_labels()
+        return validate(schema, tree, draft.locate)
 
     def _resolve_paths(self, data: dict[str, Any]) -> None:
         data.update(_expand_home(data))
@@ -138,6 +140,14 @@ class _Draft:
             )
         model["kind"] = kind
         return kind
+
+    def share_labels(self) -> None:
+        """Generated data has as many labels as the model, unless it says otherwise."""
+        model, data = self.tree["model"], self.tree["data"]
+        generator = model_class(model["kind"]).synthetic
+        settings = data.get("synthetic") if isinstance(data, dict) else None
+        if generator and "labels" in generator[0].model_fields and isinstance(settings, dict):
+            settings.setdefault("labels", model.get("labels") or generator[0].model_fields["labels"].default)
 
 
 def _expand_home(value: Any) -> Any:

@@ -30,7 +30,8 @@ class DataSection(Section, Generic[Source, Synthetic]):
     test: Source | None = None
     """The samples to predict and score."""
     synthetic: Synthetic | None = None
-    """Settings for generated data, which stands in for `train` and `test` where they are not given."""
+    """Settings for generated data, which stands in for `train` and `test` where they are not given.
+    Its `labels` default to `model.labels`."""
 
 
 class TrainSection(TrainOptions):

@@ -44,3 +44,10 @@ def test_a_bad_array_is_named(tmp_path, name, array):
 def test_the_window_must_fit():
     with pytest.raises(ValueError, match="does not fit"):
         PnPottsData(size=2, window=3)
+
+
+def test_files_with_other_labels_than_the_models_are_refused(tmp_path):
+    make_data(PnPottsData(train=1, test=1, size=4, labels=3), tmp_path)
+    assert data.load(data.new_model("pn-potts", labels=3), "train", tmp_path)
+    with pytest.raises(InputError, match=r"has 3 labels, but model\.labels is 4"):
+        data.load(data.new_model("pn-potts", labels=4), "train", tmp_path)

@@ -22,6 +22,15 @@ def test_numbers_and_names_are_read_as_typed(load):
     spec = load("model: {kind: stereo}\ndata: {train: [000046_10, 0020, no, 1:30]}\ntrain: {mu: 1e-3}")
     assert spec.data.train == ["000046_10", "0020", "no", "1:30"]
     assert spec.train.mu == 0.001
+    spec = load("{name: 1e3, model: {kind: stereo}, train: {epochs: 1.5e3}}")
+    assert (spec.name, spec.train.epochs) == ("1e3", 1500)
+
+
+@pytest.mark.parametrize("kind", ["denoise", "pn-potts"])
+def test_generated_data_has_the_models_labels(load, kind):
+    text = f"model: {{kind: {kind}, labels: 3}}\ndata: {{synthetic: {{size: 9}}}}"
+    assert load(text).data.synthetic.labels == 3
+    assert load(text, "data.synthetic.labels=2").data.synthetic.labels == 2
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

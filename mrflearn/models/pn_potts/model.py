@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+from pydantic import PositiveInt
 
 from mrflearn.errors import InputError
 from mrflearn.files.images import read_mask, write_png
@@ -32,6 +33,8 @@ class PnPottsOptions(ModelOptions):
 
     kind: str = "pn-potts"
     """Which model this is."""
+    labels: PositiveInt | None = None
+    """The number of labels. Default: as many as the training files have."""
     constraint: Constraint = "none"
     """The constraint on each label's weights."""
 
@@ -52,7 +55,13 @@ class PnPottsModel(Model[PnPottsOptions, Field]):
         return distinct(Entry(name, {"field": path}) for name, path in files_in(paths, (".npz",)))
 
     def load(self, entry: Entry) -> Field:
-        return read_field(entry.files["field"], entry.settings.get("truth", False))
+        field = read_field(entry.files["field"], entry.settings.get("truth", False))
+        if self.options.labels not in (None, labels := field.unary_costs.shape[2]):
+            raise InputError(
+                f"{field.path}: has {labels} labels, but model.labels is {self.options.labels}. "
+                "Correct it, or leave it out."
+            )
+        return field
 
     def fit(self, samples: Sequence[Field], team: Team) -> None:
         firsts = team.gather([(sample.weights_shape, sample.true_weights) for sample in samples[:1]])

@@ -25,8 +25,8 @@ from mrflearn.models.stereo.model import Stereo, StereoOptions
 from mrflearn.models.stereo.occlusion import fill_from_background
 from mrflearn.models.stereo.scenes import Pair
 
-SLOPES = (0.7, 1, 1.4, 2)
-CAPS = (16, 22, 30)
+SLOPES = (1, 1.4, 2)
+CAPS = (14, 16, 18, 22, 30)
 TV_WEIGHTS = (5, 10, 15, 20, 25, 30, 40, 60)
 PAPER_SCENES = [f"middlebury2001/{name}" for name in ("venus", "sawtooth", "bull", "poster")]
 HARDER_SCENES = ["middlebury2003/teddy", "middlebury2005/Art", "middeval3/Motorcycle"]

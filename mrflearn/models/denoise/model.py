@@ -51,7 +51,7 @@ class NoisyImage:
 
 class Denoise(Model[DenoiseOptions, NoisyImage]):
     options_type = DenoiseOptions
-    train_defaults: ClassVar = {"mu": 0.1}
+    train_defaults: ClassVar = {"mu": 0.01}
     main_metric = ("mae", -1)
     synthetic = (DenoiseData, make_data)
 

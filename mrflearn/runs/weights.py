@@ -38,8 +38,11 @@ def write_weights(path: Path, weights: Weights) -> None:
     model = weights.model
     blocks = [asdict(block) | {"shape": [int(n) for n in block.shape]} for block in model.blocks()]
     meta = {"model": model.options.model_dump(mode="json"), "blocks": blocks, "mu": weights.mu}
-    fitted = {_FITTED + name: array for name, array in sorted(model.fitted.items())}
-    write_npz(path, {"w": weights.w, "meta": to_json(meta), **fitted})
+    # Single numbers go in `meta`, so that most kinds need no arrays but `w` and `meta`.
+    fitted = sorted(model.fitted.items())
+    numbers = {name: a.item() for name, a in fitted if not a.ndim and a.dtype in (bool, int, float)}
+    tables = {_FITTED + name: array for name, array in fitted if name not in numbers}
+    write_npz(path, {"w": weights.w, "meta": to_json(meta | {"fitted": numbers}), **tables})
 
 
 def read_weights(path: Path, changes: dict[str, Any] | None = None) -> Weights:
@@ -64,6 +67,7 @@ def read_weights(path: Path, changes: dict[str, Any] | None = None) -> Weights:
     options = validate(model_class(kind).options_type, section, lambda key: f"{path}: model.{dotted(key)}")
     fitted = {name.removeprefix(_FITTED): arrays[name] for name in arrays if name.startswith(_FITTED)}
     with decoding(path, "a weights file"):
+        fitted |= {name: np.array(number) for name, number in meta.get("fitted", {}).items()}
         model = model_class(kind)(options, fitted)
         blocks = model.blocks()
     changed = "; ".join(

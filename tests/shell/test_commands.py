@@ -208,6 +208,14 @@ def test_folds_may_lack_a_class_or_any_known_truth(spec, cli, refused):
     assert "no held-out sample has any known truth" in refused(*train, "--set", "data.validation=test")
 
 
+def test_w_and_meta_are_all_that_a_graph_model_needs(spec, cli):
+    cli("run", graph_spec([[0, 1, 2]], [[0, 1, 2]]), "-o", "a")
+    stored = np.load("a/weights.npz")
+    np.savez("negated.npz", w=-stored["w"], meta=stored["meta"])
+    cli("infer", "--weights", "negated.npz", "test", "-o", "b")
+    assert np.load("a/predictions/0.npy").tolist() == [0, 1, 2] != np.load("b/predictions/0.npy").tolist()
+
+
 def test_check_refuses_test_samples_that_do_not_suit_the_model(spec, refused):
     graph = graph_spec([[0, 1, 2]], [])
     np.savez("test/a.npz", unary_features=np.ones((1, 2)), labels=[0])

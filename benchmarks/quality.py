@@ -39,10 +39,15 @@ def run(experiment: str, folder: Path, *arguments: str) -> dict[str, Any]:
 
 
 def compare_denoising(folder: Path) -> None:
-    learned = run("denoise", folder)["mean"]["mae"]
+    """The experiment's ten test images, and fifty more of the same kind, since ten leave much to chance."""
+    more = ("--set", "data.synthetic.test=60")
+    learned = {
+        constraint: run("denoise", folder / constraint, *more, "--set", f"model.constraint={constraint}")
+        for constraint in ("none", "increasing")
+    }
     model = Denoise(DenoiseOptions())
     train, test = (
-        [model.load(entry) for entry in model.find(part, folder / "synthetic", True)]
+        [model.load(entry) for entry in model.find(part, folder / "none" / "synthetic", True)]
         for part in ("train", "test")
     )
 
@@ -52,18 +57,24 @@ def compare_denoising(folder: Path) -> None:
     def total_variation(image: NoisyImage, weight: float) -> Prediction:
         return Prediction(np.rint(denoise_tv_chambolle(image.noisy.astype(float), weight, eps=1e-5)))
 
-    def error(method: Callable[..., Prediction], setting: object, images: Sequence[NoisyImage]) -> float:
-        return float(np.mean(threads.each(lambda i: model.score(i, method(i, setting), None)["mae"], images)))
+    def errors(
+        method: Callable[..., Prediction], setting: object, images: Sequence[NoisyImage]
+    ) -> list[float]:
+        return threads.each(lambda image: model.score(image, method(image, setting), None)["mae"], images)
 
-    print(f"{'denoising':48}test MAE")
-    print(f"{'noisy':48}{error(lambda image, _: Prediction(image.noisy), None, test):8.2f}")
+    def show(name: str, values: list[float]) -> None:
+        print(f"{name:48}{np.mean(values[:10]):10.2f}{np.mean(values[10:]):10.2f}", flush=True)
+
+    print(f"{'denoising, mean absolute error':48}{'test':>10}{'50 more':>10}")
+    show("noisy", errors(lambda image, _: Prediction(image.noisy), None, test))
     for name, method, settings in (
         ("total variation, weight", total_variation, TV_WEIGHTS),
         ("truncated-linear V, (slope, cap)", truncated_linear, list(itertools.product(SLOPES, CAPS))),
     ):
-        best = settings[np.argmin([error(method, setting, train) for setting in settings])]
-        print(f"{f'{name} = {best}':48}{error(method, best, test):8.2f}")
-    print(f"{'learned V':48}{learned:8.2f}\n")
+        best = settings[np.argmin([np.mean(errors(method, setting, train)) for setting in settings])]
+        show(f"{name} = {best}", errors(method, best, test))
+    for constraint, metrics in learned.items():
+        show(f"learned V, constraint {constraint}", [sample["mae"] for sample in metrics["samples"].values()])
 
 
 def sgbm(pair: Pair) -> Prediction:

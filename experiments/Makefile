@@ -8,19 +8,20 @@ MIDDLEBURY ?= data/middlebury2001
 OUT ?= runs/paper
 BUDGET ?= 30
 
+FREE_V = --set model.constraint=none
 COMPARE = $(MRFLEARN) compare --force --set train.max_seconds=$(BUDGET) --set train.epochs=1000000 -o $(@D)
 
 .PHONY: all
 all: $(patsubst %,$(OUT)/figure%.png,2 3 4 5a 5b 6-sawtooth 6-poster 6-bull 7 8)
 
 $(OUT)/denoise/report.html:
-	$(MRFLEARN) run denoise --resume -o $(@D)
+	$(MRFLEARN) run denoise $(FREE_V) --resume -o $(@D)
 
 $(OUT)/stereo/report.html:
 	$(MRFLEARN) run stereo-paper --data $(MIDDLEBURY) --resume -o $(@D)
 
 $(OUT)/denoise-methods/comparison.csv:
-	$(COMPARE) denoise --snapshots 4 --vary train.method=adaptive,subgradient,dlpw,solved-subgradient
+	$(COMPARE) denoise $(FREE_V) --snapshots 4 --vary train.method=adaptive,subgradient,dlpw,solved-subgradient
 
 $(OUT)/stereo-decompositions/comparison.csv:
 	$(COMPARE) stereo-paper --data $(MIDDLEBURY) --set 'data.test=[venus]' --set train.method=subgradient \

@@ -2,7 +2,7 @@
 
 python benchmarks/methods.py [--data DIR] [--only EXPERIMENT ...] [--methods NAME ...] [--patience N]
 
-The best objective of a long run of the default stands for the optimum. Each rival gets `patience` times as
+The best objective of the default within a minute stands for the optimum. Each rival gets `patience` times as
 long as the default took; if that is too little, the table gives how far above the optimum it still was.
 """
 
@@ -46,7 +46,7 @@ def race(name: str, words: list[object], rivals: list[str], patience: float, ste
             )
             return history(Path(folder))
 
-    default = train("adaptive", 120, tolerance=0.001)
+    default = train("adaptive", 60, tolerance=0.001)
     optimum = default[-1]["best_objective"]
     ours = reaching(default, 1.01 * optimum)
     assert ours
@@ -68,7 +68,7 @@ def race(name: str, words: list[object], rivals: list[str], patience: float, ste
 if __name__ == "__main__":
     parser = arguments(__doc__, list(EXPERIMENTS))
     parser.add_argument("--methods", nargs="*", choices=RIVALS, default=RIVALS)
-    parser.add_argument("--patience", type=float, default=2)
+    parser.add_argument("--patience", type=float, default=1)
     parser.add_argument("--steps", nargs="+", type=float, default=[1], help="values of train.step to try")
     chosen = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

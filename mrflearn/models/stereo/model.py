@@ -179,7 +179,7 @@ class Stereo(Model[StereoOptions, Pair]):
             axes[0].legend(["a jump of 1", "a larger jump"])
         if "matching" in learned:
             axes[1].barh(feature_names(self.options.matching), 255 * learned["matching"])
-            axes[1].set(title="The learned mix of matching costs", xlabel="cost at the cap")
+            axes[1].set(title="The matching costs", xlabel="cost at the cap")
 
 
 def _visible(pair: Pair) -> np.ndarray:

@@ -61,6 +61,13 @@ def test_similar_shapes_have_no_loss(seed, factor, shift):
     assert losses(shape[:, 0], PRIOR.triplets, factor * shape + shift).max() < 1e-8
 
 
+def test_an_angle_counts_by_the_length_of_its_arms():
+    truth, triplets = np.array([0, 1, 1j, 5, 5j]), np.array([[0, 1, 2], [0, 3, 4]])
+    stretched = truth.real + 1.02j * truth.imag
+    small, large = losses(truth, triplets, stretched[:, None])[:, 0]
+    assert large == pytest.approx(25 * small, rel=1e-3)
+
+
 def test_a_mirror_image_has_the_whole_loss():
     assert losses(RING, PRIOR.triplets, RING.conj()[:, None]).min() == 1
 

@@ -32,7 +32,7 @@ class Shape(Model[ShapeOptions, Sample]):
     """A prediction's `values` are the x and y of all landmarks, [P, 2]."""
 
     options_type = ShapeOptions
-    train_defaults: ClassVar[Mapping[str, Any]] = {"regularizer": "l1", "mu": 800.0, "epochs": 400}
+    train_defaults: ClassVar[Mapping[str, Any]] = {"regularizer": "l1", "mu": 2200.0, "epochs": 500}
     main_metric = ("dice", 1)
     synthetic = (SyntheticShapes, write_shapes)
 

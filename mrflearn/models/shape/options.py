@@ -20,7 +20,7 @@ class ShapeOptions(ModelOptions):
     """The positions that a control point chooses among in each round of prediction."""
     rounds: Annotated[int, Field(ge=1, le=100)] = 3
     """The rounds of prediction at each of the three levels of detail."""
-    stiffness: NonNegativeFloat = 6.0
+    stiffness: NonNegativeFloat = 16.0
     """A factor on the triplets' weights in prediction, which makes up for how far l1 has shrunk them."""
 
     @field_validator("control_points")

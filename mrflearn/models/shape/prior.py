@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mrflearn.kernels.jit import hot_kernel
-from mrflearn.models.shape.geometry import scatter
+from mrflearn.models.shape.geometry import radius, scatter
 
 # The floor under the variances: landmarks are taken to be uncertain by this many radii.
 _JITTER = 0.02
 _JITTERED_SHAPES = 256
-# A triplet whose angles are off by this many radians in all has the whole loss.
-_WRONG_ANGLE = 0.3
+# A triplet has the whole loss once its angles are as wrong as a move of this many radii would make them.
+_WRONG_MOVE = 0.25
 
 _TURN = np.float32(2 * np.pi)
 
@@ -67,9 +67,16 @@ def inner_angles(shapes: np.ndarray, triplets: np.ndarray) -> np.ndarray:
 
 
 def losses(truth: np.ndarray, triplets: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """How far each triplet of candidates [K, L] is from similar to that of the truth [K]: 0 to 1, [C, L³]."""
-    around_truth = Prior(triplets, inner_angles(truth, triplets), np.tile(np.eye(2), (len(triplets), 1, 1)))
-    return np.minimum(around_truth.energies(candidates, 2 / _WRONG_ANGLE**2), 1)
+    """How far each triplet of candidates [K, L] is from similar to that of the truth [K]: 0 to 1, [C, L³].
+
+    An angle's error counts by the length of its arms, which makes it a distance. Bare angles would let
+    a point far from all others stray almost for free, and l1 would spend no weight on holding it.
+    """
+    a, b, c = (truth[triplets] / (radius(truth) or 1)).T
+    shared, own = np.abs(b - a)[:, None] ** 2, np.abs(np.stack([c - a, c - b], axis=1)) ** 2
+    levers = shared * own / (shared + own + 1e-12)
+    around_truth = Prior(triplets, inner_angles(truth, triplets), levers[:, :, None] * np.eye(2))
+    return np.minimum(around_truth.energies(candidates, 2 / _WRONG_MOVE**2), 1)
 
 
 @hot_kernel

@@ -20,7 +20,8 @@ _LABELS, _FREE_POINTS = 8, 5
 # so that one μ suits every training set.
 _VIEWS = 60
 _HIDDEN_SHARE = 0.7
-_REACH = 1.5  # Of a displacement along each axis, in the level's spacings.
+# Of a displacement along each axis, in the level's spacings. Shorter ones leave the weight on a few triplets.
+_REACH = 2.7
 
 
 def training_examples(knowledge: Knowledge, sample: Sample) -> Iterator[Example]:

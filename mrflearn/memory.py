@@ -1,5 +1,6 @@
 """How much memory this process may still use, so that a job too large is refused and not killed."""
 
+import ctypes
 import os
 import re
 import resource
@@ -15,6 +16,12 @@ CGROUP = Path("/sys/fs/cgroup")
 def available() -> int:
     """Bytes left under the tightest limit: the machine's, a cgroup's, `ulimit -v` or SLURM's."""
     return _tightest()[0]
+
+
+def give_back() -> None:
+    """Return freed memory to the system. glibc would keep the temporaries that building graphs leaves."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def require(n_bytes: float, what: str, advice: str = "") -> None:

@@ -51,7 +51,10 @@ def write_npz(path: Path | str, arrays: Mapping[str, ArrayLike]) -> None:
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as stream:
-                npy.write_array(stream, np.asarray(array), allow_pickle=False)
+                # npy.write_array would copy the duals of a checkpoint 16 MB at a time.
+                values = np.asarray(array, order="C")
+                npy.write_array_header_1_0(stream, npy.header_data_from_array_1_0(values))
+                stream.write(values.reshape(-1).view(np.uint8).data)
 
 
 def _read_array(stream: IO[bytes], size: int, source: str) -> np.ndarray:

@@ -61,12 +61,15 @@ def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
     results: list[Any] = [None] * len(items)
     turns = iter(range(len(items)))
 
+    errors: dict[int, Exception] = {}
+
     def work() -> None:
-        try:
-            for i in turns:
+        for i in turns:
+            try:
                 results[i] = function(items[i])
-        finally:
-            list(turns)  # After an error, nobody starts another item.
+            except Exception as error:
+                errors[i] = error
+                list(turns)  # Nobody starts another item.
 
     nested = hasattr(_local, "in_pool")
     jobs = [_pool.submit(work) for _ in range(min(_count, len(items)) - nested)]
@@ -78,6 +81,8 @@ def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
                 job.result()
     finally:
         list(turns)
+    if errors:
+        raise errors[min(errors)]  # The one that a single thread would have met.
     return results
 
 

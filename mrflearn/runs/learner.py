@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mrflearn import memory
 from mrflearn.errors import InputError
 from mrflearn.kernels import threads
 from mrflearn.models.base import Entry, Model
@@ -35,7 +36,9 @@ def build_trainer(job: Job, entries: Sequence[Entry], mu: float) -> tuple[Model[
     # Letting go of each sample once its graphs exist keeps the peak of memory down.
     samples.reverse()
     examples = (example for _ in range(len(samples)) for example in model.examples(samples.pop()))
-    return model, Trainer(examples, model.blocks(), job.spec.train.options(mu), job.team)
+    trainer = Trainer(examples, model.blocks(), job.spec.train.options(mu), job.team)
+    memory.give_back()
+    return model, trainer
 
 
 class Learner:

@@ -1,6 +1,5 @@
 """Choosing μ on a validation set, or by cross-validation."""
 
-import gc
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,7 +33,6 @@ def select_mu(learner: Learner, pairs: Sequence[Split]) -> list[dict[str, Any]]:
     """A row for each μ, with its mean score over the held-out samples. One row is `chosen`."""
     for i, pair in enumerate(pairs):
         _try_candidates(learner, pair, i, f"fold {i + 1}/{len(pairs)}" if len(pairs) > 1 else "validation")
-        gc.collect()  # A trainer refers to itself, and its duals must go before the next ones are made.
     metric, sign = learner.job.new_model().main_metric
     rows = []
     for mu in learner.job.spec.train.candidates:

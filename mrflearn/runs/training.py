@@ -1,6 +1,5 @@
 """The `train` step."""
 
-import gc
 from typing import Any
 
 from mrflearn.errors import InputError
@@ -58,9 +57,7 @@ def train(job: Job, replacing: bool, watch: Watch | None = None) -> dict[str, An
 
     learner = Learner(job, bool(earlier), lambda: by_first_rank(job.team, begin))
     table = select_mu(learner, splits(job, entries, validation)) if selecting else []
-    result = _train_finally(learner, entries, table, summary, watch)
-    gc.collect()  # A trainer refers to itself, and prediction needs its memory.
-    return result
+    return _train_finally(learner, entries, table, summary, watch)
 
 
 def _train_finally(

@@ -17,7 +17,7 @@ from mrflearn.training.problem import Problem, Term
 
 _FIRST_EPOCH = 24
 _MOST_CUTS = 40
-_MOST_VOTES = np.iinfo(np.uint16).max
+_MOST_VOTES = 255
 # Cuts are mixed with regard to the constraints only up to this many entries. Any mixture is valid.
 _LARGEST_CONSTRAINTS = 300_000
 
@@ -33,7 +33,7 @@ def has_bound(problem: Problem) -> bool:
 class LowerBound:
     """Watches the slaves' minimisers, whatever method moves them, and now and then makes a cut of them.
 
-    votes: uint16, each term's [N, L] in turn. A term without duals needs none, as its slaves always agree.
+    votes: uint8, each term's [N, L] in turn. A term without duals needs none, as its slaves always agree.
     sums:  the summed cuts of those terms, over the last `seen` epochs.
     """
 
@@ -41,7 +41,7 @@ class LowerBound:
         self.problem = problem
         sizes = [term.graph.costs.size * term.relaxation.has_duals for term in problem.terms]
         self.starts = dict(zip(problem.terms, np.cumsum([0, *sizes]).tolist(), strict=False))
-        self.votes = np.zeros(sum(sizes), np.uint16)
+        self.votes = np.zeros(sum(sizes), np.uint8)
         self.sums, self.seen = np.zeros(problem.n_weights + 1), 0
         self.cuts = np.zeros((0, problem.n_weights + 1))
         self.value = np.nan
@@ -106,7 +106,10 @@ class LowerBound:
 def _vote(nodes: np.ndarray, labels: np.ndarray, votes: np.ndarray) -> None:
     for s in range(len(nodes)):
         p, label = np.uintp(nodes[s]), np.uintp(labels[s])
-        votes[p, label] += votes[p, label] < _MOST_VOTES
+        if votes[p, label] == _MOST_VOTES:
+            for other in range(votes.shape[1]):
+                votes[p, other] //= 2
+        votes[p, label] += 1
 
 
 @hot_kernel

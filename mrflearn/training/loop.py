@@ -155,6 +155,6 @@ def training_bytes(nodes: int, labels: int, places: int, options: TrainOptions) 
     """The memory that training adds to graphs with this many nodes and places in cliques (2 an edge)."""
     single = "single" in (options.decomposition, METHODS[options.method].decomposition)
     slots, width = places if single else max(nodes, places // 2), padded(labels)
-    duals, indices, votes = 4 * slots * width, 48 * slots + 24 * nodes, 2 * nodes * labels
+    duals, indices, votes = 4 * slots * width, 48 * slots + 24 * nodes, nodes * labels
     messages = 4 * places * labels + 8 * nodes * labels if options.method == "likelihood" else 0
     return duals + indices + votes + messages

@@ -1,11 +1,11 @@
 """The settings of the shape model."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
 
 from mrflearn.models.base import ModelOptions
-from mrflearn.section import Section
+from mrflearn.section import Name, Section
 
 # The triplets grow with the cube of this.
 _MOST_CONTROL_POINTS = 40
@@ -22,6 +22,8 @@ class ShapeOptions(ModelOptions):
     """The rounds of prediction at each of the three levels of detail."""
     stiffness: NonNegativeFloat = 16.0
     """A factor on the triplets' weights in prediction, which makes up for how far l1 has shrunk them."""
+    constraint: Annotated[Literal["nonnegative"], Name] = "nonnegative"
+    """The constraint on the weights. A negative one would reward an unlikely shape, so there is no other."""
 
     @field_validator("control_points")
     @classmethod

@@ -77,7 +77,7 @@ class LowerBound:
             return np.zeros(len(w) + 1)
         graph, votes = term.graph, self._votes(term)
         size = np.count_nonzero(votes)
-        starts, labels, masses = np.zeros(len(votes) + 1, np.int64), np.empty(size, np.int32), np.empty(size)
+        starts, labels, masses = np.zeros(len(votes) + 1, np.int32), np.empty(size, np.int32), np.empty(size)
         counts = np.zeros(len(w) + 2)
         arrays = (votes, np.ascontiguousarray(graph.costs), term.losses, term.truth, term.node_weights)
         counts[-1] = _node_marginals(*arrays, starts, labels, masses)

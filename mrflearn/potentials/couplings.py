@@ -6,6 +6,9 @@ from mrflearn.kernels.jit import hot_kernel
 from mrflearn.potentials.base import Potential, add_state
 from mrflearn.potentials.messages import EdgeCosts, edge_cost, edge_costs
 
+# Trading is quadratic in the pairs of labels, and marginals spread this widely give a poor bound anyway.
+_MOST_TRADERS = 20
+
 
 def add_coupled_counts(
     potential: Potential,
@@ -23,7 +26,8 @@ def add_coupled_counts(
     """
     if len(potential):
         edges, states = edge_costs(potential, w, n_labels), potential.pair_states(n_labels)
-        pairs, plan = np.empty((4 * n_labels, 2), np.int32), np.empty(4 * n_labels)
+        size = max(2 * n_labels, _MOST_TRADERS + 2)
+        pairs, plan = np.empty((size, 2), np.int32), np.empty(size)
         arrays = (potential.cliques, potential.features, potential.index, potential.bins)
         _couple(edges, *arrays, states, starts, labels, masses, pairs, plan, counts)
 
@@ -59,7 +63,7 @@ def _couple(
 
         # Then let two pairs trade partners whenever that is cheaper.
         x = 1
-        while x < n:
+        while x < n <= _MOST_TRADERS:
             for y in range(x):
                 mass = min(plan[x], plan[y])
                 a, b, c, d = pairs[x, 0], pairs[x, 1], pairs[y, 0], pairs[y, 1]

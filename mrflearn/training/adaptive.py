@@ -12,6 +12,7 @@ _FIRST_RATE = 0.1  # In units of energy, where the loss of a node is about 1.
 _GROWTH, _AFTER_SUCCESS, _AFTER_FAILURE = 1.5, 1.05, 0.85
 _AGILE_EPOCHS = 30  # After these the rate changes ever more slowly.
 _MEMORY = 6  # Running means cover about the last sixth of the run.
+_OWN_REACH, _MOST_OWN_REACH = 3, 0.5  # A weight can move by 3 / epoch of its own size, and by half at most.
 _LEAST_GRADIENT = 0.03  # In cliques. Weights that see no data must not weigh down a monotone projection.
 _DUAL_STEP = 0.3  # As a part of the rate.
 _LEAST_RESCALING = 0.002  # Smaller factors on the duals are saved up, since each costs a pass.
@@ -43,7 +44,8 @@ class Adaptive(Method):
         fresh = min(1, max(_MEMORY / epoch, 0.03))
         self.mean += fresh * (gradient - self.mean)
         self.square += min(1, max(_MEMORY / epoch, 0.02)) * ((gradient + self.pull) ** 2 - self.square)
-        steps = self.rate / self.scales / np.maximum(np.sqrt(self.square), _LEAST_GRADIENT * self.scales)
+        reach = np.maximum(self.rate / self.scales, min(_OWN_REACH / epoch, _MOST_OWN_REACH) * np.abs(w))
+        steps = reach / np.maximum(np.sqrt(self.square), _LEAST_GRADIENT * self.scales)
         target = w - steps * (self.mean + fresh * (gradient - self.mean))  # Nesterov's look-ahead.
         self.w = self.problem.regularizer.prox(target, steps)
         self.pull, self.move = (target - self.w) / steps, self.w - w
@@ -85,7 +87,8 @@ class Adaptive(Method):
         if self.growing:
             self.growing, self.rate = False, self.rate / 2
         self.rate *= (_AFTER_SUCCESS if improved else _AFTER_FAILURE) ** min(1, _AGILE_EPOCHS / epoch)
-        self.rate = max(self.rate, self._largest_energy() / (2 * epoch))  # Steps must sum to infinity.
+        mean_energy = np.abs(self.w) @ self.scales / max(np.count_nonzero(self.w), 1)
+        self.rate = max(self.rate, mean_energy / (2 * epoch))  # Steps must sum to infinity.
 
     def _adapt_stretch(self, slope: float, improved: bool) -> None:
         """Rprop in one dimension: speed up while the slope keeps its sign, and halve when it turns.

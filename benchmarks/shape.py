@@ -3,7 +3,7 @@
 python benchmarks/shape.py [--data DIR] [--threads N]
 
 DIR holds train/ and test/, itself or in hands/. Without it, the images are those of `shape-demo`.
-All three share the data terms and the starting pose, and the equal weights have the learned ones' sum.
+All share the data terms and the starting pose. The equal weights have the learned ones' sum, or half of it.
 """
 
 import argparse
@@ -63,7 +63,8 @@ def compare(root: Path) -> None:
     train, test = (list(map(model.load, model.find(part, root, truth=True))) for part in ("train", "test"))
     learned, hidden = learn(model, train), [occluded(sample, i) for i, sample in enumerate(test)]
     triplets = layout(model.knowledge.prior)["triplets"]
-    priors = {"sparse": learned[triplets], "equal weights": learned[triplets].mean(), "no prior": 0}
+    mean = learned[triplets].mean()
+    priors = {"sparse": learned[triplets], "equal weights": mean, "equal, halved": mean / 2, "no prior": 0}
     measure(model, test[:1], learned)  # Compiles the kernels.
 
     print("| prior | triplets | Dice | point error | Dice, occluded | point error, occluded | s an image |")

@@ -53,6 +53,8 @@ def refine(
     infer = infer.model_copy(update={"iterations": min(infer.iterations, _MOST_PASSES)})
     weights = options.stiffness * w[layout(prior)["triplets"]]
     sparse, weights = prior.take(weights != 0), weights[weights != 0]
+    # l1 subtracts from every weight, and leaves some survivors too weak to hold their points.
+    weights += weights.sum() / max(len(weights), 1)
     labels, size = options.candidates, radius(points)
     memory.require(
         8 * len(weights) * labels**3,

@@ -65,7 +65,7 @@ def memory(folder: Path, data: Path | None) -> None:
     for name, (entries, words) in cases.items():
         peak = mrflearn("train", name, "-o", folder / name, *words, **EPOCHS).peak_bytes - idle_bytes(folder)
         print(
-            f"train {name}: {peak / 1e6:.0f} MB above the interpreter, {peak / 4 / entries:.1f} cost volumes"
+            f"train {name}: {peak / 1e6:.0f} MB above the interpreter, {peak / 4 / entries:.2f} cost volumes"
         )
 
 

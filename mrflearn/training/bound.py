@@ -7,6 +7,7 @@ The regulariser plus any mixture of such cuts has a minimum in closed form, and 
 
 import numpy as np
 
+from mrflearn import memory
 from mrflearn.kernels import threads
 from mrflearn.kernels.jit import hot_kernel
 from mrflearn.potentials.couplings import add_coupled_counts
@@ -61,6 +62,7 @@ class LowerBound:
             cut += self.problem.team.sum(self.sums / self.seen)
             self.sums, self.seen = np.zeros_like(self.sums), 0
             self.votes >>= 1  # Older votes fade.
+            memory.give_back()
             self._mix(cut, objective)
         return self.value
 

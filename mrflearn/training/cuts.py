@@ -23,7 +23,8 @@ def minimize_l2(cuts: np.ndarray, regularizer: Regularizer, scale: float, rows: 
     )
     columns[-1] *= np.sqrt(softness)  # So that the nearest point has a length of about 1.
     norms, target = np.linalg.norm(columns, axis=0), np.eye(1, len(columns), len(columns) - 1)[0]
-    solution, residual = optimize.nnls(columns / norms, target, maxiter=50 * len(norms))
+    columns /= norms
+    solution, residual = optimize.nnls(columns, target, maxiter=50 * len(norms))
     return (solution / norms)[: len(cuts)] / residual**2 / np.sqrt(softness)
 
 

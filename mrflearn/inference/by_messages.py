@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from mrflearn.errors import InputError
 from mrflearn.graph import Graph
 from mrflearn.inference.convergence import Convergence
 from mrflearn.inference.field import Field
@@ -12,7 +11,6 @@ from mrflearn.inference.message_passing import MessagePassing
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.solution import Solution
 from mrflearn.inference.tree_moves import tree_move
-from mrflearn.potentials.messages import is_pairwise
 
 # Beliefs tie where the relaxation is loose. Passes that grow ever more like belief propagation settle them.
 _BOLDNESS = np.geomspace(0.02, 0.5, 12)
@@ -51,12 +49,6 @@ def solve_by_messages(graph: Graph, w: np.ndarray, options: InferOptions) -> Sol
 
 def propagate_beliefs(graph: Graph, w: np.ndarray, options: InferOptions) -> Solution:
     """Max-product belief propagation. It need not converge, so the best labels seen are kept."""
-    for potential in graph.potentials:
-        if len(potential) and not is_pairwise(potential):
-            raise InputError(
-                f"infer.method belief-propagation needs a pairwise model, but this one has "
-                f"{type(potential).__name__} cliques of order {potential.order}; use dual-decomposition"
-            )
     field = Field(graph, w)
     messages = MessagePassing(field)
     best = Incumbent(graph, w, field.unary, messages.propagate())

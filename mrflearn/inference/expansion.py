@@ -4,7 +4,7 @@ import numpy as np
 
 from mrflearn.errors import InputError
 from mrflearn.graph import Graph
-from mrflearn.inference.field import Field, other_potentials
+from mrflearn.inference.field import Field
 from mrflearn.inference.incumbent import Incumbent
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.pn_potts import Cliques
@@ -20,7 +20,7 @@ _ROUNDING = 1e-6
 def expand(graph: Graph, w: np.ndarray, options: InferOptions) -> Solution:
     """Let each label in turn take over the nodes where it pays, until none can."""
     field = Field(graph, w)
-    if reason := _objection(graph, field):
+    if reason := _objection(field):
         raise InputError(f"infer.method expansion does not fit this model: {reason}; use dual-decomposition")
     edges = field.adjacency.nodes.reshape(-1, 2)
     n_nodes, links = graph.n_nodes, edges
@@ -48,10 +48,8 @@ def expand(graph: Graph, w: np.ndarray, options: InferOptions) -> Solution:
     return Solution(best.labels, best.energy, None)
 
 
-def _objection(graph: Graph, field: Field) -> str | None:
+def _objection(field: Field) -> str | None:
     """Why some move would not be a minimum cut."""
-    if others := other_potentials(graph):
-        return f"it has {type(others[0]).__name__} cliques of order {others[0].order}"
     if field.cliques is not None and field.cliques.repulsive.any():
         return "a Pⁿ Potts clique costs more when its nodes agree than when they do not"
     edges, distinct = field.edges, np.arange(len(field.adjacency.ends) // 2)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mrflearn.errors import InputError
 from mrflearn.graph import Graph
 from mrflearn.inference.by_messages import propagate_beliefs, solve_by_messages
 from mrflearn.inference.by_slaves import solve_by_slaves
@@ -9,14 +10,16 @@ from mrflearn.inference.expansion import expand
 from mrflearn.inference.field import other_potentials
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.solution import Solution
+from mrflearn.potentials.messages import is_pairwise
 
-__all__ = ["Solution", "predict"]
+__all__ = ["Solution", "check_cliques", "predict"]
 
 
 def predict(graph: Graph, w: np.ndarray, options: InferOptions | None = None) -> Solution:
     """Find a labelling of low energy."""
     options = options or InferOptions()
     graph.check(len(w))
+    check_cliques(graph, options)
     predictors = {
         "dual-decomposition": solve_by_slaves if other_potentials(graph) else solve_by_messages,
         "expansion": expand,
@@ -26,3 +29,16 @@ def predict(graph: Graph, w: np.ndarray, options: InferOptions | None = None) ->
     # Predictors work in float32, so their energy is rounded and a tight bound may be a hair above it.
     energy = graph.energy(labels, w)
     return Solution(labels, energy, None if bound is None else min(bound, energy))
+
+
+def check_cliques(graph: Graph, options: InferOptions) -> None:
+    """Refuse a predictor that cannot take the graph's cliques, whatever the weights."""
+    unfit = {
+        "expansion": other_potentials(graph),
+        "belief-propagation": [p for p in graph.potentials if len(p) and not is_pairwise(p)],
+    }.get(options.method)
+    if unfit:
+        raise InputError(
+            f"infer.method {options.method} does not fit this model: it has {type(unfit[0]).__name__} "
+            f"cliques of order {unfit[0].order}; use dual-decomposition"
+        )

@@ -6,6 +6,7 @@ from typing import Any
 
 from mrflearn import memory
 from mrflearn.errors import InputError
+from mrflearn.inference.predict import check_cliques
 from mrflearn.kernels import threads
 from mrflearn.models.base import Entry, Model
 from mrflearn.runs import signals
@@ -37,6 +38,8 @@ def build_trainer(job: Job, entries: Sequence[Entry], mu: float) -> tuple[Model[
     samples.reverse()
     examples = (example for _ in range(len(samples)) for example in model.examples(samples.pop()))
     trainer = Trainer(examples, model.blocks(), job.spec.train.options(mu), job.team)
+    for term in trainer.problem.terms:
+        check_cliques(term.graph, job.spec.infer)
     memory.give_back()
     return model, trainer
 

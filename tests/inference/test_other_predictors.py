@@ -76,7 +76,7 @@ def test_belief_propagation_solves_a_forest(kind):
 
 def test_belief_propagation_refuses_cliques():
     rng = np.random.default_rng(0)
-    with pytest.raises(InputError, match=r"needs a pairwise model.*PnPotts cliques of order 3"):
+    with pytest.raises(InputError, match=r"belief-propagation does not fit.*PnPotts cliques of order 3"):
         predict(mixed_graph(rng, [("potts", 2), ("pn-potts", 3)]), random_weights(rng), PROPAGATION)
 
 

@@ -130,6 +130,14 @@ def test_a_bad_test_file_shows_before_training(spec, refused):
     assert not Path("a/weights.npz").exists()
 
 
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_a_predictor_that_cannot_take_the_cliques_shows_before_training(spec, refused, command):
+    settings = ["data.synthetic={train: 2, test: 1, size: 8}", "infer.method=belief-propagation"]
+    message = refused(command, "pn-potts", *(f"--set={setting}" for setting in settings))
+    assert "belief-propagation does not fit" in message
+    assert not Path("runs/pn-potts/weights.npz").exists()
+
+
 def test_weights_of_another_model_or_format_are_named(spec, cli, refused):
     cli("train", spec, "-o", "a")
     infer = ("infer", spec, "-o", "b", "--weights")

@@ -49,7 +49,7 @@ def message(labels: int = 256, count: int = 500) -> None:
         slow = fastest(partial(plain_messages, table, h, plain))
         fast = fastest(partial(our_messages, edges, h, ours, np.empty(labels, np.int32)))
         np.testing.assert_allclose(ours + h.min(axis=1, keepdims=True), plain, atol=1e-3)
-        print(f"{labels}-label message, {name}: {1e6 * fast / count:.2f} µs, plain numba / {slow / fast:.0f}")
+        print(f"{labels}-label message, {name}: {1e6 * fast / count:.2f} µs, plain numba / {slow / fast:.1f}")
 
 
 def relaxed(graph: Graph, w: np.ndarray) -> Relaxation:

@@ -31,6 +31,7 @@ POTTS, JUMPS, TOEPLITZ, DENSE = range(4)
 
 # Toeplitz messages are built this many labels at a time, in registers.
 _BLOCK = 4 * LANES
+_TOEPLITZ_ROWS = 4
 
 
 class EdgeCosts(NamedTuple):
@@ -38,7 +39,7 @@ class EdgeCosts(NamedTuple):
 
     The layout of a table depends on `kind`:
     POTTS, JUMPS: one row, of the costs of distance 0, 1 and more.
-    TOEPLITZ:     two rows over the offsets 1 − width ... width − 1: V, and `_dominance` of V. K is 1.
+    TOEPLITZ:     the rows of `_toeplitz_rows`, over the offsets 1 − width ... width − 1. K is 1.
     DENSE:        2 · labels rows: the matrix, then its transpose.
     """
 
@@ -70,7 +71,7 @@ def edge_costs(potential: Potential, w: np.ndarray, labels: int) -> EdgeCosts:
         kind, tables = JUMPS if last == 2 else POTTS, tables[:, np.minimum([0, 1, 2], last)]
     elif width >= _BLOCK and factors.shape[1] == 1 and np.all(factors >= 0):
         values = tables[:, np.minimum(np.abs(np.arange(1 - width, width)), min(last, labels - 1))]
-        kind, tables = TOEPLITZ, np.stack([row for v in values for row in (v, _dominance(v))])
+        kind, tables = TOEPLITZ, np.concatenate([_toeplitz_rows(v) for v in values])
     else:
         distances = np.abs(np.arange(labels)[:, None] - np.arange(labels))
         kind, tables = DENSE, _both_ways(tables[:, np.minimum(distances, last)], labels)
@@ -85,16 +86,19 @@ def _both_ways(matrices: np.ndarray, labels: int) -> np.ndarray:
     return tables.reshape(-1, padded(labels))
 
 
-def _dominance(values: np.ndarray) -> np.ndarray:
-    """For each offset d, the most that moving a source label by d can save at any target label.
+def _toeplitz_rows(values: np.ndarray) -> np.ndarray:
+    """V, and three rows that tell which source labels cannot win, whatever the shape of V. At offset d:
 
-    A source that costs this much more than the best one never wins, whatever the shape of V.
+    dominance:      the most that moving a source by d can save at any target.
+    floor, ceiling: the least and the most that a source pays in a block of targets that starts d before it.
     """
     width = (len(values) + 1) // 2
     values = values.astype(np.float32)
     shifted = sliding_window_view(np.pad(values, (0, width - 1), constant_values=np.inf), len(values))
     savings = (values - shifted).max(axis=1)
-    return np.concatenate([savings[:0:-1], savings])
+    dominance = np.concatenate([savings[:0:-1], savings])
+    blocks = sliding_window_view(np.pad(values, (_BLOCK - 1, 0), "edge"), _BLOCK)
+    return np.stack([values, dominance, blocks.min(axis=1), blocks.max(axis=1)])
 
 
 @inline
@@ -119,7 +123,8 @@ def edge_cost(edges: EdgeCosts, e: int, a: int, b: int) -> np.float32:
         return jump_cost(edges, e, min(abs(a - b), 2))
     table, row = _first_table(edges, e)
     if edges.kind == TOEPLITZ:
-        return edges.factors[row, 0] * edges.tables[2 * table, edges.tables.shape[1] // 2 + a - b]
+        middle = edges.tables.shape[1] // 2
+        return edges.factors[row, 0] * edges.tables[_TOEPLITZ_ROWS * table, middle + a - b]
     cost = np.float32(0)
     for k in range(edges.factors.shape[1]):
         cost += edges.factors[row, k] * edges.tables[2 * (table + k) * edges.labels + a, b]
@@ -146,7 +151,7 @@ def add_costs(edges: EdgeCosts, e: int, side: int, label: int, out: np.ndarray, 
     for k in range(edges.factors.shape[1]):
         factor = splat(edges.factors[row, k])
         if edges.kind == TOEPLITZ:
-            line, start = 2 * table, out.shape[1] - 1 - label
+            line, start = _TOEPLITZ_ROWS * table, out.shape[1] - 1 - label
         else:
             line, start = (2 * (table + k) + side) * edges.labels + label, 0
         for j in range(0, out.shape[1], LANES):
@@ -225,24 +230,34 @@ def _send_toeplitz(
 ) -> None:
     width, tables = h.shape[1], edges.tables
     table, row = _first_table(edges, e)
-    factor, line = splat(edges.factors[row, 0]), 2 * table
-    start, sources = width - 1 - row_find(h, i, low), 0
-    for j in range(0, width, LANES):
-        bits = at_most(load(h, i, j) - splat(low), factor * load(tables, line + 1, start + j))
-        while bits:
-            work[sources] = j + first_bit(bits)
-            sources += 1
-            bits &= bits - 1
+    factor, line = splat(edges.factors[row, 0]), _TOEPLITZ_ROWS * table
+    dominance, floor, ceiling = line + 1, line + 2, line + 3
+    best, groups = row_find(h, i, low), 0
+    # List the groups of sources in which some may beat the best one somewhere, each with a bit for those.
+    for group in range(0, width, _BLOCK):
+        j, bits = min(group, width - _BLOCK), 0
+        for k in range(0, _BLOCK, LANES):
+            saving = factor * load(tables, dominance, width - 1 - best + j + k)
+            bits |= at_most(load(h, i, j + k) - splat(low), saving) << k
+        work[2 * groups], work[2 * groups + 1] = j, bits
+        groups += bits != 0
     for block in range(0, width, _BLOCK):
         j = min(block, width - _BLOCK)
+        most = factor * splat(tables[ceiling, width - 1 + best - j])
         m0 = m1 = m2 = m3 = splat(FORBIDDEN)
-        for n in range(sources):
-            a = np.uintp(work[n])
-            cost, start = splat(h[i, a]), width - 1 - work[n] + j
-            m0 = minimum(m0, cost + factor * load(tables, line, start))
-            m1 = minimum(m1, cost + factor * load(tables, line, start + LANES))
-            m2 = minimum(m2, cost + factor * load(tables, line, start + 2 * LANES))
-            m3 = minimum(m3, cost + factor * load(tables, line, start + 3 * LANES))
+        for n in range(groups):
+            first, bits = work[2 * n], 0
+            for k in range(0, _BLOCK, LANES):
+                least = factor * load(tables, floor, width - 1 + first + k - j)
+                bits |= at_most(load(h, i, first + k) - splat(low) + least, most) << k
+            bits &= work[2 * n + 1]
+            while bits:
+                a, bits = first + first_bit(bits), bits & (bits - 1)
+                cost, start = splat(h[i, np.uintp(a)]), width - 1 - a + j
+                m0 = minimum(m0, cost + factor * load(tables, line, start))
+                m1 = minimum(m1, cost + factor * load(tables, line, start + LANES))
+                m2 = minimum(m2, cost + factor * load(tables, line, start + 2 * LANES))
+                m3 = minimum(m3, cost + factor * load(tables, line, start + 3 * LANES))
         store(out, o, j, m0 - splat(low))
         store(out, o, j + LANES, m1 - splat(low))
         store(out, o, j + 2 * LANES, m2 - splat(low))

@@ -26,7 +26,10 @@ def start(folder: Path, data: Path | None) -> None:
     print(f"--help: {min(helps):.2f} s")
     cache = {"NUMBA_CACHE_DIR": str(folder / "cache")}
     cold, warm = (mrflearn("run", "denoise", "-o", folder / run, env=cache).seconds for run in "ab")
-    print(f"run denoise: {warm:.0f} s, and {cold - warm:.0f} s more to compile the first time")
+    print(
+        f"run denoise: {warm:.0f} s, of which training {history(folder / 'b')[-1]['seconds']:.0f} s, "
+        f"and {cold - warm:.0f} s more to compile the first time"
+    )
 
 
 def experiments(folder: Path, data: Path | None) -> None:

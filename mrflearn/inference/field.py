@@ -10,7 +10,7 @@ from mrflearn.graph import Graph
 from mrflearn.inference.pn_potts import Cliques
 from mrflearn.kernels.jit import hot_kernel
 from mrflearn.potentials import NONE, Distance, PnPotts, Potential, Table, potts
-from mrflearn.potentials.messages import edge_costs, is_pairwise
+from mrflearn.potentials.messages import edge_costs, higher_order, is_pairwise
 
 
 class Adjacency(NamedTuple):
@@ -49,7 +49,7 @@ class Field:
 
 def other_potentials(graph: Graph) -> list[Potential]:
     """The potentials that a `Field` cannot hold."""
-    return [p for p in graph.potentials if len(p) and not is_pairwise(p) and not isinstance(p, PnPotts)]
+    return [p for p in higher_order(graph.potentials) if not isinstance(p, PnPotts)]
 
 
 def centred_unary(graph: Graph, w: np.ndarray) -> tuple[np.ndarray, float]:

@@ -10,7 +10,7 @@ from mrflearn.inference.expansion import expand
 from mrflearn.inference.field import other_potentials
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.solution import Solution
-from mrflearn.potentials.messages import is_pairwise
+from mrflearn.potentials.messages import higher_order
 
 __all__ = ["Solution", "check_cliques", "predict"]
 
@@ -35,7 +35,7 @@ def check_cliques(graph: Graph, options: InferOptions) -> None:
     """Refuse a predictor that cannot take the graph's cliques, whatever the weights."""
     unfit = {
         "expansion": other_potentials(graph),
-        "belief-propagation": [p for p in graph.potentials if len(p) and not is_pairwise(p)],
+        "belief-propagation": higher_order(graph.potentials),
     }.get(options.method)
     if unfit:
         raise InputError(

@@ -4,6 +4,7 @@
 says which end of the edge (0 or 1) the message leaves, or which end has the known label.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ from mrflearn.potentials.table import Table
 
 POTTS, JUMPS, TOEPLITZ, DENSE = range(4)
 
-# Toeplitz messages are built this many labels at a time, in registers.
+# Toeplitz messages are built this many labels at a time, in registers. An int32 holds a bit for each.
 _BLOCK = 4 * LANES
 _TOEPLITZ_ROWS = 4
 
@@ -53,6 +54,11 @@ class EdgeCosts(NamedTuple):
 def is_pairwise(potential: Potential) -> bool:
     """Whether `edge_costs` can handle the potential."""
     return isinstance(potential, Distance | Table) and potential.order == 2
+
+
+def higher_order(potentials: Iterable[Potential]) -> list[Potential]:
+    """Those that have cliques which `edge_costs` cannot handle."""
+    return [potential for potential in potentials if len(potential) and not is_pairwise(potential)]
 
 
 def edge_costs(potential: Potential, w: np.ndarray, labels: int) -> EdgeCosts:

@@ -62,7 +62,7 @@ class LowerBound:
             cut += self.problem.team.sum(self.sums / self.seen)
             self.sums, self.seen = np.zeros_like(self.sums), 0
             self.votes >>= 1  # Older votes fade.
-            memory.give_back()
+            memory.give_back()  # Or the cuts' scratch space and the mixture's add up to the peak.
             self._mix(cut, objective)
         return self.value
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from mrflearn.errors import InputError
 from mrflearn.potentials import extended
-from mrflearn.potentials.messages import is_pairwise
+from mrflearn.potentials.messages import higher_order
 from mrflearn.training.adaptive import Adaptive
 from mrflearn.training.options import TrainOptions
 from mrflearn.training.problem import Problem, Term
@@ -20,7 +20,7 @@ class Likelihood(Adaptive):
     max_margin = False
 
     def __init__(self, problem: Problem, options: TrainOptions, w: np.ndarray) -> None:
-        if not problem.everywhere(lambda term: all(is_pairwise(p) for p in term.graph.potentials if len(p))):
+        if not problem.everywhere(lambda term: not higher_order(term.graph.potentials)):
             raise InputError(
                 "train.method likelihood is for pairwise models, and this one has larger cliques"
             )

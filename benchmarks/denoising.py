@@ -20,8 +20,8 @@ import yaml
 from skimage.restoration import denoise_nl_means, denoise_tv_chambolle
 
 import mrflearn
+from mrflearn.experiment.spec.bundled import bundled_specs
 from mrflearn.runtime import threads
-from mrflearn.spec.bundled import bundled_specs
 
 Images = tuple[list[np.ndarray], list[np.ndarray]]
 Method = Callable[[np.ndarray], np.ndarray]

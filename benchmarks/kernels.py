@@ -68,7 +68,7 @@ def potts_pass(height: int = 383, width: int = 434, labels: int = 32) -> None:
     copy = fastest(partial(np.copyto, np.empty_like(costs), costs), 20)
     passes = {
         "minimisers and λ update": lambda: (relaxation.minimize(), relaxation.ascend(1)),
-        "exchange of min-marginals": relaxation.exchange,
+        "exchange of min-marginals": relaxation.average,
     }
     for name, work in passes.items():
         seconds = fastest(work, 20) / 2

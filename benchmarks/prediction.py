@@ -20,13 +20,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from mrflearn.datasets import dataset_of
+from mrflearn.experiment.weights import read_weights, write_weights
 from mrflearn.graph import Graph
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.predict import predict
-from mrflearn.models.stereo.model import Stereo
-from mrflearn.runs.weights import read_weights, write_weights
 from mrflearn.runtime import threads
+from mrflearn.tasks import task_of
+from mrflearn.tasks.stereo.model import Stereo
 
 Result = TypeVar("Result")
 
@@ -55,9 +55,9 @@ def run_gco(graph: Graph, f: np.ndarray) -> tuple[np.ndarray, float]:
 
 def compare(scene: Path, weights_file: Path, output: Path) -> None:
     weights = read_weights(weights_file)
-    model, f = weights.model, weights.w
+    model, f = weights.task, weights.w
     assert isinstance(model, Stereo)
-    dataset = dataset_of(model.options)
+    dataset = task_of(model.options)
     graph = model.graph(dataset.load(dataset.from_paths([scene])[0]))
 
     rows = {}  # name: energy, seconds

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from common import REFERENCE, arguments, history, measure, mrflearn
 
-from mrflearn.files.images import write_png
+from mrflearn.io.images import write_png
 
 EPOCHS = {"train__epochs": 60, "train__tolerance": 0}
 

@@ -18,14 +18,14 @@ from scipy import ndimage
 from scipy.special import log_softmax
 from skimage.morphology import skeletonize
 
-from mrflearn.datasets.segment import Scenes
-from mrflearn.files.images import read_mask, write_png
-from mrflearn.models.base import Trained
-from mrflearn.models.segment.options import SegmentOptions
-from mrflearn.models.segment.scene import Scene
-from mrflearn.presenters import confusion
-from mrflearn.runs.weights import read_weights
+from mrflearn.experiment.weights import read_weights
+from mrflearn.io.images import read_mask, write_png
 from mrflearn.runtime import threads
+from mrflearn.tasks import confusion
+from mrflearn.tasks.base import Model
+from mrflearn.tasks.segment.options import SegmentOptions
+from mrflearn.tasks.segment.reading import Scenes
+from mrflearn.tasks.segment.scene import Scene
 
 Method = Callable[[Scene], np.ndarray]
 OURS = (sys.executable, "-m", "mrflearn")
@@ -54,7 +54,7 @@ def dense_crf(scene: Scene) -> np.ndarray:
     return np.argmax(crf.inference(5), axis=0).reshape(height, width)
 
 
-def learned(trained: Trained, scene: Scene) -> np.ndarray:
+def learned(trained: Model, scene: Scene) -> np.ndarray:
     return trained.predict(scene).values
 
 

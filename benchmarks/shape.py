@@ -14,26 +14,25 @@ from pathlib import Path
 
 import numpy as np
 
-from mrflearn.datasets import dataset_of
-from mrflearn.datasets.samples import Samples
-from mrflearn.datasets.synthetic.shape import SyntheticShapes, write_shapes
 from mrflearn.estimators.parameters import sections
+from mrflearn.experiment.fit import Learning
 from mrflearn.inference.options import InferOptions
-from mrflearn.models.base import Trained
-from mrflearn.models.shape.cliques import layout
-from mrflearn.models.shape.geometry import radius
-from mrflearn.models.shape.model import Shape
-from mrflearn.models.shape.options import ShapeOptions
-from mrflearn.models.shape.sample import Sample
-from mrflearn.presenters import presenter_of
-from mrflearn.runs.learning import Learning
+from mrflearn.io.entries import Samples
 from mrflearn.runtime import threads
+from mrflearn.tasks import task_of
+from mrflearn.tasks.base import Model
+from mrflearn.tasks.shape.cliques import layout
+from mrflearn.tasks.shape.geometry import radius
+from mrflearn.tasks.shape.model import Shape
+from mrflearn.tasks.shape.options import ShapeOptions
+from mrflearn.tasks.shape.sample import Sample
+from mrflearn.tasks.shape.synthetic import SyntheticShapes, write_shapes
 
 
-def learn(samples: Samples, stiffness: str) -> Trained:
+def learn(samples: Samples, stiffness: str) -> Model:
     start, settings = time.perf_counter(), sections("shape", {"stiffness": stiffness})
     trained, history, _ = Learning(*settings).learn(samples)
-    stiffness = trained.model.fitted.get("stiffness", stiffness)
+    stiffness = trained.task.fitted.get("stiffness", stiffness)
     print(
         f"trained on {len(samples)} images: {len(history)} epochs, "
         f"{time.perf_counter() - start:.0f} s in all, stiffness {stiffness}"
@@ -57,17 +56,17 @@ def measure(model: Shape, samples: list[Sample], w: np.ndarray) -> np.ndarray:
         start = time.perf_counter()
         prediction = model.predict(replace(sample, landmarks=None), w, InferOptions())
         seconds = time.perf_counter() - start
-        scores = presenter_of(model.options).score(sample, prediction)
+        scores = model.score(sample, prediction, None)
         rows.append((scores["dice"], scores["point_error"], seconds))
     return np.mean(rows, axis=0)
 
 
 def compare(root: Path, stiffness: str) -> None:
-    dataset = dataset_of(ShapeOptions(kind="shape"))
+    dataset = task_of(ShapeOptions(kind="shape"))
     train, test = (Samples(dataset.find(part, root, truth=True), dataset.load) for part in ("train", "test"))
     trained, hidden = learn(train, stiffness), [occluded(sample, i) for i, sample in enumerate(test)]
-    model, learned = trained.model, trained.w
-    triplets = layout(model.statistics.prior)["triplets"]
+    model, learned = trained.task, trained.w
+    triplets = layout(model.learned.prior)["triplets"]
     mean = learned[triplets].mean()
     priors = {"sparse": learned[triplets], "equal weights": mean, "equal, halved": mean / 2, "no prior": 0}
     measure(model, test[:1], learned)  # Compiles the kernels.

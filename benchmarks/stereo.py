@@ -21,18 +21,17 @@ import numpy as np
 from common import arguments, measure, mrflearn
 from matplotlib.figure import Figure
 
-from mrflearn.datasets.base import Entry
-from mrflearn.datasets.stereo import Pairs
-from mrflearn.models.base import Prediction, Trained
-from mrflearn.models.stereo.occlusion import fill_from_background
-from mrflearn.models.stereo.offset import offset_of
-from mrflearn.models.stereo.pair import Pair
-from mrflearn.presenters import presenter_of
-from mrflearn.report.plots import render
-from mrflearn.runs.weights import read_weights
+from mrflearn.experiment.report.plots import render
+from mrflearn.experiment.spec.loading import Request, find_spec
+from mrflearn.experiment.weights import read_weights
+from mrflearn.io.entries import Entry
 from mrflearn.runtime import threads
 from mrflearn.runtime.cores import allowed_cores
-from mrflearn.spec.loading import Request, find_spec
+from mrflearn.tasks.base import Model, Prediction
+from mrflearn.tasks.stereo.occlusion import fill_from_background
+from mrflearn.tasks.stereo.offset import offset_of
+from mrflearn.tasks.stereo.pair import Pair
+from mrflearn.tasks.stereo.reading import Pairs
 
 PASSES = (1, 2, 4, 8)
 MODES = {"SGBM": cv2.STEREO_SGBM_MODE_HH, "SGBM, three-way": cv2.STEREO_SGBM_MODE_SGBM_3WAY}
@@ -70,7 +69,7 @@ def sgbm(settings: tuple[int, ...], pair: Pair) -> np.ndarray:
     return fill_from_background(disparity, disparity >= 0)
 
 
-def compare(benchmark: Benchmark, trained: Trained, pairs: Sequence[Pair]) -> dict[str, Row]:
+def compare(benchmark: Benchmark, trained: Model, pairs: Sequence[Pair]) -> dict[str, Row]:
     def row(match: Callable[[Pair], np.ndarray], cores: int = 1) -> Row:
         threads.set_count(cores)
         cv2.setNumThreads(cores)
@@ -79,11 +78,11 @@ def compare(benchmark: Benchmark, trained: Trained, pairs: Sequence[Pair]) -> di
             start = clock()
             disparity = match(pair)
             times.append(clock() - start)
-            scores.append(presenter_of(trained).score(pair, Prediction(disparity)))
+            scores.append(trained.task.score(pair, Prediction(disparity), None))
         errors = [float(np.mean([score[name] for score in scores])) for name in benchmark.metrics]
         return Row(errors, float(np.median(times)))
 
-    def ours(trained: Trained, **infer: int) -> Callable[[Pair], np.ndarray]:
+    def ours(trained: Model, **infer: int) -> Callable[[Pair], np.ndarray]:
         return lambda pair: (
             replace(trained, infer=trained.infer.model_copy(update=infer)).predict(pair).values
         )
@@ -94,7 +93,7 @@ def compare(benchmark: Benchmark, trained: Trained, pairs: Sequence[Pair]) -> di
     if (cores := allowed_cores()) > 1:
         rows[f"SGBM, {cores} threads"] = row(theirs["SGBM"], cores)
         rows[f"mrflearn, {cores} threads"] = row(ours(trained), cores)
-    if "offset" in (model := trained.model).fitted:
+    if "offset" in (model := trained.task).fitted:
         plain = type(model)(model.options.model_copy(update={"rig_offset": False}), model.fitted)
         rows["mrflearn without the rig's offset"] = row(ours(replace(trained, model=plain)))
         rows["SGBM with that offset"] = row(lambda p: theirs["SGBM"](p) + offset_of(model.fitted, p.shape))
@@ -113,7 +112,7 @@ def peak_memory(benchmark: Benchmark, weights: Path, entry: Entry, scratch: Path
 
 
 class Prepared(NamedTuple):
-    trained: Trained
+    trained: Model
     entries: list[Entry]
     peaks: dict[str, int]
 
@@ -126,13 +125,13 @@ def prepare(name: str, data: Path, runs: Path, scratch: Path) -> Prepared:
         usage = mrflearn("train", experiment, "--data", root, "-o", weights.parent)
         print(f"Training {experiment} took {usage.seconds:.0f} s and {usage.peak_bytes / 2**20:.0f} MiB.")
     trained = read_weights(weights)
-    entries = Pairs(trained.model.options).find(Request(find_spec(experiment)).load().data.test, root, True)
+    entries = Pairs(trained.task.options).find(Request(find_spec(experiment)).load().data.test, root, True)
     return Prepared(trained, entries, peak_memory(benchmark, weights, entries[0], scratch / name))
 
 
-def run(name: str, trained: Trained, entries: list[Entry], peaks: dict[str, int]) -> dict[str, Row]:
+def run(name: str, trained: Model, entries: list[Entry], peaks: dict[str, int]) -> dict[str, Row]:
     benchmark = BENCHMARKS[name]
-    rows = compare(benchmark, trained, [*map(Pairs(trained.model.options).load, entries)])
+    rows = compare(benchmark, trained, [*map(Pairs(trained.task.options).load, entries)])
     print()
     print(
         "|", " | ".join([f"stereo-{name}", *benchmark.metrics, "seconds", "× SGBM's time", "peak MiB"]), "|"

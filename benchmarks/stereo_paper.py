@@ -14,12 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from mrflearn.datasets.stereo import Pairs
-from mrflearn.models.base import Prediction
-from mrflearn.models.stereo.occlusion import fill_from_background
-from mrflearn.models.stereo.options import StereoOptions
-from mrflearn.models.stereo.pair import Pair
-from mrflearn.presenters import presenter_of
+from mrflearn.tasks.base import Prediction
+from mrflearn.tasks.stereo.occlusion import fill_from_background
+from mrflearn.tasks.stereo.options import StereoOptions
+from mrflearn.tasks.stereo.pair import Pair
+from mrflearn.tasks.stereo.reading import Pairs
 
 PAPER_SCENES = [f"middlebury2001/{name}" for name in ("venus", "sawtooth", "bull", "poster")]
 HARDER_SCENES = ["middlebury2003/teddy", "middlebury2005/Art", "middeval3/Motorcycle"]
@@ -55,8 +54,8 @@ def compare_stereo(folder: Path, data: Path) -> None:
     }
     if importlib.util.find_spec("cv2"):
         pairs = {entry.name: dataset.load(entry) for entry in entries}
-        score = presenter_of(dataset.options).score
-        rows["OpenCV SGBM"] = {name: score(pair, sgbm(pair)) for name, pair in pairs.items()}
+        score = dataset.score
+        rows["OpenCV SGBM"] = {name: score(pair, sgbm(pair), None) for name, pair in pairs.items()}
     else:
         print("OpenCV SGBM is skipped: it needs opencv-python-headless.")
     for metric in ("bad_all", "bad_nonocc"):

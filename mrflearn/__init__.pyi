@@ -8,6 +8,9 @@ from .graph import Graph as Graph
 from .graph import grid_edges as grid_edges
 from .inference.options import InferOptions as InferOptions
 from .inference.predict import predict as predict
+from .learning.api import train as train
+from .learning.losses import Example as Example
+from .learning.regularizers import Block as Block
 from .potentials import FIXED as FIXED
 from .potentials import NONE as NONE
 from .potentials import Distance as Distance
@@ -21,8 +24,5 @@ from .potentials.unary import NodeFeatures as NodeFeatures
 from .runtime.errors import InputError as InputError
 from .runtime.warning import ResultWarning as ResultWarning
 from .slaves.custom import CliqueSlaves as CliqueSlaves
-from .training.api import train as train
-from .training.losses import Example as Example
-from .training.regularizers import Block as Block
 
 __version__: str

@@ -63,7 +63,7 @@ class Graph:
             unary.add_costs(w, self.n_labels, lo, out)
         return out
 
-    def counts(self, labels: np.ndarray, n_weights: int) -> np.ndarray:
+    def joint_features(self, labels: np.ndarray, n_weights: int) -> np.ndarray:
         """The features of a labelling, [n_weights + 2]. The last entry is its fixed cost."""
         labels = self.labelling(labels)
         nodes = np.arange(self.n_nodes, dtype=np.int32)
@@ -72,15 +72,15 @@ class Graph:
         if counts[-1] == np.inf:  # A table need have no state for a forbidden label.
             return counts
         for unary in self.unaries:
-            unary.add_counts(nodes, labels, np.ones(self.n_nodes), counts)
+            unary.add_features(nodes, labels, np.ones(self.n_nodes), counts)
         for potential in self.potentials:
-            potential.add_counts(labels, counts)
+            potential.add_features(labels, counts)
         return counts
 
     def energy(self, labels: np.ndarray, w: np.ndarray, *, check: bool = True) -> float:
         """`inf` if a label is forbidden. Without `check`, w must have come through `checked_weights`."""
         w = self.checked_weights(w) if check else w
-        return float(extended(w) @ self.counts(labels, len(w)))
+        return float(extended(w) @ self.joint_features(labels, len(w)))
 
     def subgraph(self, keep: np.ndarray) -> "Graph":
         """The nodes where `keep` (bool [N]) holds, and the cliques that lie wholly among them."""
@@ -116,10 +116,10 @@ class Graph:
             if len(bad):
                 raise InputError(f"a graph's costs hold NaN or -inf, or forbid every label, at node {bad[0]}")
         for i, unary in enumerate(self.unaries):
-            if fault := unary.fault(costs, n_weights):
+            if fault := unary.validate(costs, n_weights):
                 raise InputError(f"the unary features of unaries[{i}] {fault}")
         for i, potential in enumerate(self.potentials):
-            if len(potential) and (fault := potential.fault(costs, n_weights)):
+            if len(potential) and (fault := potential.validate(costs, n_weights)):
                 raise InputError(f"potentials[{i}], a {type(potential).__name__} potential, {fault}")
 
     def checked_weights(self, w: np.ndarray) -> np.ndarray:

@@ -20,4 +20,4 @@ def shared_data():
 @pytest.fixture
 def steps_alone(monkeypatch):
     """The default learner with no finisher, as on a large problem."""
-    monkeypatch.setattr("mrflearn.training.adaptive.Adaptive.finisher", lambda _: None)
+    monkeypatch.setattr("mrflearn.learning.adaptive.Adaptive.finisher", lambda _: None)

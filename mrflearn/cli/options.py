@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from mrflearn.runs.job import Job
+    from mrflearn.experiment.job import Job
     from mrflearn.runtime.ranks import Communicator
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -97,10 +97,10 @@ def open_job(
     force: bool = False,
     resume: bool = False,
 ) -> "Job":
-    from mrflearn.files.folders import safe_name
-    from mrflearn.runs.folder import Folder
-    from mrflearn.runs.job import Job
-    from mrflearn.spec.loading import Request, find_spec
+    from mrflearn.experiment.folder import Folder
+    from mrflearn.experiment.job import Job
+    from mrflearn.experiment.spec.loading import Request, find_spec
+    from mrflearn.io.folders import safe_name
 
     comm = start(threads, quiet)
     request = Request(find_spec(spec), tuple(overrides), data and data.resolve())

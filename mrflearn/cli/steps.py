@@ -1,7 +1,7 @@
 """The steps of an experiment: train, infer and evaluate, and run for all three."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +10,10 @@ import click
 from mrflearn.cli import options
 
 if TYPE_CHECKING:
-    from mrflearn.runs.job import Job
-    from mrflearn.runs.prediction import Figures, Shard
+    from mrflearn.experiment.job import Job
+    from mrflearn.experiment.prediction import Figures, Shard
+    from mrflearn.io.entries import Entry
+    from mrflearn.tasks.base import AnyTask
 
 
 @click.command()
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 @options.resume
 def run(**arguments: Any) -> None:
     """Train, predict, score and write the report."""
-    from mrflearn.runs import steps
+    from mrflearn.experiment import steps
 
     job = options.open_job(**arguments)
     _show_metrics(job, steps.run(job, lambda summary: _show_training(job, summary)))
@@ -32,7 +34,7 @@ def run(**arguments: Any) -> None:
 @options.resume
 def train(**arguments: Any) -> None:
     """Learn the weights."""
-    from mrflearn.runs import steps
+    from mrflearn.experiment import steps
 
     job = options.open_job(**arguments)
     _show_training(job, steps.train(job))
@@ -66,11 +68,12 @@ def infer(
 
     With --weights, the files or folders to predict may be given in place of a spec.
     """
-    from mrflearn.runs import prediction, steps
+    from mrflearn.experiment import prediction, steps
 
     part = shard and prediction.Shard(*shard)
     if weights and not _names_a_spec(inputs):
-        _infer_paths(inputs, weights, part, **arguments)
+        paths = [options.UserPath().convert(path, None, None) for path in inputs]
+        predict_files(lambda task: task.from_paths(paths), weights, part, **arguments)
         return
     if len(inputs) > 1 or not (_names_a_spec(inputs) or Path(inputs[0]).suffix == ""):
         raise click.UsageError("Give one SPEC, or --weights FILE and the files to predict.")
@@ -85,21 +88,21 @@ def infer(
 @options.job_options
 def evaluate(**arguments: Any) -> None:
     """Score the predictions and write the report."""
-    from mrflearn.runs import steps
+    from mrflearn.experiment import steps
 
     job = options.open_job(**arguments)
     _show_metrics(job, steps.evaluate(job))
 
 
 def _names_a_spec(inputs: Sequence[str]) -> bool:
-    from mrflearn.spec.bundled import bundled_specs
+    from mrflearn.experiment.spec.bundled import bundled_specs
 
     first = inputs[0]
     return len(inputs) == 1 and (first.lower().endswith((".yaml", ".yml")) or first in bundled_specs())
 
 
-def _infer_paths(
-    inputs: Sequence[str],
+def predict_files(
+    find: "Callable[[AnyTask], list[Entry]]",
     weights: Path,
     shard: "Shard | None",
     output: Path | None,
@@ -109,19 +112,18 @@ def _infer_paths(
     quiet: bool,
     force: bool,
 ) -> None:
-    from mrflearn.datasets import dataset_of
-    from mrflearn.runs import prediction
-    from mrflearn.runs.folder import Folder, locked
-    from mrflearn.runs.weights import read_weights
-    from mrflearn.spec.loading import override_tree
+    """Predict the samples that `find` lists, with no spec."""
+    from mrflearn.experiment import prediction
+    from mrflearn.experiment.folder import Folder, locked
+    from mrflearn.experiment.spec.loading import override_tree
+    from mrflearn.experiment.weights import read_weights
 
     if data:
         raise click.UsageError("--data needs a SPEC. Without one, give whole paths.")
     comm, folder = options.start(threads, quiet), Folder(output or Path("runs", "infer"))
     changes = override_tree(overrides, "model", "infer")
     trained = read_weights(weights, changes["model"], changes["infer"])
-    paths = [options.UserPath().convert(path, None, None) for path in inputs]
-    entries = dataset_of(trained.model.options).from_paths(paths)
+    entries = find(trained.task)
     with locked(folder, comm, shard.first if shard else None) as lock:
         part = shard or prediction.Shard()
         figures = prediction.infer_paths(trained, weights, entries, folder, comm, lock, part, force)
@@ -130,20 +132,20 @@ def _infer_paths(
 
 
 def _show_metrics(job: "Job", metrics: Mapping[str, Any]) -> None:
-    from mrflearn.presenters import presenter_class
-    from mrflearn.report.tables import metric_rows, text_table, total_rows
+    from mrflearn.experiment.report.tables import metric_rows, text_table, total_rows
+    from mrflearn.tasks import task_class
 
     if job.comm.rank == 0:
         if rows := metric_rows(metrics):
             click.echo(text_table(rows))
-        if rows := total_rows(metrics, presenter_class(job.spec.model.kind).baseline_name):
+        if rows := total_rows(metrics, task_class(job.spec.model.kind).baseline_name):
             click.echo(f"\n{text_table(rows)}")
         click.echo(f"Report: {job.folder.report}")
 
 
 def _show_training(job: "Job", summary: Mapping[str, Any]) -> None:
-    from mrflearn.report.page import training_sentence
-    from mrflearn.report.tables import text_table
+    from mrflearn.experiment.report.page import training_sentence
+    from mrflearn.experiment.report.tables import text_table
 
     if job.comm.rank == 0:
         if summary["validation"]:
@@ -152,7 +154,7 @@ def _show_training(job: "Job", summary: Mapping[str, Any]) -> None:
 
 
 def _show_predictions(figures: "Figures", folder: Path) -> None:
-    from mrflearn.report.tables import text_table
+    from mrflearn.experiment.report.tables import text_table
 
     if figures:
         click.echo(text_table([{"sample": name, **values} for name, values in figures.items()]))

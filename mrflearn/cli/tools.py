@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from mrflearn.cli import options
-from mrflearn.models import KINDS
 from mrflearn.runtime.errors import InputError
+from mrflearn.tasks import KINDS
 
 
 @click.command()
@@ -24,8 +24,8 @@ from mrflearn.runtime.errors import InputError
 @options.job_options
 def compare(vary: str, snapshots: int, **arguments: Any) -> None:
     """Train variants of a spec and compare them."""
-    from mrflearn.report.tables import text_table
-    from mrflearn.runs import comparison
+    from mrflearn.experiment import comparison
+    from mrflearn.experiment.report.tables import text_table
 
     job = options.open_job(**arguments)
     click.echo(f"{text_table(comparison.compare(job, vary, snapshots))}\nResults: {job.folder.path}")
@@ -36,8 +36,8 @@ def compare(vary: str, snapshots: int, **arguments: Any) -> None:
 @click.option("-o", "--output", type=options.UserPath(), metavar="FILE", help="[default: standard output]")
 def init(kind: str, output: Path | None) -> None:
     """Write a commented spec to start from."""
-    from mrflearn.files.atomic import write_text
-    from mrflearn.spec.starter import starter_spec
+    from mrflearn.experiment.spec.starter import starter_spec
+    from mrflearn.io.atomic import write_text
 
     if output is None:
         click.echo(starter_spec(kind).encode(), nl=False)
@@ -52,8 +52,8 @@ def init(kind: str, output: Path | None) -> None:
 @options.spec_changes
 def check(**arguments: Any) -> None:
     """Validate a spec and its data, without training."""
-    from mrflearn.report.tables import text_table
-    from mrflearn.runs import checking
+    from mrflearn.experiment import checking
+    from mrflearn.experiment.report.tables import text_table
 
     job = options.open_job(**arguments)
     click.echo(f"{text_table(checking.check(job))}\n{job.request.path}: OK")
@@ -75,8 +75,8 @@ def make_denoise_data(output: Path, quiet: bool, **settings: Any) -> None:
 
     They go into DIR/train and DIR/test. If CLEAN_DIR has train/ and test/, its images stay so divided.
     """
-    from mrflearn.datasets.synthetic.denoise import DenoiseData, make_data, usual_counts
-    from mrflearn.spec.validation import dotted, validate
+    from mrflearn.experiment.spec.validation import dotted, validate
+    from mrflearn.tasks.denoise.synthetic import DenoiseData, make_data, usual_counts
 
     if source := settings["source"]:
         settings["train"], settings["test"] = usual_counts(source, settings["train"], settings["test"])
@@ -96,7 +96,7 @@ def make_denoise_data(output: Path, quiet: bool, **settings: Any) -> None:
 @options.quiet
 def fetch_data(output: Path, url: str | None, quiet: bool) -> None:
     """Download and check the Middlebury 2001 stereo scenes."""
-    from mrflearn.files import fetch
+    from mrflearn.io import fetch
     from mrflearn.runtime import progress
 
     progress.set_quiet(quiet)
@@ -130,13 +130,13 @@ def solve(
     quiet: bool,
 ) -> None:
     """Find the most probable labelling of a UAI model."""
-    from mrflearn.files.atomic import write_text
-    from mrflearn.files.uai import mpe_text
+    from mrflearn.experiment.formats import to_json
+    from mrflearn.experiment.report.tables import text_table
+    from mrflearn.experiment.spec.loading import infer_options, override_tree
     from mrflearn.inference.solve import solve_uai
-    from mrflearn.report.tables import text_table
-    from mrflearn.runs.formats import to_json
+    from mrflearn.io.atomic import write_text
+    from mrflearn.io.uai import mpe_text
     from mrflearn.runtime.progress import Progress
-    from mrflearn.spec.loading import infer_options, override_tree
 
     if evidence and no_evidence:
         raise click.UsageError("Give --evidence or --no-evidence, not both.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import mrflearn
 from mrflearn.estimators.base import Estimator
-from mrflearn.runs.weights import read_weights
+from mrflearn.experiment.weights import read_weights
 from mrflearn.runtime.errors import InputError
 
 _CLASSES = {"denoise": "Denoiser", "graph": "GraphCRF", "segment": "Segmenter", "stereo": "StereoMatcher"}
@@ -14,7 +14,7 @@ _CLASSES = {"denoise": "Denoiser", "graph": "GraphCRF", "segment": "Segmenter", 
 def load(path: str | os.PathLike[str]) -> Estimator:
     """The fitted estimator of a weights file, which `save` or `mrflearn train` wrote."""
     trained = read_weights(Path(path).expanduser())
-    if (kind := trained.model.options.kind) not in _CLASSES:
+    if (kind := trained.task.options.kind) not in _CLASSES:
         raise InputError(
             f"{path}: holds the weights of a {kind} model, which has no estimator. "
             "Predict with `mrflearn infer --weights`."

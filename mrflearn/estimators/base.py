@@ -14,19 +14,18 @@ import numpy as np
 import scipy.linalg  # noqa: F401  Its BLAS must be loaded before its threads can be limited.
 from threadpoolctl import ThreadpoolController
 
-from mrflearn.datasets.samples import Samples
 from mrflearn.estimators.parameters import places, sections
+from mrflearn.experiment.fit import Learning
+from mrflearn.experiment.sizing import Budget
+from mrflearn.experiment.spec.validation import suggestion
+from mrflearn.experiment.weights import write_weights
 from mrflearn.inference.options import InferOptions
-from mrflearn.models.base import ModelOptions, Prediction, Trained
-from mrflearn.presenters import presenter_of
-from mrflearn.runs.learning import Learning
-from mrflearn.runs.sizing import Budget
-from mrflearn.runs.weights import write_weights
+from mrflearn.io.entries import Samples
+from mrflearn.learning.regularizers import positions
 from mrflearn.runtime import arguments, progress, threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.warning import ResultWarning, recording
-from mrflearn.spec.validation import suggestion
-from mrflearn.training.regularizers import positions
+from mrflearn.tasks.base import Model, ModelOptions, Prediction
 
 _OWN = {"threads": None, "verbose": False}
 _BLAS = ThreadpoolController()
@@ -56,10 +55,10 @@ class Estimator:
         self.set_params(**params)
 
     @classmethod
-    def of(cls, trained: Trained) -> Self:
+    def of(cls, trained: Model) -> Self:
         """An estimator that predicts as `trained` does."""
         usual = sections(cls.kind, {}).flat()
-        stored = sections(cls.kind, {"mu": trained.mu}, trained.model.options)._replace(infer=trained.infer)
+        stored = sections(cls.kind, {"mu": trained.mu}, trained.task.options)._replace(infer=trained.infer)
         estimator = cls(**{name: value for name, value in stored.flat().items() if value != usual[name]})
         # Defaults depend on the model's keys, so a value may be the usual one and still need saying.
         implied = estimator.get_params()
@@ -115,7 +114,7 @@ class Estimator:
     def _options(self, fitted: bool) -> Any:
         """The `model` section that reads samples: that of the last `fit`, or the one for the next."""
         options: ModelOptions = (
-            self._fitted().model.options if fitted else sections(self.kind, self._given()).model
+            self._fitted().task.options if fitted else sections(self.kind, self._given()).model
         )
         return options
 
@@ -125,17 +124,16 @@ class Estimator:
             trained, history, summary = Learning(*sections(self.kind, self._given())).learn(train, validation)
         self.history_, self.n_iter_ = [record._asdict() for record in history], len(history)
         self.training_ = summary | {"warnings": given}
-        model = type(trained.model)(trained.model.options, trained.model.fitted | fitted)
-        return self._keep(replace(trained, model=model))
+        return self._keep(replace(trained, task=trained.task.having(**fitted)))
 
-    def _keep(self, trained: Trained) -> Self:
+    def _keep(self, trained: Model) -> Self:
         # A kind's own class of options is made on the fly, and cannot be pickled.
         self._trained = replace(trained, infer=InferOptions(**trained.infer.model_dump()))
         self.w_, self.mu_ = trained.w, trained.mu
-        self.weights_ = {name: trained.w[at] for name, at in positions(trained.model.blocks()).items()}
+        self.weights_ = {name: trained.w[at] for name, at in positions(trained.task.blocks()).items()}
         return self
 
-    def _fitted(self) -> Trained:
+    def _fitted(self) -> Model:
         if "_trained" not in vars(self):
             raise NotFittedError(
                 f"this {type(self).__name__} is not fitted yet. Call `fit`, or use mrflearn.load."
@@ -145,16 +143,16 @@ class Estimator:
             for name, value in self._given().items()
             if places(self.kind).get(name, "?")[0] == "infer"
         }
-        return replace(self._trained, infer=sections(self.kind, infer, self._trained.model.options).infer)
+        return replace(self._trained, infer=sections(self.kind, infer, self._trained.task.options).infer)
 
     def _predict(
-        self, samples: Samples, result: Callable[[Any, Prediction], Any], trained: Trained | None = None
+        self, samples: Samples, result: Callable[[Any, Prediction], Any], trained: Model | None = None
     ) -> list[Any]:
         """`result(sample, prediction)` for each sample."""
         chosen, budget = trained or self._fitted(), Budget()
 
         def predict(i: int) -> Any:
-            chosen.model.check(sample := samples[i])
+            chosen.task.validate(sample := samples[i])
             prediction = budget.predict(chosen, sample)
             bar.advance()
             return result(sample, prediction)
@@ -162,18 +160,22 @@ class Estimator:
         with self._working(), progress.Progress("predicting", len(samples), "sample") as bar:
             return threads.each(predict, range(len(samples)))
 
-    def _evaluate(self, samples: Samples, trained: Trained | None = None) -> dict[str, Any]:
+    def _evaluate(self, samples: Samples, trained: Model | None = None) -> dict[str, Any]:
         """The `total` of metrics.json, and under `baseline` the same for doing nothing, if there is one."""
-        presenter = presenter_of(trained or self._fitted())
+        task = (trained or self._fitted()).task
 
         def tallies(sample: Any, prediction: Prediction) -> list[Any]:
-            return [presenter.tally(sample, p) for p in (prediction, presenter.baseline(sample)) if p]
+            return [
+                task.counts(sample, p)
+                for p in (prediction, task.baseline(sample, (trained or self._fitted()).w))
+                if p
+            ]
 
-        total, *baseline = map(presenter.total, zip(*self._predict(samples, tallies, trained), strict=False))
+        total, *baseline = map(task.metrics, zip(*self._predict(samples, tallies, trained), strict=False))
         return total | ({"baseline": baseline[0]} if baseline else {})
 
     def _score(self, figures: dict[str, Any]) -> float:
-        metric, sign = self._metric or presenter_of(self._fitted()).main_metric
+        metric, sign = self._metric or self._fitted().task.main_metric
         if metric not in figures:
             raise InputError("the samples cannot be scored: none of their truth is known")
         return sign * float(figures[metric])

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mrflearn.datasets.samples import Samples
-from mrflearn.models.base import Origin
+from mrflearn.io.entries import Samples
 from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.base import Origin
 
 
 def members(name: str, batch: Any) -> Sequence[Any]:

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from mrflearn.datasets.denoise import like_input, make_sample
-from mrflearn.datasets.samples import Samples
 from mrflearn.estimators import batches
 from mrflearn.estimators.base import Estimator
-from mrflearn.models.base import Origin
-from mrflearn.models.denoise import DenoiseOptions, NoisyImage
+from mrflearn.io.entries import Samples
+from mrflearn.tasks.base import Origin
+from mrflearn.tasks.denoise import DenoiseOptions, NoisyImage
+from mrflearn.tasks.denoise.reading import like_input, make_sample
 
 
 class Denoiser(Estimator):

@@ -6,16 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from mrflearn.datasets.samples import Samples
 from mrflearn.estimators import batches
 from mrflearn.estimators.base import Estimator
-from mrflearn.files.graphs import graph_arrays
-from mrflearn.models.base import Origin, Trained
-from mrflearn.models.graph.model import GraphModel, Graphs
+from mrflearn.io.entries import Samples
+from mrflearn.io.graphs import graph_arrays
+from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.warning import warn
-from mrflearn.training.losses import UNKNOWN
+from mrflearn.tasks.base import Model, Origin
+from mrflearn.tasks.graph.model import GraphModel, Graphs
 
 _TUPLE = ("unary_features", "edges", "edge_features")
 
@@ -60,9 +60,9 @@ class GraphCRF(Estimator):
 
     def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
         """The `accuracy` of known nodes, and under `baseline` that of the costs or commonest label."""
-        fitted = dict(self._model.fitted)
+        fitted = dict(self._model.statistics.arrays())
         samples = _labelled(_graphs("X", X), _values("y", y), fitted.pop("classes", None))
-        numbered: Trained = replace(self._fitted(), model=GraphModel(self._model.options, fitted))
+        numbered: Model = replace(self._fitted(), task=GraphModel(self._model.options, fitted))
         return self._evaluate(samples, numbered)
 
     def score(self, X: Any, y: Any) -> float:
@@ -71,7 +71,7 @@ class GraphCRF(Estimator):
 
     @property
     def _model(self) -> GraphModel:
-        model = self._fitted().model
+        model = self._fitted().task
         assert isinstance(model, GraphModel)
         return model
 

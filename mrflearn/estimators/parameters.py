@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mrflearn.datasets import dataset_class
+from mrflearn.experiment.spec.sections import TrainSettings, spec_class
+from mrflearn.experiment.spec.validation import dotted, validate
 from mrflearn.inference.options import InferOptions
-from mrflearn.models import model_class
-from mrflearn.models.base import ModelOptions
-from mrflearn.spec.sections import TrainSettings, spec_class
-from mrflearn.spec.validation import dotted, validate
+from mrflearn.tasks import task_class
+from mrflearn.tasks.base import ModelOptions
 
 _OF_NO_USE = ("kind", "checkpoint_seconds")
 
@@ -52,8 +51,8 @@ def sections(kind: str, given: Mapping[str, Any], model: ModelOptions | None = N
         )
 
     # Arrays imply what a folder of the newest layout does.
-    implied = dataset_class(kind).implied_options(given, "arrays", Path())
-    model = model or section("model", model_class(kind).options_type, {"kind": kind, **implied})
+    implied = task_class(kind).implied_options(given, "arrays", Path())
+    model = model or section("model", task_class(kind).options_type, {"kind": kind, **implied})
     fields = spec_class(kind, model).model_fields
     return Sections(model, *(section(title, fields[title].annotation, {}) for title in ("train", "infer")))
 

@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from mrflearn.datasets.samples import Samples
 from mrflearn.estimators import batches
 from mrflearn.estimators.base import Estimator
-from mrflearn.models.segment.coding import is_binary, stored_mask
-from mrflearn.models.segment.model import Segment
-from mrflearn.models.segment.options import SegmentOptions
-from mrflearn.models.segment.scene import make_scene
+from mrflearn.io.entries import Samples
 from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.segment.coding import is_binary, stored_mask
+from mrflearn.tasks.segment.model import Segment
+from mrflearn.tasks.segment.options import SegmentOptions
+from mrflearn.tasks.segment.scene import make_scene
 
 
 class Segmenter(Estimator):
@@ -51,10 +51,10 @@ class Segmenter(Estimator):
     def predict_proba(self, images: Any, *, scores: Any = None) -> Any:
         """For each image, float32 [H, W, L] or [D, H, W, L], from min-marginals."""
         trained, model = self._fitted(), self._model
-        asking = Segment(model.options.model_copy(update={"confidence": True}), model.fitted)
+        asking = Segment(model.options.model_copy(update={"confidence": True}), model.statistics.arrays())
         samples = self._samples(images, None, scores)
         results = self._predict(
-            samples, lambda _, p: p.extras["probabilities"], replace(trained, model=asking)
+            samples, lambda _, p: p.extras["probabilities"], replace(trained, task=asking)
         )
         return batches.like(images, results)
 
@@ -68,7 +68,7 @@ class Segmenter(Estimator):
 
     @property
     def _model(self) -> Segment:
-        model = self._fitted().model
+        model = self._fitted().task
         assert isinstance(model, Segment)
         return model
 

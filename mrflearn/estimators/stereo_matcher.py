@@ -4,12 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from mrflearn.datasets.samples import Samples
-from mrflearn.datasets.stereo import make_sample
 from mrflearn.estimators import batches
 from mrflearn.estimators.base import Estimator
-from mrflearn.models.base import Origin
-from mrflearn.models.stereo.pair import Pair
+from mrflearn.io.entries import Samples
+from mrflearn.tasks.base import Origin
+from mrflearn.tasks.stereo.pair import Pair
+from mrflearn.tasks.stereo.reading import make_sample
 
 
 class StereoMatcher(Estimator):

@@ -37,14 +37,13 @@ class SlaveAscent(Schedule):
     def start(self, options: InferOptions) -> Progress:
         relaxation = self._relaxation
         bound = (
-            self._constant
-            + (relaxation.exchange() if relaxation.can_exchange else relaxation.minimize()).bound
+            self._constant + (relaxation.average() if relaxation.can_average else relaxation.minimize()).bound
         )
         best = Fusion(self._graph, self._w, self._unary, relaxation.node_labels())
         exact = not relaxation.disagreement()
         if not exact:
             best.offer(self._descend(best.labels))
-        return Progress(best, bound, options, exact, patience=3 if relaxation.can_exchange else 25)
+        return Progress(best, bound, options, exact, patience=3 if relaxation.can_average else 25)
 
     def ascend(self, passes: int, progress: Progress) -> tuple[float, np.ndarray]:
         bound = progress.bound
@@ -54,8 +53,8 @@ class SlaveAscent(Schedule):
 
     def _pass(self, gap: float) -> float:
         relaxation = self._relaxation
-        if relaxation.can_exchange:
-            return self._constant + relaxation.exchange().bound
+        if relaxation.can_average:
+            return self._constant + relaxation.average().bound
         if length := relaxation.disagreement():
             relaxation.ascend(self._rate * gap / length)
         bound = relaxation.minimize().bound

@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import hashlib
+import pickle
 import re
 import sys
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from enum import Enum
 from pathlib import Path
@@ -14,8 +16,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core import event, serialize
+from numba.core.caching import FunctionCache, UserProvidedCacheLocator
 from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -57,27 +59,56 @@ def _cached(dispatcher: Any) -> Any:
 
 
 class _Cache(FunctionCache):
-    """numba's cache, made to notice changes in other files and to survive damage and full disks.
+    """numba's cache, with each file named by a hash of all that decides its code, and with no index.
 
-    numba has no public way to do either, so pyproject.toml bounds its version.
+    numba's own overlooks changes in other modules, and its index can come to name the wrong file. It has no
+    public way to mend either, so pyproject.toml bounds its version.
     """
-
-    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
-        return (*super()._index_key(signature, codegen), _fingerprint(self._py_func.__module__))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             # numba would first import all that compiling needs, which takes half a second.
             rtsys.initialize(context)
-            return self._load_overload(signature, context)
-        except Exception:  # A damaged pickle can raise anything.
-            with contextlib.suppress(OSError):
-                self.flush()
+            stored = self._file(signature, context.codegen()).read_bytes()
+            if hashlib.sha256(stored[32:]).digest() != stored[:32]:
+                return None
+            return self._impl.rebuild(context, pickle.loads(stored[32:]))
+        except Exception:  # A kernel that cannot be loaded is compiled.
             return None
 
-    def save_overload(self, signature: Any, data: Any) -> None:
-        with contextlib.suppress(Exception):
-            super().save_overload(signature, data)
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(Exception):  # A full disk costs only time.
+            if self._impl.check_cachable(compiled):
+                code = serialize.dumps(self._impl.reduce(compiled))
+                path = self._file(signature, compiled.codegen)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                partial = path.with_suffix(f".{uuid.uuid4().hex}")
+                try:
+                    partial.write_bytes(hashlib.sha256(code).digest() + code)
+                    partial.replace(path)
+                finally:
+                    partial.unlink(missing_ok=True)
+
+    def _file(self, signature: Any, codegen: Any) -> Path:
+        function, (_, processor, code) = self._py_func, self._index_key(signature, codegen)
+        versions = numba.__version__, np.__version__, sys.implementation.cache_tag
+        source = function.__module__, function.__qualname__, code, _fingerprint(function.__module__)
+        key = hashlib.sha256(repr((_layout(signature), processor, versions, source)).encode()).hexdigest()
+        # Names depend on content alone, so every installation can share the folder that a user gives.
+        folder = Path(numba.config.CACHE_DIR, "mrflearn") if self._is_shared else Path(self.cache_path)
+        return folder / f"{function.__name__}-{key[:32]}.kernel"
+
+    @property
+    def _is_shared(self) -> bool:
+        return isinstance(self._impl.locator, UserProvidedCacheLocator)
+
+
+def _layout(kind: Any) -> Any:
+    """A signature as plain values. The name of a named tuple's type leaves out its module and its fields."""
+    if not isinstance(kind, tuple | numba.types.BaseTuple):
+        return str(kind)
+    record = getattr(kind, "instance_class", tuple)
+    return record.__module__, record.__name__, getattr(kind, "fields", ()), [*map(_layout, kind)]
 
 
 @functools.cache

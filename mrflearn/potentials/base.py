@@ -111,7 +111,7 @@ class Potential(ABC):
         """Whether the cliques are edges whose states depend on their two labels alone."""
         return self.by_distance and self.order == 2
 
-    def fault(self, costs: np.ndarray, n_weights: int) -> str | None:
+    def validate(self, costs: np.ndarray, n_weights: int) -> str | None:
         """What would make a kernel read outside its arrays, in a graph with these `costs`, [N, L]."""
         cliques, ragged = self.cliques, self.by_agreement
         if cliques.max() >= len(costs) or cliques.min() < -ragged or cliques[:, 0].min() < 0:
@@ -149,7 +149,7 @@ class Potential(ABC):
             raise InputError(f"{name} must be {len(self)} states from 0 to {self.n_states - 1}, not {states}")
         return states
 
-    def add_counts(self, labels: np.ndarray, counts: np.ndarray) -> None:
+    def add_features(self, labels: np.ndarray, counts: np.ndarray) -> None:
         """Add the features of a labelling to `counts`, float64 [weights + 2]."""
         _add_counts(self.checked_states(labels), self.features, self.index, self.bins, counts)
 

@@ -60,7 +60,7 @@ class Residuals(UnaryFeatures):
         table = np.interp(np.abs(np.arange(-labels, labels)), self.knots, values).astype(np.float32)
         _add_residual_costs(self.features[lo : lo + len(out), 0].clip(0, labels - 1), table, out)
 
-    def add_counts(
+    def add_features(
         self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
     ) -> None:
         labels, shares = labels[: len(nodes)], shares[: len(nodes)]

@@ -37,10 +37,10 @@ class Pattern(Potential):
     def mixed_states(self) -> np.ndarray:
         return np.append(np.ptp(self.patterns, axis=1) > 0, True)
 
-    def fault(self, costs: np.ndarray, n_weights: int) -> str | None:
+    def validate(self, costs: np.ndarray, n_weights: int) -> str | None:
         if not np.isin(self.patterns, range(costs.shape[1])).all():
             return f"names a label outside 0 to {costs.shape[1] - 1}"
-        return super().fault(costs, n_weights)
+        return super().validate(costs, n_weights)
 
 
 @hot_kernel

@@ -24,10 +24,10 @@ class PnPotts(Potential):
     def mixed_states(self) -> np.ndarray:
         return np.arange(self.n_states) == self.n_states - 1
 
-    def fault(self, costs: np.ndarray, n_weights: int) -> str | None:
+    def validate(self, costs: np.ndarray, n_weights: int) -> str | None:
         if self.n_states != costs.shape[1] + 1:
             return f"needs {costs.shape[1] + 1} states, one per label and one for mixed labels"
-        return super().fault(costs, n_weights)
+        return super().validate(costs, n_weights)
 
     def local_costs(self, w: np.ndarray, labels: int) -> Callable[[np.ndarray, np.ndarray], None]:
         return partial(_add_local_costs, self.costs(w), self.cliques)

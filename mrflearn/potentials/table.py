@@ -42,8 +42,8 @@ class Table(Potential):
     def is_pairwise(self) -> bool:
         return self.order == 2
 
-    def fault(self, costs: np.ndarray, n_weights: int) -> str | None:
-        if fault := super().fault(costs, n_weights):
+    def validate(self, costs: np.ndarray, n_weights: int) -> str | None:
+        if fault := super().validate(costs, n_weights):
             return fault
         for nodes, labels in zip(self.cliques.T, self.shape, strict=True):
             if labels > costs.shape[1] or np.isfinite(costs[nodes, labels:]).any():

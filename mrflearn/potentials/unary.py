@@ -29,7 +29,7 @@ class UnaryFeatures(ABC):
         self.features = arguments.plain(features, np.uint8 if features.dtype == np.uint8 else np.float32)
         self.offset = arguments.whole_number("offset", self.offset)
 
-    def fault(self, costs: np.ndarray, n_weights: int) -> str | None:
+    def validate(self, costs: np.ndarray, n_weights: int) -> str | None:
         """What would make a kernel read outside its arrays, in a graph with these `costs`, [N, L]."""
         (nodes, labels), shape = costs.shape, self.features.shape
         if len(shape) < 2 or (shape[0], *shape[2:]) != (nodes, labels)[: 1 + self.per_label]:
@@ -70,14 +70,14 @@ class UnaryFeatures(ABC):
     def add_expected_counts(self, marginals: np.ndarray, counts: np.ndarray) -> None:
         """Add to `counts` the expected features under each node's probabilities of the labels, [N, L]."""
         nodes, labels = (axis.astype(np.int32) for axis in np.nonzero(marginals > 1e-9))
-        self.add_counts(nodes, labels, marginals[nodes, labels], counts)
+        self.add_features(nodes, labels, marginals[nodes, labels], counts)
 
     @abstractmethod
     def add_costs(self, w: np.ndarray, labels: int, lo: int, out: np.ndarray) -> None:
         """Add the energies of the nodes from `lo` on to `out`, float32 [n, padded labels]."""
 
     @abstractmethod
-    def add_counts(
+    def add_features(
         self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
     ) -> None:
         """Add to `counts` the features of `nodes[i]` taking `labels[i]`, times `shares[i]`."""
@@ -106,7 +106,7 @@ class NodeFeatures(UnaryFeatures):
         table[:, :labels] = w[self.offset : self.offset + labels * len(table)].reshape(labels, -1).T
         _add_node_costs(self.features[lo : lo + len(out)], table, out)
 
-    def add_counts(
+    def add_features(
         self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
     ) -> None:
         _add_node_counts(self.features, nodes, labels, shares, counts[self.offset :])
@@ -135,7 +135,7 @@ class LabelFeatures(UnaryFeatures):
         weights = w[self.offset : self.offset + self.features.shape[1]].astype(np.float32)
         _add_label_costs(self.features[lo : lo + len(out)], weights, out)
 
-    def add_counts(
+    def add_features(
         self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
     ) -> None:
         _add_label_counts(self.features, nodes, labels, shares, counts[self.offset :])

@@ -90,7 +90,7 @@ class Exchanging(Slaves):
     """Slaves that also know their min-marginals, and so can improve the duals without a step size."""
 
     @abstractmethod
-    def exchange(self, prepared: Any, slots: Slots, base: int, lo: int, hi: int) -> None:
+    def average(self, prepared: Any, slots: Slots, base: int, lo: int, hi: int) -> None:
         """Minimise slaves lo to hi in turn, and `transfer` a part of their min-marginals to other slaves.
 
         This family's slots start at `base`. A slave's minimum and its minimiser must not change.
@@ -106,7 +106,7 @@ class Sweeping(Exchanging):
     def minimize(self, prepared: Any, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
         self.sweep(prepared, Slots(theta, labels[:0], labels, theta[0, :0]), 0, lo, hi, exchange=False)
 
-    def exchange(self, prepared: Any, slots: Slots, base: int, lo: int, hi: int) -> None:
+    def average(self, prepared: Any, slots: Slots, base: int, lo: int, hi: int) -> None:
         self.sweep(prepared, slots, base, lo, hi, exchange=True)
 
 

@@ -204,15 +204,15 @@ def _checked(graph: Graph, families: list[Slaves]) -> list[Slaves]:
     size = 3 + max((potential.index.max() for potential in potentials), default=0)
     whole, parts, scale = np.zeros((3, size))
     for potential in graph.potentials:
-        potential.add_counts(labels, whole)
-        replace(potential, features=np.abs(potential.features)).add_counts(labels, scale)
+        potential.add_features(labels, whole)
+        replace(potential, features=np.abs(potential.features)).add_features(labels, scale)
     for slaves in families:
         if slaves.n_labels != graph.n_labels or not np.isin(slaves.nodes, range(graph.n_nodes)).all():
             raise InputError(
                 "a decomposition must return slaves of the graph that it is given, not of another"
             )
         for potential in slaves.potentials:
-            potential.add_counts(labels[slaves.nodes], parts)
+            potential.add_features(labels[slaves.nodes], parts)
     if np.any(np.abs(whole - parts) > 1e-5 * scale):
         raise InputError(
             "the slaves of the decomposition do not add up to the graph: put every clique in a slave, with "

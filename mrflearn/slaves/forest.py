@@ -47,10 +47,10 @@ class Forest(Exchanging):
             messages, work = aligned(*beliefs.shape), np.empty(theta.shape[1], np.int32)
             _minimize(prepared, self.potentials[0].cliques, *task, beliefs, messages, lows, work)
 
-    def exchange(self, prepared: EdgeCosts, slots: Slots, base: int, lo: int, hi: int) -> None:
+    def average(self, prepared: EdgeCosts, slots: Slots, base: int, lo: int, hi: int) -> None:
         (beliefs, lows), task = self._scratch(slots.theta, lo, hi), (self.starts, slots, base, lo, hi, _PART)
         if self._is_potts_chains(prepared):
-            potts_chains.exchange(prepared, *task, beliefs, lows, np.empty_like(lows))
+            potts_chains.average(prepared, *task, beliefs, lows, np.empty_like(lows))
         else:
             messages, work = aligned(*beliefs.shape), np.empty(slots.theta.shape[1], np.int32)
             _exchange(prepared, self.potentials[0].cliques, *task, beliefs, messages, lows, work)

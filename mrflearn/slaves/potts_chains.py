@@ -66,7 +66,7 @@ def minimize(
 
 
 @hot_kernel
-def exchange(
+def average(
     edges: EdgeCosts,
     starts: np.ndarray,
     slots: Slots,

@@ -67,7 +67,7 @@ class Relaxation:
         self.w: np.ndarray | None = None
 
     @property
-    def can_exchange(self) -> bool:
+    def can_average(self) -> bool:
         return all(isinstance(slaves, Exchanging) for slaves in self.families)
 
     @property
@@ -108,7 +108,7 @@ class Relaxation:
         slaves.minimize(self._prepared[f], theta, labels, lo, hi)
         _gather(theta, labels, self.slots.energies[own], slaves.starts[lo], slaves.starts[hi])
 
-    def exchange(self) -> Minima:
+    def average(self) -> Minima:
         """Minimise the slaves in turn, each passing its min-marginals to those after it.
 
         The bound is exact for the duals as they would be without the transfer from each node's last slave
@@ -116,7 +116,7 @@ class Relaxation:
         """
         for f, slaves in enumerate(self.families):
             assert isinstance(slaves, Exchanging)
-            run = partial(slaves.exchange, self._prepared[f], self.slots, self.bases[f])
+            run = partial(slaves.average, self._prepared[f], self.slots, self.bases[f])
             threads.split(run, len(slaves), self._work(f) if self._disjoint[f] else 0)
         return self._minima()
 
@@ -165,7 +165,7 @@ class Relaxation:
         counts = np.zeros(len(self.w) + 2)
         for slaves, base in zip(self.families, self.bases, strict=False):
             for potential in slaves.potentials:
-                potential.add_counts(self.slots.labels[base:], counts)
+                potential.add_features(self.slots.labels[base:], counts)
         return counts
 
     def features(self, clique_counts: np.ndarray) -> np.ndarray:
@@ -173,7 +173,7 @@ class Relaxation:
         counts = clique_counts.copy()
         for slaves, base in zip(self.families, self.bases, strict=False):
             for unary in self.graph.unaries:
-                unary.add_counts(slaves.nodes, self.slots.labels[base:], self._slot_shares[base:], counts)
+                unary.add_features(slaves.nodes, self.slots.labels[base:], self._slot_shares[base:], counts)
         return counts[:-2]
 
 

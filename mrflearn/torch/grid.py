@@ -8,11 +8,11 @@ import numpy as np
 from mrflearn.graph import Graph, grid_edges
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.predict import predict
+from mrflearn.learning.losses import UNKNOWN
 from mrflearn.potentials import Potential, potts
 from mrflearn.slaves.base import Slaves
 from mrflearn.slaves.decompose import decompose
 from mrflearn.slaves.relaxation import Relaxation
-from mrflearn.training.losses import UNKNOWN
 
 
 class GridCosts(NamedTuple):
@@ -80,7 +80,7 @@ def hinge(
     if duals is not None and relaxation.has_duals:
         theta[in_row] += duals
         theta[in_column] -= duals
-    for solve in [relaxation.exchange] * (passes * relaxation.has_duals) or [relaxation.minimize]:
+    for solve in [relaxation.average] * (passes * relaxation.has_duals) or [relaxation.minimize]:
         solve()
 
     labels = relaxation.slots.labels

@@ -9,12 +9,12 @@ from pydantic import NonNegativeInt
 from torch.autograd.function import once_differentiable
 
 from mrflearn.inference.options import InferOptions
+from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.settings import Name, Settings
 from mrflearn.torch.grid import GridCosts, Hinge, best_labels, completed, hinge
 from mrflearn.torch.tensors import grids_of, truths_of
-from mrflearn.training.losses import UNKNOWN
 
 
 class LossOptions(Settings):

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
+from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime.errors import InputError
 from mrflearn.torch.grid import GridCosts
-from mrflearn.training.losses import UNKNOWN
 
 
 def grids_of(costs: torch.Tensor, right: torch.Tensor, down: torch.Tensor) -> list[GridCosts]:

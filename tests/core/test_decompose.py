@@ -9,7 +9,7 @@ from support.random_graphs import brute_force, random_costs, random_graph, rando
 
 import mrflearn
 from mrflearn import Block, Example, Graph, InputError, Table, grid_edges, potts
-from mrflearn.models.grid import Grid
+from mrflearn.learning.regularizers import check_nonnegative
 from mrflearn.slaves.decompose import decompose, most_slots
 from mrflearn.slaves.forest import Forest
 from mrflearn.slaves.graph_cut import GraphCut, submodular
@@ -17,7 +17,7 @@ from mrflearn.slaves.junction_trees import JunctionTrees
 from mrflearn.slaves.pattern_chains import PatternChains
 from mrflearn.slaves.pn_potts_cliques import PnPottsCliques
 from mrflearn.slaves.relaxation import Relaxation
-from mrflearn.training.regularizers import check_nonnegative
+from mrflearn.tasks.grid import Grid
 
 
 def node_sets(slaves):
@@ -96,7 +96,7 @@ def test_a_ring_of_patterns_is_cut_open():
     )
     (slaves,) = decompose(graph)
     assert list(map(len, node_sets(slaves))) == np.diff(slaves.starts).tolist() == [7, 4]
-    assert relaxed(graph, [slaves], w).exchange().bound <= brute_force(graph, w) + 1e-4
+    assert relaxed(graph, [slaves], w).average().bound <= brute_force(graph, w) + 1e-4
 
 
 @pytest.mark.parametrize("sign", [-1, 1])

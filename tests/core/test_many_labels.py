@@ -36,7 +36,7 @@ def test_a_chain_with_a_ragged_distance_function_equals_numpy(seed, labels, stre
     assert graph.energy(chain.node_labels(), w.ravel()) == least
     # Edges that exchange min-marginals send messages both ways, and on a chain they reach the minimum.
     single.set_weights(w.ravel())
-    assert [single.exchange().bound for _ in range(100)][-1] == least
+    assert [single.average().bound for _ in range(100)][-1] == least
 
 
 @numba.njit

@@ -11,11 +11,11 @@ from support.references import assert_reaches, random_examples, reference
 
 import mrflearn
 from mrflearn import Block, Example, Graph, InputError, NodeFeatures
+from mrflearn.learning import programme
+from mrflearn.learning.loop import METHODS, Trainer
+from mrflearn.learning.options import TrainOptions
 from mrflearn.runtime import threads
 from mrflearn.slaves.relaxation import Relaxation
-from mrflearn.training import programme
-from mrflearn.training.loop import METHODS, Trainer
-from mrflearn.training.options import TrainOptions
 
 SMALL_CASES = ["denoise-l2", "denoise-l1", "stereo-l2"]
 MAX_MARGIN = [name for name, method in METHODS.items() if method.max_margin]
@@ -47,7 +47,7 @@ def test_every_method_reaches_the_optimum(method, case):
 
 @pytest.mark.parametrize("case", SMALL_CASES)
 def test_the_default_needs_only_minimisers(case, monkeypatch):
-    monkeypatch.setattr(Relaxation, "can_exchange", False)
+    monkeypatch.setattr(Relaxation, "can_average", False)
     assert_reaches(*reference(case), 0.005, to_the_end=True)
 
 
@@ -174,9 +174,9 @@ def test_likelihood_equals_brute_force_on_a_tree(kind):
     graph = Graph(random_costs(rng, 6, 3), potentials, [NodeFeatures(rng.normal(size=(6, 2)))])
     truth = graph.costs.argmin(axis=1)
     labellings = itertools.product(*(np.flatnonzero(np.isfinite(row)) for row in graph.costs))
-    excess = np.array([graph.counts(np.array(x), N_WEIGHTS) for x in labellings]) - graph.counts(
-        truth, N_WEIGHTS
-    )
+    excess = np.array(
+        [graph.joint_features(np.array(x), N_WEIGHTS) for x in labellings]
+    ) - graph.joint_features(truth, N_WEIGHTS)
 
     def objective(w):
         return 0.25 * w @ w + logsumexp(-excess @ np.append(w, [0, 1]))

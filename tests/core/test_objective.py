@@ -12,10 +12,10 @@ from support.random_graphs import N_WEIGHTS, PAIRWISE, random_graph, random_pote
 import mrflearn
 from mrflearn import Block, Distance, Example, Graph, InputError, LabelFeatures, NodeFeatures, Table, potts
 from mrflearn.graph import batches, join
-from mrflearn.training.loop import Trainer
-from mrflearn.training.losses import balanced_weights
-from mrflearn.training.options import TrainOptions
-from mrflearn.training.regularizers import Regularizer
+from mrflearn.learning.loop import Trainer
+from mrflearn.learning.losses import balanced_weights
+from mrflearn.learning.options import TrainOptions
+from mrflearn.learning.regularizers import Regularizer
 
 seeds = st.integers(0, 2**32 - 1)
 BLOCKS = [Block("w", (N_WEIGHTS,))]

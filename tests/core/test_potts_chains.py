@@ -23,6 +23,6 @@ def test_the_short_kernels_equal_the_general_ones(how, seed, height, labels):
     for relaxation in (short, general):
         relaxation.set_weights(w)
     assert all(map(Forest._is_potts_chains, short.families, short._prepared))
-    for step in (Relaxation.minimize, Relaxation.exchange, Relaxation.exchange, Relaxation.minimize):
+    for step in (Relaxation.minimize, Relaxation.average, Relaxation.average, Relaxation.minimize):
         assert step(short).bound == pytest.approx(step(general).bound, abs=1e-3)
     np.testing.assert_allclose(short.slots.theta, general.slots.theta, rtol=1e-5, atol=1e-3)

@@ -138,8 +138,8 @@ def test_slave_energies_sum_to_the_graphs_after_any_dual_step(case, seed):
     relaxation, w = relaxed(seed, case)
     relaxation.minimize()
     relaxation.ascend(0.7)
-    if relaxation.can_exchange:
-        relaxation.exchange()
+    if relaxation.can_average:
+        relaxation.average()
     labels = relaxation.node_labels()
     copies, theta = relaxation.slot_labels(labels), relaxation.slots.theta
     total = sum(slave_energy(slaves, theta[own], copies[own], w) for slaves, own in families(relaxation))
@@ -151,7 +151,7 @@ def test_slave_energies_sum_to_the_graphs_after_any_dual_step(case, seed):
 @settings(max_examples=15)
 def test_exchanges_raise_the_bound_and_never_pass_the_minimum(case, seed):
     relaxation, w = relaxed(seed, case)
-    step = relaxation.exchange if relaxation.can_exchange else relaxation.minimize
+    step = relaxation.average if relaxation.can_average else relaxation.minimize
     bounds = [m.bound for m in [relaxation.minimize(), *(step() for _ in range(6)), relaxation.minimize()]]
     assert np.all(np.diff(bounds) > -1e-4)
     assert bounds[-1] <= brute_force(relaxation.graph, w) + 1e-4

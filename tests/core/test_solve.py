@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mrflearn import InferOptions, InputError, grid_edges
-from mrflearn.files.uai import UaiModel
 from mrflearn.inference import solve
 from mrflearn.inference.solve import solve_uai
 from mrflearn.inference.solve.dual import Dual
 from mrflearn.inference.solve.factor_graph import FactorGraph
+from mrflearn.io.uai import UaiModel
 from mrflearn.runtime.warning import ResultWarning
 from mrflearn.slaves.regions import cover
 

@@ -10,11 +10,11 @@ from scipy.optimize import linprog
 from support.random_graphs import N_WEIGHTS, brute_force, random_cliques, random_potential, random_weights
 
 from mrflearn import FIXED, Block, Example, Graph, Table, grid_edges, potts
+from mrflearn.learning.loop import Trainer
+from mrflearn.learning.options import TrainOptions
 from mrflearn.potentials import extended
 from mrflearn.slaves.decompose import decompose
 from mrflearn.slaves.relaxation import Relaxation
-from mrflearn.training.loop import Trainer
-from mrflearn.training.options import TrainOptions
 
 
 def augmented(example):
@@ -40,7 +40,7 @@ def local_polytope(graph, n_weights):
                 for i, label in enumerate(own):
                     marginals[i][label][len(features)] = 1
                 features.append(np.zeros(n_weights + 2))
-                alone.add_counts(np.array(own, np.int32), features[-1])
+                alone.add_features(np.array(own, np.int32), features[-1])
             rows += itertools.chain(*marginals)
     matrix = np.zeros((len(rows), len(features)))
     for line, row in zip(matrix, rows, strict=True):
@@ -51,7 +51,7 @@ def local_polytope(graph, n_weights):
 def l1_optimum(example, n_weights, mu):
     """The relaxed optimum: with the LP's dual variables y, min μ‖w‖₁ + E(truth) − b·y, Aᵀy ≤ costs."""
     features, matrix, b = local_polytope(augmented(example), n_weights)
-    truth, own = example.graph.counts(example.truth, n_weights), features[:, :-2]
+    truth, own = example.graph.joint_features(example.truth, n_weights), features[:, :-2]
     bounds = [(0, None)] * (2 * n_weights) + [(None, None)] * len(b)
     objective = np.concatenate([mu + truth[:-2], mu - truth[:-2], -b])
     return (

@@ -4,7 +4,7 @@ import pytest
 import yaml
 from pydantic import TypeAdapter
 
-from mrflearn.datasets.sources import Role, find_files, source_type
+from mrflearn.io.sources import Role, find_files, source_type
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.warning import ResultWarning
 

@@ -4,7 +4,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from mrflearn.files.arrays import read_npy, read_npz, write_npy, write_npz
+from mrflearn.io.arrays import read_npy, read_npz, write_npy, write_npz
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError
 

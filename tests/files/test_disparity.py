@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mrflearn.files.disparity import read_disparity, write_pfm
+from mrflearn.io.disparity import read_disparity, write_pfm
 from mrflearn.runtime.errors import InputError
 
 STORED = np.array([[0, 1.25, np.inf], [300.5, np.nan, 7]], np.float32)

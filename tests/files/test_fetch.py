@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mrflearn.files import fetch
+from mrflearn.io import fetch
 from mrflearn.runtime.errors import InputError
 
 IMAGE = b"P5 2 1 255\nab"

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mrflearn.files.folders import IMAGE_SUFFIXES, list_files, safe_name
+from mrflearn.io.folders import IMAGE_SUFFIXES, list_files, safe_name
 from mrflearn.runtime.errors import InputError
 
 

@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from mrflearn.files.arrays import read_npy, read_npz
-from mrflearn.files.disparity import read_disparity
-from mrflearn.files.images import read_image
-from mrflearn.files.landmarks import read_landmarks
-from mrflearn.files.uai import read_uai
-from mrflearn.files.yaml_text import dump_yaml, load_yaml, read_yaml
+from mrflearn.io.arrays import read_npy, read_npz
+from mrflearn.io.disparity import read_disparity
+from mrflearn.io.images import read_image
+from mrflearn.io.landmarks import read_landmarks
+from mrflearn.io.uai import read_uai
+from mrflearn.io.yaml_text import dump_yaml, load_yaml, read_yaml
 from mrflearn.runtime.errors import InputError
 
 ARRAY = np.arange(6, dtype=np.uint8).reshape(2, 3)

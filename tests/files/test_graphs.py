@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mrflearn.files.graphs import read_graph_file
+from mrflearn.io.graphs import read_graph_file
 from mrflearn.runtime.errors import InputError
 
 INF = np.inf

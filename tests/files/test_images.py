@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from mrflearn.files import images
-from mrflearn.files.raster import read_raster
+from mrflearn.io import images
+from mrflearn.io.raster import read_raster
 from mrflearn.runtime.errors import InputError
 
 RGB = np.random.default_rng(0).integers(256, size=(5, 7, 3), dtype=np.uint8)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mrflearn.files.landmarks import read_landmarks, write_landmarks
+from mrflearn.io.landmarks import read_landmarks, write_landmarks
 from mrflearn.runtime.errors import InputError
 
 

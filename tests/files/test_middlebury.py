@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mrflearn.files.disparity import read_disparity
-from mrflearn.files.middlebury import find_scene, read_nonocc
+from mrflearn.io.disparity import read_disparity
+from mrflearn.io.middlebury import find_scene, read_nonocc
 from mrflearn.runtime.errors import InputError
 
 OLD = ("im2.ppm", "im6.ppm", "disp2.pgm")

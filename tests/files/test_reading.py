@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mrflearn.files.reading import read_text
+from mrflearn.io.reading import read_text
 from mrflearn.runtime.errors import InputError
 
 

@@ -3,7 +3,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from mrflearn.files.raster import read_raster
+from mrflearn.io.raster import read_raster
 from mrflearn.runtime.errors import InputError
 
 STACK = np.random.default_rng(0).integers(256, size=(6, 5, 7, 3), dtype=np.uint8)

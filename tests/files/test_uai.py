@@ -1,19 +1,19 @@
 import numpy as np
 import pytest
 
-from mrflearn.files.uai import read_evidence, read_uai
+from mrflearn.io.uai import read_evidence, read_uai
 from mrflearn.runtime.errors import InputError
 
-MODEL = "MARKOV\n2\n2 3\n2\n2 1 0\n0\n\n6\n1 2\n3 4\n5 0\n1 0.5\n"
+TASK = "MARKOV\n2\n2 3\n2\n2 1 0\n0\n\n6\n1 2\n3 4\n5 0\n1 0.5\n"
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        MODEL,
-        f"c made by hand\nc\n% 3 4\n// 5\n{MODEL}c end",
-        MODEL.replace("MARKOV", "BAYES # a comment"),
-        MODEL.replace("\n", "\t\r\n"),
+        TASK,
+        f"c made by hand\nc\n% 3 4\n// 5\n{TASK}c end",
+        TASK.replace("MARKOV", "BAYES # a comment"),
+        TASK.replace("\n", "\t\r\n"),
     ],
 )
 def test_the_last_variable_changes_fastest(tmp_path, text):
@@ -42,7 +42,7 @@ def test_the_last_variable_changes_fastest(tmp_path, text):
     ],
 )
 def test_refusals_give_the_line(tmp_path, old, new, message):
-    (tmp_path / "m.uai").write_text(MODEL.replace(old, new))
+    (tmp_path / "m.uai").write_text(TASK.replace(old, new))
     with pytest.raises(InputError, match=f"m.uai, {message}"):
         read_uai(tmp_path / "m.uai")
 
@@ -56,7 +56,7 @@ def test_the_tables_of_a_real_bayesian_network_sum_to_one(shared_data):
 
 @pytest.mark.parametrize("name", ["m.LG", "m.uai.lg"])
 def test_logarithms(tmp_path, name):
-    (tmp_path / name).write_text(MODEL.replace("1 2\n3 4\n5 0", "-1 2 0 -inf 5 -1e37"))
+    (tmp_path / name).write_text(TASK.replace("1 2\n3 4\n5 0", "-1 2 0 -inf 5 -1e37"))
     assert read_uai(tmp_path / name).energies[0].tolist() == [[1, -2], [0, np.inf], [-5, np.inf]]
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mrflearn.files.yaml_text import dump_yaml, load_yaml, read_yaml
+from mrflearn.io.yaml_text import dump_yaml, load_yaml, read_yaml
 from mrflearn.runtime.errors import InputError
 
 

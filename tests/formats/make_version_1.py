@@ -18,10 +18,10 @@ from mrflearn.models.denoise.synthetic import DenoiseData, make_data
 from mrflearn.models.pn_potts.synthetic import PnPottsData
 from mrflearn.models.pn_potts.synthetic import make_data as make_fields
 from mrflearn.models.shape.synthetic import SyntheticShapes, write_shapes
+from mrflearn.runs.checkpoints import Checkpoints
 from support import model_data
 
 from mrflearn.cli import main
-from mrflearn.runs.checkpoints import Checkpoints
 
 ROOT = Path(__file__).resolve().with_name("version-1") / "runs"
 RICH = {"matching": ["colour", "census"], "small_jumps": True, "gradient_bins": 3, "occlusions": True}

@@ -12,9 +12,9 @@ import pytest
 from click.testing import CliRunner
 
 from mrflearn.cli import main
-from mrflearn.runs.formats import read_json, read_numbers
-from mrflearn.runs.weights import read_weights
-from mrflearn.spec.loading import Request
+from mrflearn.experiment.formats import read_json, read_numbers
+from mrflearn.experiment.spec.loading import Request
+from mrflearn.experiment.weights import read_weights
 
 DATA = Path(__file__).parents[1] / "reference" / "denoise-l2"
 
@@ -37,7 +37,7 @@ def test_spec(stored):
 
 def test_weights_and_metrics(stored, tmp_path):
     weights = read_weights(stored / "weights.npz")
-    assert (weights.model.options.kind, weights.w.shape, weights.mu) == ("denoise", (6,), 1)
+    assert (weights.task.options.kind, weights.w.shape, weights.mu) == ("denoise", (6,), 1)
     command(stored, "infer", tmp_path, "--weights", stored / "weights.npz")
     command(stored, "evaluate", tmp_path)
     now, then = (read_json(folder / "metrics.json") for folder in (tmp_path, stored))

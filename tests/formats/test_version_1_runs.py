@@ -8,9 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 from mrflearn.cli import main
-from mrflearn.files.landmarks import read_landmarks
-from mrflearn.files.raster import read_raster
-from mrflearn.runs.formats import read_json, read_numbers
+from mrflearn.experiment.formats import read_json, read_numbers
+from mrflearn.io.landmarks import read_landmarks
+from mrflearn.io.raster import read_raster
 
 RUNS = Path(__file__).with_name("version-1") / "runs"
 KINDS = ["denoise", "stereo", "rich-stereo", "segment", "segment-cues", "graph", "pn-potts", "shape"]

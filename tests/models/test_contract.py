@@ -5,10 +5,10 @@ import pytest
 from matplotlib.figure import Figure
 from support import model_data as data
 
-from mrflearn.files.images import write_png
 from mrflearn.inference.driver import minimize
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.predict import choose_schedule
+from mrflearn.io.images import write_png
 from mrflearn.runtime.errors import InputError
 
 

@@ -3,12 +3,12 @@ import pytest
 from support import model_data as data
 
 import mrflearn
-from mrflearn.datasets.synthetic.denoise import DenoiseData, make_data
-from mrflearn.files.images import write_png
-from mrflearn.models.base import Prediction
-from mrflearn.models.denoise import NoisyImage, planes
+from mrflearn.io.images import write_png
 from mrflearn.potentials.knots import spaced_knots
 from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.base import Prediction
+from mrflearn.tasks.denoise import NoisyImage, planes
+from mrflearn.tasks.denoise.synthetic import DenoiseData, make_data
 
 
 def test_the_energy_is_the_papers():

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from support import model_data as data
 
+from mrflearn.learning.regularizers import positions
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.warning import ResultWarning
-from mrflearn.training.regularizers import positions
 
 
 def fitted(folder, arrays, **options):
@@ -150,7 +150,7 @@ def test_labels_of_minus_and_plus_one_are_two_classes(tmp_path):
         results.append((w.tolist(), tally))
     assert results[0] == results[1]
     with pytest.warns(ResultWarning, match="has the label 0"):
-        kind.model.check(fitted(tmp_path, arrays)[1])
+        kind.model.validate(fitted(tmp_path, arrays)[1])
 
 
 @pytest.mark.parametrize("weigh_costs", [False, True])

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from support import model_data as data
 
-from mrflearn.datasets.pn_potts import read_field
-from mrflearn.datasets.synthetic.pn_potts import PnPottsData, make_data
-from mrflearn.models.pn_potts import WindowGrid
 from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.pn_potts.model import WindowGrid
+from mrflearn.tasks.pn_potts.reading import read_field
+from mrflearn.tasks.pn_potts.synthetic import PnPottsData, make_data
 
 
 def test_the_energy_is_the_papers(tmp_path):

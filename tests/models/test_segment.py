@@ -3,9 +3,9 @@ import pytest
 from scipy.special import softmax
 from support import model_data as data
 
-from mrflearn.files.images import read_mask, write_png
-from mrflearn.models.base import Prediction
+from mrflearn.io.images import read_mask, write_png
 from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.base import Prediction
 
 
 def with_masks(folder, masks, **options):

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from support import model_data as data
 
-from mrflearn.files.images import write_png
-from mrflearn.models.base import Prediction
-from mrflearn.models.stereo.matching import COSTS, absolute_differences, matching_features
-from mrflearn.models.stereo.model import Stereo
-from mrflearn.models.stereo.occlusion import consistent_pixels, fill_from_background, visible_pixels
-from mrflearn.models.stereo.options import StereoOptions
-from mrflearn.models.stereo.pair import Pair
+from mrflearn.io.images import write_png
 from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.base import Prediction
+from mrflearn.tasks.stereo.matching import COSTS, absolute_differences, matching_features
+from mrflearn.tasks.stereo.model import Stereo
+from mrflearn.tasks.stereo.occlusion import consistent_pixels, fill_from_background, visible_pixels
+from mrflearn.tasks.stereo.options import StereoOptions
+from mrflearn.tasks.stereo.pair import Pair
 
 RICH = {"matching": list(COSTS), "small_jumps": True, "gradient_bins": 3, "occlusions": True}
 

@@ -11,13 +11,13 @@ from support import model_data as data
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.predict import predict
 from mrflearn.kernels.descriptors import WORDS
-from mrflearn.models.base import Prediction
-from mrflearn.models.stereo.model import Stereo
-from mrflearn.models.stereo.options import StereoOptions
-from mrflearn.models.stereo.pair import Pair
-from mrflearn.models.stereo.real_scenes import _with_outlines_of
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.warning import ResultWarning
+from mrflearn.tasks.base import Prediction
+from mrflearn.tasks.stereo.model import Stereo
+from mrflearn.tasks.stereo.options import StereoOptions
+from mrflearn.tasks.stereo.pair import Pair
+from mrflearn.tasks.stereo.real_scenes import _with_outlines_of
 
 QUICK = InferOptions(iterations=3)
 
@@ -70,7 +70,7 @@ def test_the_quick_path_minimises_the_energy_that_is_learned(learned):
 
 def test_a_negative_range_matches_the_same_surfaces(learned):
     (kind, w), pair = learned, replace(scene(4, shift=-9), min_disparity=-12, labels=21)
-    kind.model.check(pair)
+    kind.model.validate(pair)
     assert kind.presenter(w).score(pair, kind.model.predict(pair, w, QUICK))["bad_nonocc"] < 4
 
 
@@ -79,7 +79,7 @@ def test_a_negative_range_matches_the_same_surfaces(learned):
 def test_tiny_images_and_weights_of_zero(learned, shape, factor):
     (kind, w), image = learned, np.full((*shape, 3), 255, np.float32)
     pair = Pair(image, image[..., :1], truth=np.ones(shape))
-    kind.model.check(pair)
+    kind.model.validate(pair)
     prediction = kind.model.predict(pair, factor * w, QUICK)
     assert prediction.values.shape == shape
     assert np.isfinite(prediction.values).all()
@@ -94,7 +94,7 @@ def test_more_labels_than_16_bits_count_are_refused(learned):
 
 def test_a_window_has_the_costs_of_the_whole_pair(learned):
     (kind, w), pair, window = learned, replace(scene(5), labels=16), np.s_[8:30, 25:60]
-    [whole], [part] = kind.model.examples(pair), kind.model.windows(pair, [window])
+    [whole], [part] = kind.model.examples(pair), kind.model.examples(pair, [window])
     inside = np.arange(40 * 72).reshape(40, 72)[window].ravel()
     assert np.array_equal(part.truth, whole.truth[inside])
     assert np.array_equal(part.graph.unary(w), whole.graph.unary(w)[inside])
@@ -139,14 +139,14 @@ def test_a_little_truth_beyond_the_range_is_a_warning_and_much_is_an_error():
     model, pair = Stereo(StereoOptions(energy="real-scenes", labels=16)), scene(0)
     pair.truth[0] = 40
     with pytest.warns(ResultWarning, match="72 pixels.*model.labels"):
-        model.check(pair)
+        model.validate(pair)
     with pytest.raises(InputError, match="0 to 15"):
-        model.check(replace(pair, truth=pair.truth + 10))
+        model.validate(replace(pair, truth=pair.truth + 10))
 
 
 def test_new_pairs_search_what_the_training_pairs_did():
     pairs = [replace(scene(0), labels=20, min_disparity=-4), replace(scene(1), labels=30)]
-    model = Stereo.fit(StereoOptions(), pairs)
+    model = Stereo.prepare(StereoOptions(), pairs)
     assert [model.disparities(pair) for pair in (*pairs, scene(2))] == [
         range(-4, 16),
         range(30),

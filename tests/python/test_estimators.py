@@ -12,9 +12,9 @@ from click.testing import CliRunner
 
 import mrflearn
 from mrflearn.cli import main
-from mrflearn.files.disparity import read_disparity, write_pfm
-from mrflearn.files.images import read_image, write_png
-from mrflearn.runs.formats import read_json
+from mrflearn.experiment.formats import read_json
+from mrflearn.io.disparity import read_disparity, write_pfm
+from mrflearn.io.images import read_image, write_png
 
 
 class Case(NamedTuple):

@@ -21,7 +21,7 @@ def run(tmp_path, monkeypatch):
 
     def folder(spec, *more, report=False):
         if not report:  # Drawing takes longer than training.
-            monkeypatch.setattr("mrflearn.runs.evaluation.write_report", lambda *_: None)
+            monkeypatch.setattr("mrflearn.experiment.evaluation.write_report", lambda *_: None)
         if isinstance(spec, str):
             (tmp_path / "spec.yaml").write_text(spec)
             spec = tmp_path / "spec.yaml"

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import softmax
 from support import model_data as data
 
-from mrflearn.files.raster import upright
+from mrflearn.io.raster import upright
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.warning import ResultWarning
 

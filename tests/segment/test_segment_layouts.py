@@ -11,8 +11,8 @@ from PIL import Image
 from scipy.special import softmax
 from support import model_data as data
 
-from mrflearn.files.images import read_mask, write_png
-from mrflearn.presenters.pictures import class_colours
+from mrflearn.io.images import read_mask, write_png
+from mrflearn.tasks.pictures import class_colours
 
 PAGE = (Path(__file__).parents[2] / "docs/segmentation.md").read_text("utf-8")
 

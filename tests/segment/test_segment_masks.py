@@ -3,10 +3,10 @@ import pytest
 from PIL import Image
 from support import model_data as data
 
-from mrflearn.files.images import write_png
-from mrflearn.models.base import Prediction
+from mrflearn.io.images import write_png
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.warning import ResultWarning
+from mrflearn.tasks.base import Prediction
 
 RED, GREEN, BLACK, WHITE = [200, 0, 0], [0, 200, 0], [0, 0, 0], [255, 255, 255]
 pytestmark = pytest.mark.filterwarnings("error")

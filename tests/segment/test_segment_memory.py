@@ -7,8 +7,8 @@ import pytest
 from support import model_data as data
 
 from mrflearn.inference.options import InferOptions
-from mrflearn.models.segment.scene import make_scene
 from mrflearn.runtime import threads
+from mrflearn.tasks.segment.scene import make_scene
 
 
 def peak(work):
@@ -40,7 +40,7 @@ def test_the_estimates_cover_the_peaks(shape, labels, options):
 
     model = kind.fit([scene()])
     size, w = model.size(scene()), rng.random(sum(block.size for block in model.blocks()))
-    building = peak(lambda: model.windows(scene(), [(slice(8),) * len(shape)]))
+    building = peak(lambda: model.examples(scene(), [(slice(8),) * len(shape)]))
     predicting = peak(lambda: model.predict(scene(), w, InferOptions(iterations=3)))
     assert building < size.building_bytes < 4 * building
     assert predicting < size.prediction_bytes < 4 * predicting

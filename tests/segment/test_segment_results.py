@@ -9,15 +9,15 @@ from scipy.ndimage import uniform_filter
 from sklearn import metrics
 from support import model_data as data
 
-from mrflearn.datasets.synthetic.segment import SegmentData, make_data
 from mrflearn.inference.options import InferOptions
-from mrflearn.models.base import Prediction
-from mrflearn.models.grid import place_windows
-from mrflearn.models.segment.filters import in_lanes, smoothed
-from mrflearn.models.segment.patches import Patches
-from mrflearn.models.segment.scene import make_scene
-from mrflearn.presenters.pictures import class_colours
-from mrflearn.presenters.slices import slices_through
+from mrflearn.tasks.base import Prediction
+from mrflearn.tasks.grid import place_windows
+from mrflearn.tasks.pictures import class_colours
+from mrflearn.tasks.segment.filters import in_lanes, smoothed
+from mrflearn.tasks.segment.patches import Patches
+from mrflearn.tasks.segment.scene import make_scene
+from mrflearn.tasks.segment.slices import slices_through
+from mrflearn.tasks.segment.synthetic import SegmentData, make_data
 
 
 def test_totals_are_those_of_all_pixels_together():
@@ -63,7 +63,7 @@ def test_windows_and_the_summed_graph_have_the_energy_of_the_whole(tmp_path, loa
     whole, windows = model.graph(samples[0]), [np.s_[2:8, 3:10], np.s_[15:21, 20:27]]
     assert model.graph_at(samples[0], w).energy(labels, w) == pytest.approx(whole.energy(labels, w), rel=1e-4)
     nodes = Patches.of((24, 30), windows).nodes.ravel()
-    [example] = model.windows(samples[0], windows)
+    [example] = model.examples(samples[0], windows)
     expected = whole.subgraph(np.isin(np.arange(24 * 30), nodes)).energy(labels[nodes], w)
     assert example.graph.energy(labels[nodes], w) == pytest.approx(expected, rel=1e-4)
 
@@ -73,7 +73,7 @@ def test_windows_go_to_a_small_object_and_do_not_pile_up():
     mask[50:56, 80:86] = 1
     sample = make_scene(kind.options, mask, 0.001 + 0.9 * np.roll(mask, 1, axis=0), mask)
     model = kind.fit([sample])
-    [example] = model.windows(sample, place_windows(model.instructive(sample), [8, 8], 100, [0]))
+    [example] = model.examples(sample, place_windows(model.hard_examples(sample), [8, 8], 100, [0]))
     assert example.truth.mean() > 30 * mask.mean()
     assert len(example.truth) < 0.5 * 100 * 64
 

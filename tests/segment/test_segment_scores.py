@@ -5,11 +5,11 @@ from scipy.ndimage import map_coordinates
 from scipy.special import expit, log_softmax, softmax
 from support import model_data as data
 
-from mrflearn.files.images import write_png
-from mrflearn.models.segment.options import SegmentOptions
-from mrflearn.models.segment.scene import make_scene
+from mrflearn.io.images import write_png
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.warning import ResultWarning
+from mrflearn.tasks.segment.options import SegmentOptions
+from mrflearn.tasks.segment.scene import make_scene
 
 IMAGE = np.zeros((12, 16, 3), np.uint8)
 LOGITS = np.random.default_rng(0).normal(0, 2, (12, 16, 5)).astype(np.float32)

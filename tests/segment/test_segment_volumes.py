@@ -7,10 +7,10 @@ import tifffile
 from scipy.special import softmax
 from support import model_data as data
 
-from mrflearn.files.raster import read_raster
-from mrflearn.models.segment.options import SegmentOptions
-from mrflearn.models.segment.scene import make_scene
+from mrflearn.io.raster import read_raster
 from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.segment.options import SegmentOptions
+from mrflearn.tasks.segment.scene import make_scene
 
 AFFINE = np.array([[-0.8, 0, 0, 10], [0, 0.8, 0, -20], [0, 0, 1.6, 5], [0, 0, 0, 1]])
 SPEC = "model: {kind: segment, confidence: true}\ndata: {train: train, test: test}"
@@ -114,6 +114,6 @@ def test_a_sample_of_another_form_is_refused():
     (image, mask, logits), options = data.volume(0), SegmentOptions()
     model = data.Kind("segment").fit([make_scene(options, image, mask=mask)])
     with pytest.raises(InputError, match="has 2 dimensions"):
-        model.check(make_scene(options, image[0]))
+        model.validate(make_scene(options, image[0]))
     with pytest.raises(InputError, match="has 3 channels"):
-        model.check(make_scene(options, logits))
+        model.validate(make_scene(options, logits))

@@ -3,12 +3,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from mrflearn.datasets.synthetic.shape import SyntheticShapes, draw_shape
-from mrflearn.models.shape import MODEL
-from mrflearn.models.shape.options import ShapeOptions
-from mrflearn.models.shape.sample import Sample
-from mrflearn.training.loop import Trainer
-from mrflearn.training.options import TrainOptions
+from mrflearn.learning.loop import Trainer
+from mrflearn.learning.options import TrainOptions
+from mrflearn.tasks.shape import TASK
+from mrflearn.tasks.shape.options import ShapeOptions
+from mrflearn.tasks.shape.sample import Sample
+from mrflearn.tasks.shape.synthetic import SyntheticShapes, draw_shape
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +24,7 @@ def scans():
         image, outline = draw_shape(settings, np.random.default_rng(i))
         samples.append(Sample(f"scan-{i:02}", image[:, 8:], outline[:0:-1] - 8))
     train = samples[:9]
-    model = MODEL.fit(ShapeOptions(kind="shape"), train)
+    model = TASK.prepare(ShapeOptions(kind="shape"), train)
     examples = (example for sample in train for example in model.examples(sample))
     trainer = Trainer(
         examples, model.blocks(), TrainOptions(**{**model.defaults(model.options)["train"], "epochs": 100})

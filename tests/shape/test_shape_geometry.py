@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from skimage.measure import grid_points_in_poly
 
-from mrflearn.models.shape.canvas import RADIUS, Canvas
-from mrflearn.models.shape.geometry import dice, fill, procrustes, radius, scatter
-from mrflearn.models.shape.outline import Outline, choose_controls
-from mrflearn.models.shape.regions import flux_field
-from mrflearn.models.shape.statistics import Statistics
+from mrflearn.tasks.shape.canvas import RADIUS, Canvas
+from mrflearn.tasks.shape.geometry import dice, fill, procrustes, radius, scatter
+from mrflearn.tasks.shape.outline import Outline, choose_controls
+from mrflearn.tasks.shape.regions import flux_field
+from mrflearn.tasks.shape.statistics import Statistics
 
 CORNERS = np.array([0, 4, 4 + 1j, 1 + 1j, 1 + 3j, 3j])
 # An L with five landmarks to a side, starting two past a corner.
@@ -69,7 +69,7 @@ def test_the_flux_out_of_a_box_is_the_sum_inside():
 
 @pytest.fixture
 def seen(scans):
-    statistics, sample = scans.model.statistics, scans.test[0]
+    statistics, sample = scans.model.learned, scans.test[0]
     canvas = statistics.images.canvas(sample.image)
     return statistics, canvas.pixels, canvas.from_image(sample.truth)
 

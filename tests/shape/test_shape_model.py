@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from mrflearn.datasets.shape import DATASET
-from mrflearn.files.images import read_mask, write_png
 from mrflearn.inference.options import InferOptions
-from mrflearn.models.base import Prediction
-from mrflearn.models.shape import MODEL, views
-from mrflearn.models.shape.cliques import layout
-from mrflearn.models.shape.geometry import fill, radius, to_complex, to_xy
-from mrflearn.models.shape.options import ShapeOptions, Start
-from mrflearn.models.shape.prior import Prior
-from mrflearn.presenters.shape import PRESENTER
+from mrflearn.io.images import read_mask, write_png
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.warning import ResultWarning
+from mrflearn.tasks.base import Prediction
+from mrflearn.tasks.shape import TASK, views
+from mrflearn.tasks.shape.cliques import layout
+from mrflearn.tasks.shape.geometry import fill, radius, to_complex, to_xy
+from mrflearn.tasks.shape.options import ShapeOptions, Start
+from mrflearn.tasks.shape.prior import Prior
+from mrflearn.tasks.shape.reading import DATASET
+from mrflearn.tasks.shape.results import PRESENTER
 
 
 def mean_score(model, samples, w, metric="dice"):
@@ -25,11 +25,11 @@ def mean_score(model, samples, w, metric="dice"):
 
 
 def fitted(samples, **options):
-    return MODEL.fit(ShapeOptions(kind="shape", **options), samples)
+    return TASK.prepare(ShapeOptions(kind="shape", **options), samples)
 
 
 def triplet_weights(scans):
-    return scans.w[layout(scans.model.statistics.prior)["triplets"]]
+    return scans.w[layout(scans.model.learned.prior)["triplets"]]
 
 
 def test_nine_scans_are_enough_with_default_settings(scans):
@@ -44,7 +44,7 @@ def test_the_prior_beats_the_data_terms_when_a_part_is_hidden(scans):
         y, x = np.indices(sample.image.shape)
         disc = np.abs(x + 1j * y - sample.truth[3 * i]) < 0.6 * radius(sample.truth)
         hidden.append(replace(sample, image=np.where(disc, np.median(sample.image), sample.image)))
-    alone = MODEL(ShapeOptions(kind="shape", stiffness=0), scans.model.fitted)
+    alone = TASK(ShapeOptions(kind="shape", stiffness=0), scans.model.fitted)
     assert mean_score(scans.model, hidden, scans.w) > mean_score(alone, hidden, scans.w) + 0.01
 
 
@@ -101,7 +101,7 @@ def test_the_examples_weigh_the_same_for_any_number_of_images(scans, monkeypatch
 
 def test_listed_control_points_are_used(scans):
     model = fitted(scans.train[:2], control_points=[9, 1, 4, 6])
-    assert model.statistics.outline.controls.tolist() == [1, 4, 6, 9]
+    assert model.learned.outline.controls.tolist() == [1, 4, 6, 9]
     assert model.blocks()[0].shape == (4,)
 
 
@@ -109,7 +109,7 @@ def test_a_repeated_closing_point_is_no_control_point(scans):
     closed = [
         replace(sample, landmarks=np.append(sample.truth, sample.truth[0])) for sample in scans.train[:2]
     ]
-    outline = fitted(closed).statistics.outline
+    outline = fitted(closed).learned.outline
     assert len(outline.controls) == 12
     np.testing.assert_allclose(outline.complete(closed[0].truth[outline.controls]), closed[0].truth)
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mrflearn.models.shape.geometry import scatter
-from mrflearn.models.shape.prior import Prior, inner_angles, losses
+from mrflearn.tasks.shape.geometry import scatter
+from mrflearn.tasks.shape.prior import Prior, inner_angles, losses
 
 RING = np.exp(2j * np.pi * np.arange(7) / 7)
 PRIOR = Prior.fit(RING + 0.1 * scatter(np.random.default_rng(0), 20, 7))

@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 from mrflearn.cli import main
-from mrflearn.datasets.synthetic.denoise import DenoiseData, make_data
 from mrflearn.runtime import threads
+from mrflearn.tasks.denoise.synthetic import DenoiseData, make_data
 
 SPEC = """\
 model:

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from support.training_runs import weights_bytes
 
-from mrflearn.files import fetch
-from mrflearn.files.arrays import read_npz, write_npz
+from mrflearn.io import fetch
+from mrflearn.io.arrays import read_npz, write_npz
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 

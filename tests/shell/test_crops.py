@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from support.training_runs import weights_bytes
 
-from mrflearn.models.grid import place_windows
-from mrflearn.runs.crops import window_counts
-from mrflearn.runs.formats import read_json
+from mrflearn.experiment.crops import window_counts
+from mrflearn.experiment.formats import read_json
+from mrflearn.experiment.spec.sections import Crops
 from mrflearn.runtime import memory
-from mrflearn.spec.sections import Crops
+from mrflearn.tasks.grid import place_windows
 
 
 def test_windows_lie_inside_and_hold_known_truth():

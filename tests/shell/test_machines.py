@@ -14,7 +14,7 @@ import pytest
 from support.training_runs import weights_bytes
 
 import mrflearn
-from mrflearn.runs.sizing import Budget
+from mrflearn.experiment.sizing import Budget
 from mrflearn.runtime import memory, threads
 
 REFERENCE = Path(__file__).parents[1] / "reference"
@@ -30,7 +30,7 @@ def test_commands_import_only_what_they_use(spec, cli, start, finish):
     assert "click" in modules and not modules & {"numpy", "pydantic", "yaml"}
     cli("train", spec)
     modules = imported(start, finish, "infer", spec)
-    assert not modules & {"matplotlib", "scipy.optimize", "skimage", "tqdm", "mrflearn.training.loop"}
+    assert not modules & {"matplotlib", "scipy.optimize", "skimage", "tqdm", "mrflearn.learning.loop"}
 
 
 def test_one_thread_equals_two(spec, cli):
@@ -125,7 +125,7 @@ def test_running_out_of_memory_is_one_message(spec, cli, monkeypatch):
     def exhaust(*_):
         raise MemoryError
 
-    monkeypatch.setattr("mrflearn.runs.learning.Trainer", exhaust)
+    monkeypatch.setattr("mrflearn.experiment.fit.Trainer", exhaust)
     assert cli("train", spec, "-q", status=1).stderr.startswith("Error: out of memory")
 
 

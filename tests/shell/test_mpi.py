@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.training_runs import EAGER, LONG, last_checkpoint, wait_until, weights_bytes
 
-from mrflearn.runs.formats import read_json
+from mrflearn.experiment.formats import read_json
 from mrflearn.runtime import cores
 from mrflearn.runtime.launch import suggested
 

@@ -16,11 +16,11 @@ from support.training_runs import (
     weights_bytes,
 )
 
-from mrflearn.files.arrays import read_npz, write_npz
-from mrflearn.runs.checkpoints import Checkpoint, Checkpoints
-from mrflearn.runs.formats import read_numbers
+from mrflearn.experiment.checkpoints import Checkpoint, Checkpoints
+from mrflearn.experiment.formats import read_numbers
+from mrflearn.io.arrays import read_npz, write_npz
+from mrflearn.learning.loop import METHODS
 from mrflearn.runtime.ranks import Communicator
-from mrflearn.training.loop import METHODS
 
 
 def objectives(folder):

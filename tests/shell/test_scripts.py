@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support.training_runs import EAGER, LONG, last_checkpoint, wait_until, weights_bytes
 
-from mrflearn.spec.bundled import FOLDER
+from mrflearn.experiment.spec.bundled import FOLDER
 
 
 @pytest.fixture

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from mrflearn.models import KINDS
+from mrflearn.experiment.spec.bundled import bundled_specs
+from mrflearn.experiment.spec.loading import Request, find_spec
+from mrflearn.experiment.spec.starter import starter_spec
 from mrflearn.runtime.errors import InputError
-from mrflearn.spec.bundled import bundled_specs
-from mrflearn.spec.loading import Request, find_spec
-from mrflearn.spec.starter import starter_spec
+from mrflearn.tasks import KINDS
 
 
 @pytest.fixture

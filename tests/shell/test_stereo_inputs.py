@@ -10,12 +10,12 @@ import pytest
 from PIL import Image
 from support import model_data as data
 
-from mrflearn.files.disparity import read_disparity, write_kitti, write_pfm
-from mrflearn.files.images import write_png
-from mrflearn.files.middlebury import read_nonocc
+from mrflearn.experiment.spec.loading import Request
+from mrflearn.io.disparity import read_disparity, write_kitti, write_pfm
+from mrflearn.io.images import write_png
+from mrflearn.io.middlebury import read_nonocc
 from mrflearn.runtime.errors import InputError, MissingTruth
 from mrflearn.runtime.warning import ResultWarning, recording
-from mrflearn.spec.loading import Request
 
 CASES = Path(__file__).parents[1] / "cases"
 BRIEFLY = "--set=train.epochs=15"
@@ -151,9 +151,9 @@ def test_real_pairs_are_told_from_swapped_ones(shared_data):
     model = kind.fit(pairs)
     for pair in pairs:
         with recording() as given:
-            model.check(pair)
+            model.validate(pair)
             assert not given
-            model.check(replace(pair, left=pair.right, right=pair.left))
+            model.validate(replace(pair, left=pair.right, right=pair.left))
         assert "swapped" in given[0]
 
 

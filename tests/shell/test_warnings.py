@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mrflearn.runs.formats import read_json, write_csv
+from mrflearn.experiment.formats import read_json, write_csv
 
 
 def costs_spec(train_shift, test_shift, labels=3):

@@ -5,29 +5,24 @@ from pydantic import TypeAdapter
 from scipy.ndimage import gaussian_filter
 
 from mrflearn import train
-from mrflearn.datasets import dataset_class
-from mrflearn.files.disparity import write_pfm
-from mrflearn.files.images import write_png
 from mrflearn.graph import grid_edges
 from mrflearn.inference.options import InferOptions
-from mrflearn.models import model_class
-from mrflearn.presenters import presenter_class
-from mrflearn.presenters.base import means
+from mrflearn.io.disparity import write_pfm
+from mrflearn.io.images import write_png
+from mrflearn.tasks import task_class
+from mrflearn.tasks.base import means
 
 
 class Kind:
-    """The three parts of a kind of model, at some options. `fit` sets `model`."""
+    """A kind of task at some options. `fit` prepares it."""
 
     def __init__(self, kind, **options):
-        self.options = model_class(kind).options_type(kind=kind, **options)
-        self.dataset, self.model = dataset_class(kind)(self.options), None
+        self.options = task_class(kind).options_type(kind=kind, **options)
+        self.dataset = self.model = task_class(kind)(self.options)
 
     def fit(self, samples):
-        self.model = model_class(self.options.kind).fit(self.options, samples)
+        self.model = self.model.prepare(self.options, samples)
         return self.model
-
-    def presenter(self, w=None):
-        return presenter_class(self.options.kind)(self.options, self.model, w)
 
 
 def find(kind, source, root, truth=True):
@@ -51,7 +46,7 @@ def predict(kind, sample, w):
 
 
 def mean_scores(kind, samples, w):
-    return means([kind.presenter(w).score(sample, predict(kind, sample, w)) for sample in samples])
+    return means([kind.model.score(sample, predict(kind, sample, w), w) for sample in samples])
 
 
 def write_pair(folder, seed=0, shape=(24, 48), far=2, near=7):

@@ -61,7 +61,7 @@ def slave_energy(slaves, theta, labels, w):
     """The summed energy of a family of slaves."""
     counts = np.zeros(len(w) + 2)
     for potential in slaves.potentials:
-        potential.add_counts(labels, counts)
+        potential.add_features(labels, counts)
     return theta[np.arange(len(labels)), labels].sum(dtype=float) + extended(w) @ counts
 
 

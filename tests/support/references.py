@@ -7,8 +7,8 @@ import numpy as np
 import yaml
 
 from mrflearn import Example
-from mrflearn.training.loop import Trainer
-from mrflearn.training.options import TrainOptions
+from mrflearn.learning.loop import Trainer
+from mrflearn.learning.options import TrainOptions
 from support import model_data
 from support.random_graphs import random_graph
 

@@ -2,13 +2,11 @@
 
 from pathlib import Path
 
-from mrflearn.datasets import dataset_class
+from mrflearn.experiment.spec.keys import keys_of
+from mrflearn.experiment.spec.sections import DataSettings, Spec, TrainSettings, spec_class
+from mrflearn.experiment.spec.validation import sections_in
 from mrflearn.inference.options import InferOptions
-from mrflearn.models import KINDS, model_class
-from mrflearn.presenters import presenter_class
-from mrflearn.spec.keys import keys_of
-from mrflearn.spec.sections import DataSettings, Spec, TrainSettings, spec_class
-from mrflearn.spec.validation import sections_in
+from mrflearn.tasks import KINDS, task_class
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "spec.md"
 MARK = "<!-- The rest of this page is written by tests/support/spec_reference.py. -->\n"
@@ -38,14 +36,14 @@ def lines():
     for name, section in (("data", DataSettings), ("train", TrainSettings), ("infer", InferOptions)):
         yield from section_lines(f"`{name}`", section)
     for kind in KINDS:
-        model, dataset = model_class(kind), dataset_class(kind)
+        model, dataset = task_class(kind), task_class(kind)
         train = keys_of(spec_class(kind).model_fields["train"].annotation)
         own = ", ".join(
             f"`{key.name}: {key.default}`"
             for key in train
             if key.name in model.defaults(model.options_type(kind=kind)).get("train", {})
         )
-        yield from (f"## `kind: {kind}`", "", f"Validation goes by `{presenter_class(kind).main_metric[0]}`.")
+        yield from (f"## `kind: {kind}`", "", f"Validation goes by `{task_class(kind).main_metric[0]}`.")
         yield from (f"Its own defaults in `train`: {own}.", "") if own else ("",)
         yield from section_lines(f"`model` ({kind})", model.options_type)
         for section in sections_in(dataset.source_type):

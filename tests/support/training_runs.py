@@ -3,9 +3,9 @@
 import time
 from pathlib import Path
 
-from mrflearn.files.arrays import read_npz
-from mrflearn.runs.formats import read_json, read_numbers
-from mrflearn.spec.loading import Request
+from mrflearn.experiment.formats import read_json, read_numbers
+from mrflearn.experiment.spec.loading import Request
+from mrflearn.io.arrays import read_npz
 
 # Settings for a run that is long enough to interrupt. It saves a checkpoint after every epoch.
 LONG = ("--set", "train.epochs=200")

@@ -10,10 +10,10 @@ from support.random_graphs import N_WEIGHTS, random_potential
 
 import mrflearn
 from mrflearn import Block, Example, Graph, LabelFeatures, NodeFeatures, Table, grid_edges, potts
+from mrflearn.learning import latent
+from mrflearn.learning.loop import METHODS, Trainer
+from mrflearn.learning.options import TrainOptions
 from mrflearn.runtime import threads
-from mrflearn.training import latent
-from mrflearn.training.loop import METHODS, Trainer
-from mrflearn.training.options import TrainOptions
 
 SIDE = 24
 BLOCKS = [Block("scores", (1,), "nonnegative"), Block("smoothing", (1,), "nonnegative")]
@@ -101,7 +101,7 @@ def test_nodes_are_latent_when_holes_hide_the_boundaries(holes, expected):
 
 def test_a_completion_keeps_within_the_leeway_and_what_costs_allow():
     costs = np.array([[9, 9, 5, 1, 0], [0, 1, 2, 3, np.inf], [3, 2, 1, 0, 0.0]])
-    example = Example(Graph(costs, [potts([[0, 1], [1, 2]], [0])]), [1, -1, 0], leeway=1).checked(1)
+    example = Example(Graph(costs, [potts([[0, 1], [1, 2]], [0])]), [1, -1, 0], label_tolerance=1).checked(1)
     assert latent.clamped_prediction(example, np.zeros(1)).tolist() == [2, 0, 1]
     assert latent.from_guess(example, np.array([2, 4, 3])).tolist() == [2, 0, 0]
     assert latent.nearest_known(replace(example, truth=np.array([1, -1, -1]))).tolist() == [1, 1, 1]

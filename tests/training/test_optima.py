@@ -12,11 +12,11 @@ from support.references import REFERENCE, assert_reaches, random_examples, refer
 
 import mrflearn
 from mrflearn import Block, Example, Graph, LabelFeatures, NodeFeatures, Table, grid_edges, potts
+from mrflearn.learning import coordinate_ascent, programme
+from mrflearn.learning.axes import Axes
+from mrflearn.learning.loop import Trainer
+from mrflearn.learning.options import TrainOptions
 from mrflearn.potentials.messages import SPARSE
-from mrflearn.training import coordinate_ascent, programme
-from mrflearn.training.axes import Axes
-from mrflearn.training.loop import Trainer
-from mrflearn.training.options import TrainOptions
 
 BLOCKS = [Block("w", (N_WEIGHTS,))]
 HARD = sorted(path.name for path in REFERENCE.glob("graph-*"))

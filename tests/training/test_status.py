@@ -6,7 +6,7 @@ from support.references import reference
 
 import mrflearn
 from mrflearn import Block, Example, Graph, NodeFeatures, potts
-from mrflearn.report.page import training_sentence
+from mrflearn.experiment.report.page import training_sentence
 from mrflearn.runtime.warning import recording
 
 BLOCKS = [Block("w", (5,))]

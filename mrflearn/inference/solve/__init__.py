@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from mrflearn.files.uai import read_evidence, read_uai
 from mrflearn.inference.driver import Solution, minimize
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.solve.dual import Dual
@@ -14,6 +13,7 @@ from mrflearn.inference.solve.factor_graph import FactorGraph
 from mrflearn.inference.solve.pruning import Contradiction, prune
 from mrflearn.inference.solve.schedules import Exploration, Stage, is_proved
 from mrflearn.inference.solve.search import Search
+from mrflearn.io.uai import read_evidence, read_uai
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.warning import warn

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mrflearn.files.uai import UaiModel
+from mrflearn.io.uai import UaiModel
 from mrflearn.kernels.elimination import offsets
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mrflearn.files.uai import UaiModel
+from mrflearn.io.uai import UaiModel
 
 
 class Contradiction(Exception):

@@ -1,1 +1,0 @@
-"""Data that the package makes itself, for `data.synthetic`."""

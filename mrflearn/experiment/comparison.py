@@ -1,0 +1,162 @@
+"""Training variants of a spec, and setting their objectives and test scores side by side."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from mrflearn.experiment import data, steps, training
+from mrflearn.experiment.fit import main_scores
+from mrflearn.experiment.folder import Folder, locked, remove
+from mrflearn.experiment.formats import read_numbers, write_csv
+from mrflearn.experiment.job import Job
+from mrflearn.experiment.report import plots
+from mrflearn.experiment.weights import read_weights
+from mrflearn.io.atomic import write_bytes
+from mrflearn.io.folders import safe_name
+from mrflearn.io.yaml_text import load_yaml
+from mrflearn.learning.loop import Trainer
+from mrflearn.runtime.errors import InputError
+from mrflearn.runtime.progress import note
+from mrflearn.tasks import task_of
+from mrflearn.tasks.base import finite_mean
+
+NEAR = 0.01
+
+
+@dataclass
+class Outcome:
+    """How a variant did. The curves are best objective and test metric against training time."""
+
+    label: str
+    status: str
+    epochs: int | None = None
+    seconds: float = np.nan
+    objective: plots.Curve | None = None
+    score: plots.Curve | None = None
+
+
+@dataclass
+class Snapshots:
+    """The best weights as training goes on. Its length is not known beforehand, so extra ones are kept."""
+
+    kept: list[tuple[float, np.ndarray]] = field(default_factory=list)
+
+    def watch(self, trainer: Trainer) -> None:
+        seconds = trainer.history[-1].seconds
+        if not self.kept or seconds >= 1.15 * self.kept[-1][0]:
+            self.kept.append((seconds, trainer.w.copy()))
+
+    def pick(self, count: int, final: tuple[float, np.ndarray]) -> list[tuple[float, np.ndarray]]:
+        """At most `count`, evenly spaced in log time, and always the final one."""
+        # The first epoch only evaluates the weights that training starts from.
+        every = [*(pair for pair in self.kept[1:] if pair[0] < final[0]), final]
+        logs = np.log([max(seconds, 1e-9) for seconds, _ in every])
+        nearest = {int(np.abs(logs - aim).argmin()) for aim in np.linspace(logs[-1], logs[0], max(count, 1))}
+        return [every[i] for i in sorted(nearest)]
+
+
+def variants(job: Job, vary: str) -> tuple[str, dict[str, Job]]:
+    """The key of `KEY=a,b,c`, and a job for each value, in a folder of its own."""
+    key, _, text = vary.partition("=")
+    values = load_yaml(f"[{text}]", f"--vary {key}")[0]
+    if not key or not values:
+        raise InputError(f"--vary {vary}: expected KEY=A,B,..., such as train.method=adaptive,subgradient.")
+    jobs = {}
+    for value in values:
+        as_yaml = json.dumps(value, ensure_ascii=False)
+        label = as_yaml.replace('"', "")
+        request = replace(job.request, overrides=(*job.request.overrides, f"{key}={as_yaml}"))
+        folder = Folder(job.folder.path / safe_name(label))
+        jobs[label] = replace(job, request=request, spec=request.load(), folder=folder)
+    return key, jobs
+
+
+def compare(job: Job, vary: str, snapshots: int) -> list[dict[str, Any]]:
+    """Write comparison.csv, comparison.png and each variant's snapshots. Returns the table."""
+    if job.comm.size > 1:
+        raise InputError("compare times one process. Start it without mpiexec or srun.")
+    key, jobs = variants(job, vary)
+    table_file, plot_file = job.folder.path / "comparison.csv", job.folder.path / "comparison.png"
+    with locked(job.folder, job.comm):
+        for variant in jobs.values():
+            variant.folder.path.mkdir(exist_ok=True)
+        jobs = {label: steps.claim_for_training(variant) for label, variant in jobs.items()}
+        remove(table_file, plot_file)
+        outcomes = [_run(label, variant, snapshots) for label, variant in jobs.items()]
+        if all(outcome.epochs is None for outcome in outcomes):
+            raise InputError(outcomes[0].status)
+        metric = f"test_{task_of(job.spec.model).main_metric[0]}"
+        panels = {
+            "best objective": [o.objective for o in outcomes if o.objective],
+            metric.replace("_", " ", 1): [o.score for o in outcomes if o.score and snapshots],
+        }
+        if panels := {name: curves for name, curves in panels.items() if curves}:
+            write_bytes(plot_file, plots.comparison_plot(panels))
+        table = _table(key, metric, outcomes)
+        write_csv(table_file, table)
+    return table
+
+
+def _run(label: str, job: Job, count: int) -> Outcome:
+    note(f"{label}:")
+    snapshots = Snapshots()
+    with locked(job.folder, job.comm):
+        try:
+            test = data.find(job, "test", truth=True, required=False)
+            summary = training.train(job, test, snapshots.watch if count else None)
+        except InputError as error:
+            return Outcome(label, str(error))
+        outcome = Outcome(label, summary["stopped"], summary["epoch"], summary["seconds"])
+        if job.spec.train.method != "likelihood":  # Its objective is another quantity.
+            history = read_numbers(job.folder.history)
+            outcome.objective = plots.Curve(
+                label, [row["seconds"] for row in history], [row["best_objective"] for row in history]
+            )
+        if test:
+            weights = read_weights(job.folder.weights)
+            times, scores, views = [], [], []
+            for seconds, w in snapshots.pick(count, (summary["seconds"], weights.w)):
+                note(f"scoring the weights at {seconds:.3g} s")
+                snapshot = replace(weights, w=w)
+                times.append(seconds)
+                scores.append(finite_mean(main_scores(snapshot, test)))
+                if count:
+                    views.append(snapshot.task.pictures(test[0], snapshot.predict(test[0]), w))
+            outcome.score = plots.Curve(label, times, scores)
+            if count and views[-1]:
+                write_bytes(job.folder.figures / "snapshots.png", plots.strip(_progression(times, views)))
+    return outcome
+
+
+def _progression(times: Sequence[float], views: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """The input, the prediction early, midway and at the end, and the truth."""
+    titles = list(views[-1])
+    changing = "prediction" if "prediction" in titles else titles[min(1, len(titles) - 1)]
+    moments = sorted({0, len(times) // 2, len(times) - 1})
+    pictures = {titles[0]: views[-1][titles[0]]} if titles[0] != changing else {}
+    pictures |= {f"after {times[i]:.3g} s": views[i][changing] for i in moments}
+    return pictures | {title: views[-1][title] for title in titles if title == "truth"}
+
+
+def _table(key: str, metric: str, outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
+    best = min((o.objective.values[-1] for o in outcomes if o.objective), default=np.nan)
+
+    def time_to_near_best(curve: plots.Curve) -> float:
+        pairs = zip(curve.seconds, curve.values, strict=True)
+        return next((seconds for seconds, value in pairs if value <= best + NEAR * abs(best)), np.nan)
+
+    return [
+        {
+            key: o.label,
+            "best_objective": o.objective.values[-1] if o.objective else np.nan,
+            "seconds_to_1%": time_to_near_best(o.objective) if o.objective else np.nan,
+            metric: o.score.values[-1] if o.score else np.nan,
+            "epochs": o.epochs,
+            "seconds": o.seconds,
+            "status": o.status,
+        }
+        for o in outcomes
+    ]

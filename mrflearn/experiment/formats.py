@@ -1,0 +1,68 @@
+"""The JSON and CSV in an output folder. Stored JSON carries the version of its format."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mrflearn.io.atomic import write_text
+from mrflearn.io.reading import decoding, read_text
+from mrflearn.runtime.errors import InputError
+
+# The newest version of any format. Those that have only gained keys are still at 1.
+FORMAT_VERSION = 2
+MAX_BYTES = 2**30
+
+
+def to_json(content: Mapping[str, Any], version: int = 1) -> str:
+    """JSON has no NaN or infinity; they become null."""
+    loose = json.dumps({"format_version": version, **content})
+    return json.dumps(json.loads(loose, parse_constant=lambda _: None), indent=2) + "\n"
+
+
+def from_json(text: str, source: Path) -> dict[str, Any]:
+    with decoding(source, "a file of mrflearn's"):
+        content = json.loads(text)
+        if (version := content.pop("format_version")) > FORMAT_VERSION:
+            raise InputError(
+                f"{source}: has format version {version}, which is newer than this mrflearn reads "
+                f"({FORMAT_VERSION}). Upgrade mrflearn."
+            )
+    return content
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, to_json(content))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The content, which is empty if there is no such file."""
+    return from_json(read_text(path, MAX_BYTES), path) if path.exists() else {}
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """The first row's keys are the header. NaN becomes an empty cell, and text never a formula."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_cell, rows[0]))
+    writer.writerows(map(_cell, row.values()) for row in rows)
+    write_text(path, text.getvalue())
+
+
+def read_numbers(path: Path) -> list[dict[str, float]]:
+    """The rows of a CSV file of numbers, of which there are none if there is no such file."""
+    if not path.exists():
+        return []
+    with decoding(path, "a table of numbers"):
+        rows = csv.DictReader(read_text(path, MAX_BYTES).splitlines())
+        return [{name: float(cell or "nan") for name, cell in row.items()} for row in rows]
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return value if re.fullmatch(r"[-+][\d.]+(e[-+]?\d+)?", value) else f"'{value}"
+    return "" if isinstance(value, float) and math.isnan(value) else value

@@ -1,0 +1,143 @@
+"""What of a training set to learn from, whole samples or windows, and the memory that it takes."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mrflearn.experiment.crops import window_counts
+from mrflearn.experiment.spec.sections import Crops, TrainSettings
+from mrflearn.io.entries import Samples
+from mrflearn.learning.loop import training_bytes
+from mrflearn.learning.losses import Example
+from mrflearn.runtime import memory, threads
+from mrflearn.runtime.errors import InputError
+from mrflearn.runtime.mpi import on_this_machine
+from mrflearn.runtime.progress import Progress, note
+from mrflearn.runtime.ranks import Communicator
+from mrflearn.tasks.base import AnyTask, Size
+from mrflearn.tasks.grid import GridTask, place_windows
+
+# Windows that stand in for samples too large for the memory get this much of it, and at most half.
+_WINDOW_BYTES = 3 * 2**29
+
+
+class Plan(NamedTuple):
+    """This rank's samples, the `sizes` of their graphs, and each one's number in the whole set."""
+
+    task: AnyTask
+    samples: Samples
+    sizes: list[Size]
+    numbers: range
+    all_nodes: list[int]  # Of each sample of the whole set.
+    settings: TrainSettings
+    comm: Communicator
+
+    @classmethod
+    def of(cls, task: AnyTask, samples: Samples, settings: TrainSettings, comm: Communicator) -> "Plan":
+        """Read and check each sample."""
+        own = samples.divide(comm.size)[comm.rank]
+
+        def survey(i: int) -> Size:
+            task.validate(sample := own[i])
+            progress.advance()
+            return task.size(sample)
+
+        with Progress("checking", len(own), "sample", patient=True) as progress:
+            sizes = threads.each(survey, range(len(own)))
+        parts = comm.gather([size.nodes for size in sizes])
+        # Samples on grids are dealt out in turn.
+        all_nodes = [part[i] for i in range(len(samples)) for part in parts if i < len(part)]
+        return cls(
+            task, own, sizes, range(comm.rank, comm.size * len(own), comm.size), all_nodes, settings, comm
+        )
+
+    def choose_crops(self, samples: Samples) -> Crops | None:
+        """The windows that were asked for, or that the set's size calls for."""
+        task, crops, nodes = self.task, self.settings.crops, sum(self.all_nodes)
+        if not isinstance(task, GridTask):
+            if crops:
+                raise InputError(
+                    f"train.crops needs samples on a grid, and a {task.options.kind} model has none. "
+                    "Remove it."
+                )
+            return None
+        if crops:
+            return crops
+        enough, reason = task.most_nodes() or math.inf, "are more than this model needs"
+        needed, free = self._bytes(None), memory.available()
+        kept = sum(self.comm.gather(self._kept_bytes(None)))
+        room = math.inf if needed <= free else nodes * min(_WINDOW_BYTES, free // 2) / kept
+        if (fitting := min(self.comm.gather(room))) < enough:
+            enough, reason = fitting, f"would need {memory.format_bytes(needed)} of memory"
+        if nodes <= enough:
+            return None
+        size = task.window_size(task.hard_examples(samples[0]).ndim)
+        crops = Crops(size=size, total=max(1, int(enough / math.prod(size))))
+        note(
+            f"note: whole samples {reason}, so training takes {sum(window_counts(crops, self.all_nodes))} "
+            f"windows of {'×'.join(map(str, size))}. Set train.crops to choose others."
+        )
+        return crops
+
+    def require_memory(self, crops: Crops | None) -> int:
+        """The bytes of training, which is refused unless it fits beside this machine's other ranks."""
+        needed, labels = self._bytes(crops), max((size.labels for size in self.sizes), default=0)
+        nodes = sum(self._nodes(crops))
+        memory.require(
+            needed,
+            f"training {self._n_weights:,} weights on {nodes:,} nodes with {labels:,} labels",
+            "Use fewer labels or smaller samples, ask for more memory, or use more machines with MPI.",
+        )
+        return needed
+
+    def examples(self, crops: Crops | None) -> list[Example]:
+        """This rank's examples. Only as many samples as there are threads are in memory at once."""
+        task, counts = self.task, self._counts(crops)
+
+        def build(i: int) -> list[Example]:
+            sample = self.samples[i]
+            regions = None
+            if crops and isinstance(task, GridTask):
+                seed = self.settings.seed, self.numbers[i]
+                regions = place_windows(task.hard_examples(sample), crops.size, counts[i], seed)
+            built = list(task.examples(sample, regions))
+            progress.advance()
+            return built
+
+        used = np.flatnonzero(counts).tolist()
+        with Progress("building graphs", len(used), "sample", patient=True) as progress:
+            return [example for examples in threads.each(build, used) for example in examples]
+
+    @property
+    def _n_weights(self) -> int:
+        return sum(block.size for block in self.task.blocks())
+
+    def _counts(self, crops: Crops | None) -> Sequence[int]:
+        if not crops:
+            return [1] * len(self.sizes)
+        return window_counts(crops, self.all_nodes)[self.comm.rank :: self.comm.size]
+
+    def _nodes(self, crops: Crops | None) -> list[int]:
+        """At most how many nodes each sample gives."""
+        most = math.prod(crops.size) if crops else max(self.all_nodes)
+        return [
+            count * min(size.nodes, most) for count, size in zip(self._counts(crops), self.sizes, strict=True)
+        ]
+
+    def _kept_bytes(self, crops: Crops | None) -> int:
+        """Those of this rank's graphs and duals, which do not depend on the number of threads."""
+        # Methods keep about a dozen float64 vectors as long as w.
+        needed = 12 * 8 * self._n_weights
+        for nodes, s in zip(self._nodes(crops), self.sizes, strict=True):
+            whole = s.graph_bytes + training_bytes(
+                s.nodes, s.labels, s.places, self.settings.options(0), s.grid_places
+            )
+            needed += whole * nodes // max(s.nodes, 1)
+        return needed
+
+    def _bytes(self, crops: Crops | None) -> int:
+        """Those of all ranks on this machine, while each thread builds a sample's graphs."""
+        passing = sorted(s.building_bytes or s.graph_bytes * bool(crops) for s in self.sizes)
+        return sum(on_this_machine(self.comm, self._kept_bytes(crops) + sum(passing[-threads.count() :])))

@@ -1,0 +1,179 @@
+"""From a file and the command line's changes to a validated spec."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mrflearn.experiment.spec import bundled
+from mrflearn.experiment.spec.sections import FORMAT_VERSION, SPLITS, Spec, spec_class
+from mrflearn.experiment.spec.validation import dotted, suggestion, validate
+from mrflearn.inference.options import InferOptions
+from mrflearn.io.yaml_text import KeyPath, Lines, load_yaml, read_yaml
+from mrflearn.runtime.errors import InputError
+from mrflearn.tasks import KINDS, task_class
+
+
+@dataclass(frozen=True)
+class Request:
+    """A spec as it was asked for: its file, the `--set` arguments and the `--data` folder."""
+
+    path: Path
+    overrides: tuple[str, ...] = ()
+    data: Path | None = None
+
+    def load(self) -> Spec:
+        return self.build(*read_yaml(self.path))
+
+    def describe(self) -> dict[str, Any]:
+        return {"spec": str(self.path), "set": [*self.overrides], "data": self.data and str(self.data)}
+
+    def build(self, tree: Any, lines: Lines | None = None) -> Spec:
+        """The spec of plain data, which is changed on the way."""
+        if not isinstance(tree, dict):
+            raise InputError(f"{self.path}: is not a spec. `mrflearn init KIND` writes one to start from.")
+        draft = _Draft(self.path, tree, lines or {})
+        for override in self.overrides:
+            draft.override(override)
+        draft.check_version()
+        for section in ("model", "data", "train", "infer"):
+            tree[section] = tree.get(section) or {}
+        tree["name"] = tree.get("name") or self.path.stem
+        if isinstance(tree["data"], dict):
+            self._resolve_paths(tree["data"])
+        kind = draft.kind()
+        if str(tree.get("format_version")) == "1":
+            tree["model"] = {**task_class(kind).options_type.VERSION_1, **tree["model"]}
+        draft.share_labels()
+        draft.imply_options()
+        model = validate(spec_class(kind), tree, draft.locate).model
+        return validate(spec_class(kind, model), tree, draft.locate)
+
+    def _resolve_paths(self, data: dict[str, Any]) -> None:
+        data.update(_expand_home(data))
+        # The package is no place for data, so bundled specs look in the working directory.
+        base = Path.cwd() if self.path.parent == bundled.FOLDER else self.path.parent
+        if isinstance(root := data.get("root") or ".", str):
+            data["root"] = str((self.data or base / root).resolve())
+        if self.data and data.get("synthetic") is not None and not data.get("train"):
+            # The folder stands in for the data that would have been generated.
+            del data["synthetic"]
+            for split in SPLITS:
+                if found := sorted([*self.data.glob(split), *self.data.glob(f"{split}.npz")]):
+                    data.setdefault(split, found[0].name)
+
+
+def find_spec(name: str) -> Path:
+    """A spec's file, given its path or the name of a bundled experiment."""
+    path, specs = Path(_expand_home(name)), bundled.bundled_specs()
+    if not path.is_file() and name in specs:
+        return specs[name]
+    if not path.exists():
+        raise InputError(f"{name}: no such file or bundled experiment. {suggestion(name, specs)}")
+    return path.parent.resolve() / path.name
+
+
+def _apply_override(tree: dict[str, Any], override: str) -> KeyPath:
+    """Carry out `a.b=value`, where the value is YAML and a number picks an item of a list."""
+    key, equals, text = override.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"--set {override}: expected KEY=VALUE, such as train.mu=0.1.")
+    path: list[str | int] = []
+    parts = key.strip().split(".")
+    node: Any = tree
+    for part in parts:
+        if isinstance(node, list) and part.isdecimal() and int(part) < len(node):
+            path.append(int(part))
+        elif isinstance(node, dict):
+            path.append(part)
+            node[part] = node.get(part) or {}
+        else:
+            raise InputError(f"--set {override}: {dotted(tuple(path))} has no key or item '{part}'.")
+        parent, node = node, node[path[-1]]
+    parent[path[-1]] = load_yaml(text, f"--set {key}")[0]
+    return tuple(path)
+
+
+def override_tree(overrides: Sequence[str], *sections: str) -> dict[str, Any]:
+    """What `--set` says to a command that has no spec, and has use for only some `sections`."""
+    tree: dict[str, Any] = {section: {} for section in sections}
+    for override in overrides:
+        key = _apply_override(tree, override)
+        if len(key) < 2 or key[0] not in sections:
+            starts = " or ".join(f"`{section}.`" for section in sections)
+            raise InputError(f"--set {override}: without a spec, the key must start with {starts}.")
+    return tree
+
+
+def infer_options(tree: dict[str, Any]) -> InferOptions:
+    """The `infer` section of an `override_tree`."""
+    return validate(InferOptions, tree["infer"], lambda key: f"--set infer.{dotted(key)}")
+
+
+class _Draft:
+    """A spec's plain data before validation, and where each key came from."""
+
+    def __init__(self, path: Path, tree: dict[str, Any], lines: Lines) -> None:
+        self.path, self.tree, self.lines = path, tree, lines
+        self.overridden: list[KeyPath] = []
+
+    def override(self, override: str) -> None:
+        self.overridden.append(_apply_override(self.tree, override))
+
+    def locate(self, key: KeyPath) -> str:
+        for path in self.overridden:
+            if key[: len(path)] == path or (path[: len(key)] == key and key not in self.lines):
+                return f"--set {dotted(key)}"
+        line = next((self.lines[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.lines), None)
+        return f"{self.path}{f', line {line}' if line else ''}: {dotted(key)}"
+
+    def check_version(self) -> None:
+        version = str(self.tree.get("format_version"))
+        if version.isdecimal() and float(version) > FORMAT_VERSION:
+            raise InputError(
+                f"{self.locate(('format_version',))}: {version} is newer than this mrflearn reads "
+                f"({FORMAT_VERSION}). Upgrade mrflearn."
+            )
+
+    def kind(self) -> str:
+        """Which model the spec is for. The rest of the schema depends on it."""
+        for key in self.tree:
+            if key not in Spec.model_fields and not self.tree["model"]:
+                raise InputError(f"{self.locate((key,))}: unknown key. {suggestion(key, Spec.model_fields)}")
+        model = self.tree["model"]
+        if not isinstance(model, dict) or not model.get("kind"):
+            raise InputError(f"{self.locate(('model', 'kind'))}: is required. {suggestion(model, KINDS)}")
+        kind = str(model["kind"]).strip().lower().replace("_", "-")
+        if kind not in KINDS:
+            raise InputError(
+                f"{self.locate(('model', 'kind'))}: {model['kind']!r} is not valid. {suggestion(kind, KINDS)}"
+            )
+        model["kind"] = kind
+        return kind
+
+    def imply_options(self) -> None:
+        model, data = self.tree["model"], self.tree["data"]
+        if isinstance(data, dict) and isinstance(data.get("root"), str):
+            implied = task_class(model["kind"]).implied_options(model, data.get("train"), Path(data["root"]))
+            self.tree["model"] = {**implied, **model}
+
+    def share_labels(self) -> None:
+        """Generated data has as many labels as the model, unless it says otherwise."""
+        model, data = self.tree["model"], self.tree["data"]
+        generator = task_class(model["kind"]).synthetic
+        settings = data.get("synthetic") if isinstance(data, dict) else None
+        if generator and "labels" in generator[0].model_fields and isinstance(settings, dict):
+            settings.setdefault("labels", model.get("labels") or generator[0].model_fields["labels"].default)
+
+
+def _expand_home(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _expand_home(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expand_home(item) for item in value]
+    if isinstance(value, str) and value.startswith("~"):
+        try:
+            return str(Path(value).expanduser())
+        except RuntimeError:  # No such user: the name just starts with ~.
+            return value
+    return value

@@ -1,0 +1,172 @@
+"""The values stored in an image file, before they are taken as intensities, classes or disparities.
+
+The decoder follows from the file's first bytes, never from which optional libraries are installed.
+"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mrflearn.io import netpbm, nifti, tiff
+from mrflearn.io.arrays import read_npy, read_npz
+from mrflearn.io.reading import decoding, open_input
+from mrflearn.runtime import memory
+from mrflearn.runtime.errors import InputError
+
+PILLOW_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "PPM")
+# The decoder's copy, ours, and three float32 channels.
+BYTES_PER_PIXEL = 32
+EXIF_ORIENTATION = 274
+PNG_BIT_DEPTH = 24  # its offset in the file
+
+
+@dataclass(frozen=True)
+class Raster:
+    """An image or a volume, turned upright."""
+
+    values: np.ndarray  # [H,W] or [H,W,C], after an axis of depth in a volume; indices if there is a palette
+    palette: np.ndarray | None = None  # uint8 [indices,3]
+    white: int | None = None  # the value of white, where the header states it
+    alpha: np.ndarray | None = None  # [H,W] or [D,H,W]
+    orientation: int = 1  # the EXIF code of the turn or mirroring that was applied, 1 for none
+    is_volume: bool = False
+    spacing: tuple[float, ...] | None = None  # of a volume, along D, H and W, where the header states it
+    header: Any = None  # of a NIfTI file
+
+    def colours(self) -> np.ndarray:
+        """The values with the palette applied. A palette of greys gives no axis of channels."""
+        if self.palette is None:
+            return self.values
+        colours = self.palette[self.values.astype(np.intp)]
+        return colours[..., 0] if (colours == colours[..., :1]).all() else colours
+
+
+def read_raster(path: Path | str, volumes: bool = False) -> Raster:
+    """An image of one or three channels. With `volumes`, also a stack, and any channels that a TIFF has."""
+    if volumes and nifti.is_nifti(path):
+        values, header = nifti.read_nifti(path)
+        raster = _from_channels(values, has_alpha=False)
+        return replace(raster, spacing=nifti.Space.of(header).spacing, header=header)
+    with open_input(path) as file:
+        head = file.read(PNG_BIT_DEPTH + 1)
+    magic = head[:2]
+    if magic in netpbm.CHANNELS:
+        values, white = netpbm.read_netpbm(path)
+        return Raster(values, white=white)
+    if magic in (b"\x93N", b"PK"):
+        return _from_array(read_array(path), path, volumes)
+    with decoding(path, "an image"):
+        return _from_tiff(path, volumes) if magic in tiff.MAGIC else _from_pillow(path, head)
+
+
+def read_array(path: Path | str) -> np.ndarray:
+    """The array of an .npy file, or the only one of an .npz."""
+    with open_input(path) as file:
+        if file.read(2) != b"PK":
+            return read_npy(path)
+    arrays = read_npz(path)
+    if len(arrays) != 1:
+        raise InputError(f"{path}: holds the arrays {sorted(arrays)}. Save only the one that is meant.")
+    return arrays.popitem()[1]
+
+
+def upright(array: np.ndarray, orientation: int, rows: int = 0) -> np.ndarray:
+    """Stored pixels as EXIF's `orientation` says to show them. `rows` is the axis before the columns."""
+    if orientation in (5, 6, 7, 8):
+        array = array.swapaxes(rows, rows + 1)
+    if orientation in (3, 4, 7, 8):
+        array = np.flip(array, rows)
+    if orientation in (2, 3, 6, 7):
+        array = np.flip(array, rows + 1)
+    return array
+
+
+def merge_equal_channels(values: np.ndarray) -> np.ndarray:
+    """[H,W] for grey that was stored as [H,W,3]. Anything else is returned as it is."""
+    if values.ndim == 3 and all(
+        np.array_equal(values[..., 0], values[..., c], equal_nan=True) for c in (1, 2)
+    ):
+        return values[..., 0]
+    return values
+
+
+def _from_array(array: np.ndarray, path: Path | str, volumes: bool) -> Raster:
+    """A last axis of up to four is taken for channels."""
+    is_image = array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)
+    is_volume = volumes and not is_image and array.ndim in (3, 4)
+    if not (is_image or is_volume) or array.size == 0 or array.dtype.kind not in "biuf":
+        raise InputError(
+            f"{path}: holds {array.dtype} of shape {array.shape}, but an image is numbers "
+            "of shape height × width, or height × width × channels."
+        )
+    if array.ndim == 2 + is_volume:
+        return Raster(array, is_volume=is_volume)
+    return _from_channels(array, has_alpha=is_image and array.shape[2] in (2, 4))
+
+
+def _from_channels(array: np.ndarray, has_alpha: bool) -> Raster:
+    """From [H,W,C] or [D,H,W,C]."""
+    values, alpha = (array[..., :-1], array[..., -1]) if has_alpha else (array, None)
+    return Raster(values[..., 0] if values.shape[-1] == 1 else values, alpha=alpha, is_volume=array.ndim == 4)
+
+
+def _from_tiff(path: Path | str, volumes: bool) -> Raster:
+    stored = tiff.read_tiff(path)
+    values = upright(stored.values, stored.orientation, rows=1)
+    if values.dtype.kind not in "biuf" or values.size == 0:
+        raise InputError(f"{path}: holds {values.dtype} of shape {values.shape}. Save real numbers.")
+    if volumes:
+        raster = _from_channels(values if len(values) > 1 else values[0], stored.has_alpha)
+    elif len(values) > 1:
+        raise _several_frames(path)
+    else:
+        raster = _from_array(values[0], path, volumes)
+    spacing = stored.spacing if raster.is_volume else None
+    if spacing and stored.orientation > 4:
+        spacing = (spacing[0], spacing[2], spacing[1])
+    return replace(
+        raster, palette=stored.palette, white=stored.white, orientation=stored.orientation, spacing=spacing
+    )
+
+
+def _from_pillow(path: Path | str, head: bytes) -> Raster:
+    from PIL import Image
+
+    try:
+        image = Image.open(path, formats=PILLOW_FORMATS)
+    except Image.DecompressionBombError as error:
+        raise InputError(
+            f"{path}: the header claims a huge image. {error} Crop it or scale it down."
+        ) from error
+    with image:
+        size = f"{image.height}×{image.width}"
+        memory.require(BYTES_PER_PIXEL * image.height * image.width, f"{path}: an image of {size} pixels")
+        # A phone's JPEG may carry a preview as a second frame.
+        if image.format != "MPO" and getattr(image, "is_animated", False):
+            raise _several_frames(path)
+        bits = head[PNG_BIT_DEPTH] if image.format == "PNG" else 8
+        palette = white = None
+        if bits == 16 and image.mode in ("RGB", "RGBA", "LA"):  # Pillow would keep only the high bytes.
+            from imagecodecs import png_decode
+
+            values = png_decode(Path(path).read_bytes())
+        elif bits < 8 and image.mode == "L":  # Pillow stretches these to 0..255.
+            white = 2**bits - 1
+            values = np.array(image) // (255 // white)
+        elif image.mode == "1":  # Pillow's booleans are the bytes 0 and 255, which NumPy does not expect.
+            values = np.array(image.convert("L")) > 0
+        else:
+            values = np.array(image.convert("RGB") if image.mode in ("CMYK", "YCbCr") else image)
+        if image.mode in ("P", "PA"):
+            entries = np.array(image.getpalette() or [], np.uint8).reshape(-1, 3)
+            palette = np.pad(entries, ((0, 256 - len(entries)), (0, 0)))
+        orientation = image.getexif().get(EXIF_ORIENTATION, 1)
+    orientation = int(orientation) if orientation in range(1, 9) else 1
+    raster = _from_array(upright(values, orientation), path, volumes=False)
+    return replace(raster, palette=palette, white=white, orientation=orientation)
+
+
+def _several_frames(path: Path | str) -> InputError:
+    return InputError(f"{path}: holds several frames. Save each as a file of its own.")

@@ -1,0 +1,165 @@
+"""Training examples, and the loss Δ(x, truth) by which the truth must win (eq. 12)."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mrflearn.graph import Graph, join
+from mrflearn.kernels.simd import padded
+from mrflearn.runtime.errors import InputError
+from mrflearn.runtime.settings import Name
+
+LossName = Annotated[Literal["hamming", "absolute", "squared", "tolerance"], Name]
+
+UNKNOWN = -1
+# Beyond this, a loss could be mistaken for the cost of a forbidden label.
+_LARGEST_LOSS = 1e12
+_LARGE_OFFSET = 2**10
+
+
+@dataclass(eq=False)
+class Example:
+    """A graph and the labelling that should have its least energy.
+
+    truth:         [N], with -1 where it is unknown. Such nodes are latent or dropped, by `train.unknown`.
+    node_weights:  [N], a factor on each node's loss. Default: all 1.
+    clique_losses: for some positions in `graph.potentials`, the loss [C, S] of each clique's states.
+    guess:         [N], labels that complete the truth in the first round, if nodes are latent.
+    label_tolerance: by how many labels a completion may move a known node, if the truth is rounded.
+    """
+
+    graph: Graph
+    truth: np.ndarray
+    node_weights: np.ndarray | None = None
+    clique_losses: Mapping[int, np.ndarray] = field(default_factory=dict)
+    guess: np.ndarray | None = None
+    label_tolerance: int = 0
+
+    def checked(self, n_weights: int) -> "Example":
+        """This example with its arrays in the types that training uses. Refuses what makes no sense."""
+        graph = self.graph
+        graph.check(n_weights)
+        truth = _labels("the truth", self.truth, graph, UNKNOWN)
+        known = np.flatnonzero(truth != UNKNOWN)
+        if not np.isfinite(graph.costs[known, truth[known]]).all():
+            raise InputError("the truth takes a label that its node's costs forbid")
+        weights = self.node_weights
+        if weights is not None:
+            weights = _numbers("node_weights", weights, truth.shape)
+            if (weights < 0).any():
+                raise InputError(f"node_weights must not be negative, and one is {weights.min():g}")
+        if (
+            not isinstance(self.label_tolerance, int | np.integer)
+            or not 0 <= self.label_tolerance <= graph.n_labels
+        ):
+            raise InputError(
+                f"label_tolerance must be a whole number from 0 to {graph.n_labels}, "
+                f"not {self.label_tolerance!r}"
+            )
+        guess = None if self.guess is None else _labels("guess", self.guess, graph, 0)
+        losses = self._checked_clique_losses()
+        return Example(_without_offsets(graph), truth, weights, losses, guess, int(self.label_tolerance))
+
+    def _checked_clique_losses(self) -> dict[int, np.ndarray]:
+        potentials, checked = self.graph.potentials, {}
+        if not isinstance(self.clique_losses, Mapping):
+            raise InputError("clique_losses must be a dict from positions in graph.potentials to arrays")
+        for i, losses in self.clique_losses.items():
+            if not isinstance(i, int | np.integer) or not 0 <= i < len(potentials):
+                raise InputError(f"clique_losses names potential {i!r}, and the graph has {len(potentials)}")
+            shape = len(potentials[i]), potentials[i].n_states
+            checked[i] = _numbers(f"clique_losses[{i}]", losses, shape, (1, shape[1]))
+        return checked
+
+    def subgraph(self, keep: np.ndarray) -> "Example":
+        """The nodes where `keep` (bool [N]) holds, of a result of `with_clique_losses`."""
+        if keep.all():
+            return self
+        weights, guess = (None if a is None else a[keep] for a in (self.node_weights, self.guess))
+        return Example(self.graph.subgraph(keep), self.truth[keep], weights, {}, guess, self.label_tolerance)
+
+    def with_clique_losses(self, boundary_loss: float) -> "Example":
+        """This example with the losses on its wholly known cliques taken off their energies.
+
+        A clique loses `boundary_loss` when it is uniform and the truth is not, or the other way round.
+        Only differences from the truth's energy matter, so that loss is applied up to a constant.
+        """
+        if not (boundary_loss or self.clique_losses):
+            return self
+        potentials, known = [], np.append(self.truth != UNKNOWN, True)  # The padding counts as known.
+        for i, potential in enumerate(self.graph.potentials):
+            whole = known[potential.cliques].all(axis=1, keepdims=True)
+            if i in self.clique_losses:
+                potential = potential.plus(-self.clique_losses[i] * whole, np.ones(potential.n_states, bool))
+            if boundary_loss:
+                mixed = potential.mixed_states()
+                signs = np.where(mixed[potential.states(np.maximum(self.truth, 0))], 1, -1)
+                potential = potential.plus(boundary_loss * signs[:, None] * whole, mixed)
+            potentials.append(potential)
+        # A known node that moved would earn its cliques' losses, so it stays.
+        return replace(
+            self, graph=replace(self.graph, potentials=potentials), clique_losses={}, label_tolerance=0
+        )
+
+
+def _without_offsets(graph: Graph) -> Graph:
+    """What all of a node's costs have in common cancels in F, and would only use up float32's digits."""
+    least = graph.costs.min(axis=1, keepdims=True).astype(float)
+    large = np.abs(least) >= _LARGE_OFFSET
+    return replace(graph, costs=(graph.costs - least * large).astype(np.float32)) if large.any() else graph
+
+
+def _labels(name: str, values: ArrayLike, graph: Graph, least: int) -> np.ndarray:
+    labels = _array(name, values)
+    if labels.shape != (graph.n_nodes,) or (labels.size and labels.dtype.kind not in "iub"):
+        raise InputError(f"{name} must be {graph.n_nodes} integers, not {labels.dtype} {labels.shape}")
+    if labels.size and not least <= int(labels.min()) <= int(labels.max()) < graph.n_labels:
+        raise InputError(f"{name} runs from {labels.min()} to {labels.max()}, with {graph.n_labels} labels")
+    return np.ascontiguousarray(labels, np.int32)
+
+
+def _numbers(name: str, values: ArrayLike, *shapes: tuple[int, ...]) -> np.ndarray:
+    array = _array(name, values)
+    if array.shape not in shapes or array.dtype.kind not in "iubf":
+        raise InputError(f"{name} must be numbers of shape {shapes[0]}, not {array.dtype} {array.shape}")
+    if not (np.abs(array, dtype=float) < _LARGEST_LOSS).all():
+        raise InputError(
+            f"{name} must be finite and below {_LARGEST_LOSS:g}, and holds {np.abs(array).max()}"
+        )
+    return np.ascontiguousarray(array, np.float32)
+
+
+def _array(name: str, values: ArrayLike) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{name} must be an array, and its rows differ in length") from error
+
+
+def join_examples(examples: Sequence[Example]) -> Example:
+    """Several results of `with_clique_losses` as one."""
+    if len(examples) == 1:
+        return examples[0]
+    weights = None
+    if any(example.node_weights is not None for example in examples):
+        weights = np.concatenate(
+            [np.ones(len(e.truth)) if e.node_weights is None else e.node_weights for e in examples]
+        )
+    return Example(join([e.graph for e in examples]), np.concatenate([e.truth for e in examples]), weights)
+
+
+def loss_table(name: LossName, limit: float, n_labels: int, class_weights: np.ndarray | None) -> np.ndarray:
+    """The loss of a node, float32 [true label, padded labels]."""
+    error = np.abs(np.arange(n_labels)[:, None] - np.arange(n_labels))
+    cut = np.minimum(error, limit)
+    table = {"hamming": error > 0, "absolute": cut, "squared": cut**2, "tolerance": error > limit}[name]
+    table = table if class_weights is None else table * class_weights[:n_labels, None]
+    return np.pad(table.astype(np.float32), [(0, 0), (0, padded(n_labels) - n_labels)])
+
+
+def balanced_weights(counts: np.ndarray) -> np.ndarray:
+    """Weights that give each class that occurs the same total, and average 1 over the nodes."""
+    return np.where(counts > 0, counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1), 1.0)

@@ -1,0 +1,264 @@
+"""What a task is: one kind of sample, from its files to its graphs, and from labels to results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from mrflearn.inference.options import InferOptions
+from mrflearn.io.entries import Entry
+from mrflearn.learning.losses import Example
+from mrflearn.learning.regularizers import Block
+from mrflearn.runtime.settings import Settings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# A box of a sample's grid: a window to learn from, or a tile to predict.
+Region = tuple[slice, ...]
+
+
+class ModelOptions(Settings):
+    """The `model` section of a spec. Each kind extends it."""
+
+    # For keys that version 1 of the formats lacks, the values that mean what it did, if the defaults do not.
+    VERSION_1: ClassVar[Mapping[str, Any]] = {}
+
+    kind: str
+    """Which model this is."""
+
+
+class Origin(dict[str, object]):
+    """What a message calls each part of a sample: its file, or the argument that it came in."""
+
+    def __missing__(self, role: str) -> str:
+        return f"the {role}"
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """The base of every kind's sample."""
+
+    origin: Origin = field(default_factory=Origin, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A model's answer for one sample. `figures` (energy, lower bound, ...) go into the results."""
+
+    values: np.ndarray
+    figures: Mapping[str, float] = field(default_factory=dict)
+    extras: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+
+class Size(NamedTuple):
+    """What a sample's graphs will hold, for estimating memory before they are built."""
+
+    nodes: int
+    labels: int
+    places: int  # The summed sizes of all cliques: 2 for each edge.
+    graph_bytes: int  # Costs, features and cliques.
+    # All that predicting the sample takes, if that is not its graph and the general predictor's messages.
+    prediction_bytes: int | None = None
+    grid_places: int = 0  # Those of the places that are a grid's, which need about half as many duals.
+    # What making the examples takes beyond what they keep. Default: the graph that windows are cut from.
+    building_bytes: int | None = None
+
+
+def spread(n: int, count: int) -> list[int]:
+    """At most `count` indices that lie evenly among `n` samples."""
+    return np.unique(np.linspace(0, n - 1, count).round().astype(int)).tolist()
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """What a task takes from the training set: numbers, strings and arrays, stored with the weights."""
+
+    # The fields that `Task.calibrate` fits once the weights are known. The summary prints them.
+    CALIBRATED: ClassVar[tuple[str, ...]] = ()
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        values = {part.name: getattr(self, part.name) for part in fields(self)}
+        return {name: np.asarray(value) for name, value in values.items() if value is not None}
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        values: dict[str, Any] = {name: a if a.ndim else a.item() for name, a in arrays.items()}
+        return cls(**values)
+
+
+Options = TypeVar("Options", bound=ModelOptions)
+Sample = TypeVar("Sample", bound=Arrays)
+Stats = TypeVar("Stats", bound=Statistics)
+
+
+class Task(ABC, Generic[Options, Sample, Stats]):
+    """One kind of problem. It never changes, and knows nothing of specs, run folders or ranks.
+
+    Until `prepare` has given it statistics, a task can only read samples and score predictions.
+    Where a method takes `w`, None means that the prediction is another program's.
+    """
+
+    options_type: ClassVar[type[ModelOptions]]
+    statistics_type: ClassVar[type[Statistics]] = Statistics
+    # The type of `data.train`, `data.validation` and `data.test`. Paths in it are strings.
+    source_type: ClassVar[Any] = str
+    # For `data.synthetic`: its settings, and the function that writes `train` and `test` into a folder
+    # and returns the sources that name them, relative to that folder: {"train": ..., "test": ...}.
+    synthetic: ClassVar[tuple[type[Settings], Callable[[Any, Path], dict[str, Any]]] | None] = None
+    # The figure of `metrics` that validation goes by, and +1 if more of it is better or -1 if less is.
+    main_metric: ClassVar[tuple[str, int]]
+    # What `baseline` is, to follow "than" in a sentence.
+    baseline_name: ClassVar[str] = "doing nothing"
+
+    def __init__(self, options: Options, statistics: Stats | None = None) -> None:
+        self.options, self._statistics = options, statistics
+
+    @property
+    def is_prepared(self) -> bool:
+        return self._statistics is not None
+
+    @property
+    def statistics(self) -> Stats:
+        assert self._statistics is not None, "this needs a task from `prepare`"
+        return self._statistics
+
+    def having(self, **changes: Any) -> Self:
+        """This task with some of its statistics replaced."""
+        return type(self)(self.options, replace(self.statistics, **changes))
+
+    @classmethod
+    def defaults(cls, options: Options) -> Mapping[str, Mapping[str, Any]]:
+        """Under `train` and `infer`, where this kind's defaults differ from the general ones."""
+        return {}
+
+    @classmethod
+    def implied_options(cls, model: Mapping[str, Any], source: Any, root: Path) -> Mapping[str, Any]:
+        """Defaults for keys of `model` that follow from the training source. Neither is validated yet."""
+        return {}
+
+    # From files to samples.
+
+    @abstractmethod
+    def find(self, source: Any, root: Path, truth: bool) -> list[Entry]:
+        """List a source's samples. With `truth`, each must have it; without, it is not looked for."""
+
+    @abstractmethod
+    def from_paths(self, paths: Sequence[Path]) -> list[Entry]:
+        """List the samples, without truth, in files or folders given on the command line."""
+
+    def divide(self, entries: Sequence[Entry], parts: int) -> list[list[Entry]]:
+        """Share out training samples among ranks or folds. A part may be empty."""
+        return [list(entries[i::parts]) for i in range(parts)]
+
+    @abstractmethod
+    def load(self, entry: Entry) -> Sample:
+        """Read and check a sample, with its truth if the entry has it."""
+
+    # From samples to graphs, and from labels to predictions.
+
+    @classmethod
+    @abstractmethod
+    def prepare(cls, options: Options, samples: Sequence[Sample]) -> Self:
+        """The task for a training set. Each visit to a sample may read it from disk, so keep none."""
+
+    @abstractmethod
+    def blocks(self) -> list[Block]:
+        """The layout of w."""
+
+    def class_names(self) -> Sequence[str]:
+        """What to call each label, if the labels are classes that the training set should all show."""
+        return ()
+
+    def validate(self, sample: Sample) -> None:
+        """Refuse a sample that does not suit this task."""
+
+    @abstractmethod
+    def size(self, sample: Sample) -> Size:
+        """How large the sample's graphs are."""
+
+    @abstractmethod
+    def examples(self, sample: Sample, regions: Sequence[Region] | None = None) -> Iterable[Example]:
+        """The graphs to learn from. Only a `GridTask` is ever given regions."""
+
+    @abstractmethod
+    def predict(self, sample: Sample, w: np.ndarray, options: InferOptions) -> Prediction:
+        """Predict a sample, never looking at its truth."""
+
+    def calibrate(self, samples: Sequence[Sample], w: np.ndarray, options: InferOptions) -> Self:
+        """This task with whatever is fitted after w, on the validation set or else on the training set."""
+        return self
+
+    # From predictions to results.
+
+    @abstractmethod
+    def score(self, sample: Sample, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
+        """The sample's own row of metrics. It is empty if none of its truth is known."""
+
+    def counts(self, sample: Sample, prediction: Prediction) -> Any:
+        """The little that `metrics` needs to know of a sample, such as its confusion matrix."""
+        return self.score(sample, prediction, None)
+
+    def metrics(self, counts: Sequence[Any]) -> dict[str, Any]:
+        """The figures of a whole set, as plain values. `main_metric` is among them if any truth is known."""
+        return means(counts)
+
+    def baseline(self, sample: Sample, w: np.ndarray | None) -> Prediction | None:
+        """The answer that the user has without a random field, if there is one."""
+        return None
+
+    def improves(self, metrics: dict[str, Any], other: dict[str, Any]) -> bool:
+        """Whether one set's `metrics` are better than another's in a way that the user may have asked for."""
+        metric, sign = self.main_metric
+        return bool(sign * (metrics.get(metric, np.nan) - other.get(metric, np.nan)) > 0)
+
+    @abstractmethod
+    def write(self, sample: Sample, prediction: Prediction, folder: Path, name: str) -> None:
+        """Write a prediction's files atomically. `name` is safe to use as the stem of a file."""
+
+    @abstractmethod
+    def read(self, sample: Sample, folder: Path, name: str) -> Prediction:
+        """Read back as much of a prediction as `score` and `pictures` need, and check that it fits."""
+
+    def pictures(self, sample: Sample, prediction: Prediction, w: np.ndarray | None) -> dict[str, np.ndarray]:
+        """Titled uint8 images, [H, W] or [H, W, 3], for the report. The sample may have no truth."""
+        return {}
+
+    def legend(self, metrics: dict[str, Any]) -> list[dict[str, Sequence[int]]]:
+        """What the colours of the pictures mean: rows that map names to red, green and blue."""
+        return []
+
+    @abstractmethod
+    def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
+        """Draw what was learned on an empty figure."""
+
+
+AnyTask = Task[Any, Any, Any]
+
+
+@dataclass(frozen=True)
+class Model:
+    """All that prediction needs: a prepared task, its weights, their μ, and the solver's settings."""
+
+    task: AnyTask
+    w: np.ndarray
+    mu: float
+    infer: InferOptions = field(default_factory=InferOptions)
+    finished: bool = True  # Otherwise these are the best weights of a run that was stopped.
+
+    def predict(self, sample: Any) -> Prediction:
+        return self.task.predict(sample, self.w, self.infer)
+
+
+def means(scores: Sequence[dict[str, float]]) -> dict[str, float]:
+    """Each metric's mean over the samples that have it."""
+    names = dict.fromkeys(name for sample in scores for name in sample)
+    return {name: finite_mean(sample[name] for sample in scores if name in sample) for name in names}
+
+
+def finite_mean(values: Iterable[float]) -> float:
+    finite = [value for value in values if np.isfinite(value)]
+    return float(np.mean(finite)) if finite else np.nan

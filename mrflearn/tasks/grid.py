@@ -1,0 +1,123 @@
+"""Grids of two or three dimensions, and the tasks that live on them."""
+
+import itertools
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.base import Options, Region, Sample, Size, Stats, Task
+
+# For each dimension and number of neighbours, along how many axes a neighbour may be displaced.
+_NEIGHBOURHOODS = {2: {4: 1, 8: 2}, 3: {6: 1, 18: 2, 26: 3}}
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Nodes in C order. Edges come a direction at a time, and within one in the order of their first nodes.
+
+    neighbours: 4 or 8 for an image, and 6, 18 or 26 for a volume. Default: the fewest.
+    spacing:    the distance between nodes along each axis. Default: equal.
+    stride:     how many nodes apart the ends of an edge are.
+    """
+
+    shape: tuple[int, ...]
+    neighbours: int | None = None
+    spacing: tuple[float, ...] | None = None
+    stride: int = 1
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """The step of each direction, [D, axes]: those along the axes first, from the last axis back."""
+        choices = _NEIGHBOURHOODS[len(self.shape)]
+        if self.neighbours not in (None, *choices):
+            raise InputError(
+                f"model.neighbours is {self.neighbours}, but a sample of {len(self.shape)} dimensions has "
+                f"{' or '.join(map(str, choices))}. Set one of those."
+            )
+        most, zero = choices.get(self.neighbours or 0, 1), (0,) * len(self.shape)
+        steps = [step for step in itertools.product((0, 1, -1), repeat=len(zero)) if step > zero]
+        return np.array(sorted((s for s in steps if np.count_nonzero(s) <= most), key=np.count_nonzero))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The length of each direction's step, [D], where the finest spacing is 1."""
+        spacing = np.array(self.spacing or [1.0])
+        return np.linalg.norm(self.offsets * spacing / spacing.min(), axis=1)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The number of edges in each direction, [D]."""
+        return np.maximum(self.shape - self.stride * np.abs(self.offsets), 0).prod(axis=1)
+
+    def ends(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Values [*shape, ...] at the first and at the second end of each edge, [E, ...] each."""
+
+        def end(steps: np.ndarray) -> np.ndarray:
+            inside = tuple(slice(-step, None) if step <= 0 else slice(-step) for step in steps)
+            return values[inside].reshape(-1, *values.shape[len(self.shape) :])
+
+        first, second = (np.concatenate([*map(end, sign * self.stride * self.offsets)]) for sign in (1, -1))
+        return first, second
+
+    def edges(self) -> np.ndarray:
+        """int32 [E, 2]."""
+        return np.column_stack(
+            self.ends(np.arange(math.prod(self.shape), dtype=np.int32).reshape(self.shape))
+        )
+
+    def directions(self) -> np.ndarray:
+        """Each edge's row of `offsets`, int32 [E], for weights by direction."""
+        return np.repeat(np.arange(len(self.offsets), dtype=np.int32), self.counts)
+
+    def differences(self, image: np.ndarray) -> np.ndarray:
+        """How an image [*shape] or [*shape, channels] changes along each edge, float32 [E, channels]."""
+        first, second = self.ends(image.astype(np.float32, copy=False).reshape(*self.shape, -1))
+        return second - first
+
+    def contrast_bins(self, image: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+        """How many of the rising `thresholds` the largest change of a channel reaches, int32 [E]."""
+        return np.digitize(np.abs(self.differences(image).T, order="C").max(axis=0), thresholds).astype(
+            np.int32
+        )
+
+    def size(self, labels: int, bytes_per_node: int) -> Size:
+        """The size of a graph on this grid whose costs and features take this many bytes."""
+        nodes, places = math.prod(self.shape), 2 * int(self.counts.sum())
+        return Size(nodes, labels, places, nodes * bytes_per_node + 4 * places, grid_places=places)
+
+
+def place_windows(known: np.ndarray, size: Sequence[int], count: int, seed: Sequence[int]) -> list[Region]:
+    """Windows around random nodes whose truth is `known`, one from each equal share of those."""
+    if len(size) != known.ndim:
+        raise InputError(
+            f"train.crops.size has {len(size)} sides, but the samples have {known.ndim} dimensions. "
+            "Give one side for each."
+        )
+    nodes, sides = np.flatnonzero(known), np.minimum(size, known.shape)
+    if not len(nodes):
+        return []
+    shares = (np.arange(count) + np.random.default_rng(seed).random(count)) / count
+    centres = np.column_stack(np.unravel_index(nodes[(shares * len(nodes)).astype(int)], known.shape))
+    corners = np.clip(centres - sides // 2, 0, known.shape - sides)
+    return [tuple(map(slice, corner.tolist(), (corner + sides).tolist())) for corner in corners]
+
+
+class GridTask(Task[Options, Sample, Stats]):
+    """A task with a node for each pixel or voxel, which can therefore learn from regions of its samples."""
+
+    @abstractmethod
+    def hard_examples(self, sample: Sample) -> np.ndarray:
+        """The nodes of known truth around which a window is worth its time: bool, in the grid's shape."""
+
+    def most_nodes(self) -> int | None:
+        """The nodes that are enough to learn from. A larger training set is cut to windows unasked."""
+        return None
+
+    def window_size(self, dimensions: int) -> list[int]:
+        """The sides of windows that nobody has chosen."""
+        return [128, 128] if dimensions == 2 else [32, 32, 32]

@@ -1,0 +1,86 @@
+"""Random fields whose truth is the labelling that known weights give them."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pydantic
+from pydantic import NonNegativeInt, PositiveInt
+
+from mrflearn.inference.options import InferOptions
+from mrflearn.io.arrays import write_npz
+from mrflearn.io.entries import refuse_strangers
+from mrflearn.runtime import memory
+from mrflearn.runtime.settings import Settings
+from mrflearn.tasks.pn_potts.model import WindowGrid
+from mrflearn.tasks.solving import solve
+
+# The spread of the unary costs. It is large so that the margin of 1 hardly biases the learned weights.
+UNARY_SCALE = 100.0
+# The sum of a label's weights and of those of mixed labels. Weaker cliques change few labels, and stronger
+# ones make the energy too hard to minimise well.
+UNIFORM_TOTAL, MIXED_TOTAL = -1.2 * UNARY_SCALE, 0.4 * UNARY_SCALE
+# The width in nodes of the smooth part of the unary costs. Without it, cliques either change nothing or give
+# the whole grid one label.
+BLUR = 3.0
+
+
+class PnPottsData(Settings):
+    """Square grids with random unary costs and clique features."""
+
+    train: int = pydantic.Field(100, ge=1, le=10_000)
+    """The number of training samples."""
+    test: int = pydantic.Field(20, ge=1, le=10_000)
+    """The number of test samples."""
+    size: int = pydantic.Field(50, ge=2)
+    """The height and width of the grid."""
+    window: int = pydantic.Field(3, ge=2)
+    """The height and width of a clique."""
+    labels: int = pydantic.Field(5, ge=2, le=256)
+    """The number of labels."""
+    features: PositiveInt = 3
+    """The length of each label's weight vector."""
+    seed: NonNegativeInt = 0
+    """The seed of the true weights and the samples."""
+
+    @pydantic.model_validator(mode="after")
+    def _window_fits(self) -> Self:
+        if self.window > self.size:
+            raise ValueError(f"a window of {self.window} does not fit a grid of size {self.size}")
+        return self
+
+
+def make_data(settings: PnPottsData, folder: Path) -> dict[str, Any]:
+    """Write one .npz file for each sample into `folder`/train and `folder`/test, and return those sources."""
+    per_node = 16 * (settings.labels + 8) * (settings.features + settings.window**2)
+    memory.require(settings.size**2 * per_node, f"a grid of size {settings.size}", "Lower `size`.")
+    weights = draw_weights(settings, np.random.default_rng(settings.seed))
+    counts = {"train": settings.train, "test": settings.test}
+    for stream, (part, count) in enumerate(counts.items(), 1):
+        rng, names = np.random.default_rng([settings.seed, stream]), [f"{i:03}.npz" for i in range(count)]
+        refuse_strangers(folder / part, names, (".npz",))
+        for name in names:
+            arrays = vars(draw_field(settings, weights, rng))
+            write_npz(folder / part / name, {key: array for key, array in arrays.items() if key != "origin"})
+    return {part: part for part in counts}
+
+
+def draw_weights(settings: PnPottsData, rng: np.random.Generator) -> np.ndarray:
+    """[L + 1, G]. Each label shares out the same total in its own way, so that none dominates."""
+    shares = rng.dirichlet(np.full(settings.features, 2.0), settings.labels + 1)
+    return np.append(np.full(settings.labels, UNIFORM_TOTAL), MIXED_TOTAL)[:, None] * shares
+
+
+def draw_field(settings: PnPottsData, weights: np.ndarray, rng: np.random.Generator) -> WindowGrid:
+    from scipy.ndimage import gaussian_filter
+
+    smooth, rough = rng.standard_normal((2, settings.size, settings.size, settings.labels), np.float32)
+    smooth = gaussian_filter(smooth, (BLUR, BLUR, 0))
+    windows = settings.size - settings.window + 1
+    field = WindowGrid(
+        UNARY_SCALE * (smooth / smooth.std() + rough),
+        rng.random((windows, windows, *weights.shape), np.float32),
+    )
+    labels = solve(field.graph(), weights.ravel(), InferOptions(), field.shape).values
+    return replace(field, labels=labels.astype(np.uint8), true_weights=weights)

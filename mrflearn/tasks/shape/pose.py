@@ -1,0 +1,130 @@
+"""Finding where to start: a search over similarity transforms and the main modes of the training shapes."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from mrflearn.tasks.shape.canvas import mean_side
+from mrflearn.tasks.shape.evidence import TERMS, Evidence
+from mrflearn.tasks.shape.geometry import radius, scatter, to_complex, to_xy
+
+_MODES = 6
+# A pose is x and y, as fractions of the image, the log of the radius over its mean side, and the angle.
+_POSE = 4
+_LEAST_SPREAD = np.array([0.04, 0.04, 0.1, 0.12])
+_SCALE_SPREAD = 0.2  # Even a strange pose pays for a strange size, or the outline would swell or collapse.
+_FIRST_GUESSES = 6000
+# The stages of the search: how many guesses survive, how many trials each gets, and their step in radii.
+_STAGES = (
+    (200, 8, 0.2),
+    (120, 8, 0.15),
+    (60, 12, 0.12),
+    (40, 16, 0.1),
+    (24, 20, 0.08),
+    (16, 24, 0.06),
+    (10, 32, 0.05),
+    (6, 48, 0.04),
+    (6, 48, 0.03),
+)
+# In units of the evidence that a typical training image gives for its outline: the price of one nat of
+# improbability, and the most nats that a pose unlike those in training can cost.
+_NAT, _STRANGE = 0.012, 10.0
+
+
+class Poses(NamedTuple):
+    """How the training outlines lay in their images.
+
+    mean:   [K] the mean control points, of radius 1.
+    modes:  [M, K] their principal deformations, each one standard deviation long.
+    centre: [4] the mean pose, and `spread` its standard deviations.
+    trust:  [2] factors on the data terms, which make a true outline about 1 cheaper than a misplaced one.
+    """
+
+    mean: np.ndarray
+    modes: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+    trust: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        aligned: np.ndarray,
+        poses: np.ndarray,
+        outlined: Iterable[tuple[Evidence, np.ndarray]],
+    ) -> "Poses":
+        """From all aligned control points [n, K] and poses [n, 4], and evidence and points."""
+        mean = aligned.mean(axis=0)
+        _, lengths, directions = np.linalg.svd(
+            to_xy(aligned - mean).reshape(len(aligned), -1), full_matrices=False
+        )
+        modes = to_complex((lengths[:, None] * directions).reshape(-1, len(mean), 2)[:_MODES]) / np.sqrt(
+            len(aligned)
+        )
+
+        moments = np.zeros((2, len(TERMS)))
+        for evidence, points in outlined:
+            shifts = 0.5 * radius(points) * scatter(np.random.default_rng(0), 64, 1)
+            gains = evidence.of_shapes(points + shifts, 0) - evidence.of_shapes(points[None], 0)
+            moments += gains.mean(axis=0), np.square(gains).mean(axis=0)
+        gain, square = moments / len(aligned)
+        trust = np.maximum(gain, 0) / (square - gain**2 + 1e-9)
+        spread = np.hypot(poses.std(axis=0), _LEAST_SPREAD)
+        return cls(mean, modes, poses.mean(axis=0), spread, trust / (trust @ gain + 1e-9))
+
+    def search(self, evidence: Evidence, given: np.ndarray | None = None) -> np.ndarray:
+        """The control points [K] that fit best, anywhere in the image or else near a `given` pose [4]."""
+        rng = np.random.default_rng(0)
+        centre, spread = (self.centre, self.spread) if given is None else (given, _LEAST_SPREAD)
+        strange = _STRANGE if given is None else np.inf
+
+        def costs(guesses: np.ndarray) -> np.ndarray:
+            offsets = guesses[:, :_POSE] - centre
+            offsets[:, 3] = (offsets[:, 3] + np.pi) % (2 * np.pi) - np.pi
+            nats = np.minimum(np.square(offsets / spread).sum(axis=1) / 2, strange)
+            nats += np.square(offsets[:, 2] / _SCALE_SPREAD) / 2
+            nats += np.square(guesses[:, _POSE:]).sum(axis=1) / 2
+            return evidence.of_shapes(self.place(guesses, evidence.size), 0) @ self.trust + _NAT * nats
+
+        guesses = rng.standard_normal((_FIRST_GUESSES, _POSE + len(self.modes))) * 0.7
+        guesses[:, :_POSE] = centre + 2 * spread * guesses[:, :_POSE]
+        if given is None:
+            anywhere = guesses[_FIRST_GUESSES // 3 :]
+            anywhere[:, :2] = rng.uniform(0.1, 0.9, (len(anywhere), 2))
+            anywhere[::2, 3] = rng.uniform(-np.pi, np.pi, len(anywhere[::2]))
+        best = costs(guesses)
+
+        # The change in each number that moves the points by about one radius, or by less for a slight mode.
+        size = np.exp(centre[2]) * mean_side(evidence.size)
+        units = np.r_[
+            size / np.array(evidence.size[::-1]), 0.7, 1, 0.7 / np.maximum(radius(self.modes), 0.07)
+        ]
+        for survivors, trials, step_size in _STAGES:
+            kept = np.argsort(best)[:survivors]
+            guesses, best = guesses[kept], best[kept]
+            steps = rng.standard_normal((survivors, trials, len(units)))
+            tried = guesses[:, None] + step_size * units * steps * (rng.random(steps.shape) < 0.5)
+            found = costs(tried.reshape(-1, len(units))).reshape(survivors, trials)
+            better = found.min(axis=1) < best
+            guesses[better] = tried[np.arange(survivors), found.argmin(axis=1)][better]
+            best = np.minimum(best, found.min(axis=1))
+        return self.place(guesses[[best.argmin()]], evidence.size)[0]
+
+    def place(self, guesses: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+        """The control points [n, K] for poses followed by amounts of the modes, [n, 4 + M]."""
+        x, y, log_radius, angle = guesses[:, :_POSE].T[:, :, None]
+        shapes = self.mean + guesses[:, _POSE:] @ self.modes
+        return x * size[1] + 1j * y * size[0] + mean_side(size) * np.exp(log_radius + 1j * angle) * shapes
+
+
+def pose_of(centre: complex, factor: complex, size: tuple[int, ...]) -> np.ndarray:
+    """The pose [4] that takes an aligned shape z to `centre + factor · z` in an image of this size."""
+    return np.array(
+        [
+            centre.real / size[1],
+            centre.imag / size[0],
+            np.log(abs(factor) / mean_side(size)),
+            np.angle(factor),
+        ]
+    )

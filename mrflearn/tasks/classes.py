@@ -1,12 +1,15 @@
-"""What the models whose labels are unordered classes share: edge tables and clique rewards."""
+"""What the models whose labels are unordered classes share: edge tables, clique rewards and accuracy."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Literal
 
 import numpy as np
 
+from mrflearn.learning.losses import UNKNOWN
 from mrflearn.potentials import NONE, PnPotts, Potential, Table, potts
 from mrflearn.runtime.settings import Name
+from mrflearn.tasks.pictures import Panel
 
 Pairwise = Annotated[Literal["potts", "symmetric", "full"], Name]
 
@@ -44,3 +47,26 @@ def clique_rewards(weights: np.ndarray, cliques: np.ndarray, features: np.ndarra
     """
     index = np.vstack([weights, np.full(weights.shape[1], NONE)])
     return PnPotts(cliques, index, -features)
+
+
+def pairwise_panels(
+    kind: Pairwise, labels: int, weights: np.ndarray, names: Sequence[str], classes: Sequence[str] = ()
+) -> list[Panel]:
+    """The energies that weights of `pairwise_shape` stand for, given the names of the edge features."""
+    if kind == "potts":
+        return [Panel("Cost of differing labels", weights[:, None], names, "")]
+    tables = zip(names, weights.reshape(len(weights), -1)[:, table_entries(kind, labels)], strict=True)
+    return [
+        Panel(f"Cost of neighbours: {name}", table, classes or "first label", classes or "second label")
+        for name, table in tables
+    ]
+
+
+def accuracies(truth: np.ndarray, labels: np.ndarray, unaries_alone: np.ndarray | None) -> dict[str, float]:
+    """The share of known nodes that each of two answers gets right. Nothing, if no node is known."""
+    known = truth.ravel() != UNKNOWN
+    return {
+        name: float(np.mean((answer.ravel() == truth.ravel())[known]))
+        for name, answer in (("accuracy", labels), ("unary_accuracy", unaries_alone))
+        if answer is not None and known.any()
+    }

@@ -1,9 +1,18 @@
-"""Colouring maps of numbers and labels. Prediction needs this, so it does without the slow Matplotlib."""
+"""Colouring maps of numbers and labels, and drawing tables of weights.
 
+Prediction needs the colours, so the slow Matplotlib is imported only where a figure is drawn.
+"""
+
+from collections.abc import Sequence
 from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from matplotlib.axis import Axis
+    from matplotlib.figure import Figure
 
 # From dark blue through green to dark red, as disparity maps are usually shown.
 _RAINBOW = np.array(
@@ -38,6 +47,14 @@ _WRONG = (200, 30, 30)
 # What became of a pixel whose label was changed.
 CHANGES = {"corrected": (0, 130, 200), "spoiled": _WRONG, "otherwise changed": (250, 200, 90)}
 
+MAX_COLUMNS = 3
+MAX_PANELS = 9
+MAX_NUMBERS = 30
+# More names than this would overlap, so the axis shows positions.
+MAX_NAMES = 32
+MAX_NAME_LENGTH = 22
+PANEL_INCHES = 4.3
+
 
 def grey_picture(values: np.ndarray, white: float = 255) -> np.ndarray:
     """uint8 of the same shape, from black at 0 to white at `white`."""
@@ -60,11 +77,8 @@ def class_colours(count: int) -> np.ndarray:
     candidates = np.stack(np.meshgrid(levels, levels, levels), axis=-1).reshape(-1, 3)
 
     def distance(colour: ArrayLike) -> np.ndarray:
-        return np.square(candidates - np.asarray(colour)) @ [
-            3,
-            4,
-            2,
-        ]  # Roughly as the eye weighs red, green and blue.
+        # Roughly as the eye weighs red, green and blue.
+        return np.square(candidates - np.asarray(colour)) @ [3, 4, 2]
 
     colours = list(_CLASSES)
     nearest = np.min(
@@ -106,3 +120,52 @@ def label_pictures(prediction: np.ndarray, truth: np.ndarray | None) -> dict[str
     if truth is not None:
         pictures |= {"truth": label_picture(truth), "error": error_picture(prediction != truth, truth >= 0)}
     return pictures
+
+
+class Panel(NamedTuple):
+    """A 2-D table, and what its rows and columns stand for: one title, or a name for each."""
+
+    title: str
+    values: np.ndarray
+    rows: str | Sequence[str]
+    columns: str | Sequence[str]
+
+
+def draw_tables(figure: "Figure", panels: Sequence[Panel]) -> None:
+    """Heat maps, blue below zero and red above, on a figure that grows to fit. Small ones show numbers."""
+    panels = panels[:MAX_PANELS]
+    rows = -(-len(panels) // MAX_COLUMNS)
+    columns, longest = -(-len(panels) // rows), min(max(len(p.values) for p in panels), MAX_NAMES)
+    figure.set_size_inches(max(PANEL_INCHES * columns, 6), rows * max(3.4, 2.2 + 0.16 * longest))
+    for i, panel in enumerate(panels):
+        axes = figure.add_subplot(rows, columns, i + 1)
+        limit = np.abs(panel.values).max() or 1
+        image = axes.imshow(panel.values, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
+        axes.set_title(panel.title, fontsize="medium", wrap=True, parse_math=False)
+        name_ticks(axes.yaxis, panel.rows)
+        name_ticks(axes.xaxis, panel.columns)
+        axes.grid(False)
+        figure.colorbar(image, ax=axes)
+        if panel.values.size <= MAX_NUMBERS and panel.values.shape[1] <= 6:
+            for (y, x), value in np.ndenumerate(panel.values):
+                colour = "white" if abs(value) > 0.6 * limit else "black"
+                axes.text(x, y, f"{value:.2g}", ha="center", va="center", color=colour, fontsize="small")
+
+
+def name_ticks(axis: "Axis", names: str | Sequence[str]) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    if not names:
+        axis.set_ticks([])
+    elif isinstance(names, str) or len(names) > MAX_NAMES:
+        axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+        axis.set_label_text(names if isinstance(names, str) else "")
+    else:
+        short = [
+            name if len(name) <= MAX_NAME_LENGTH else f"{name[: MAX_NAME_LENGTH - 1]}…" for name in names
+        ]
+        is_crowded = getattr(axis, "axis_name", "") == "x" and len(names) > 1 and max(map(len, names)) > 2
+        slant: dict[str, Any] = (
+            {"rotation": 55, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+        )
+        axis.set_ticks(range(len(names)), short, fontsize="small", parse_math=False, **slant)

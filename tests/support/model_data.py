@@ -14,39 +14,41 @@ from mrflearn.tasks.base import means
 
 
 class Kind:
-    """A kind of task at some options. `fit` prepares it."""
+    """A kind of task at some options. `fit` replaces `task` with a prepared one."""
 
     def __init__(self, kind, **options):
         self.options = task_class(kind).options_type(kind=kind, **options)
-        self.dataset = self.model = task_class(kind)(self.options)
+        self.task = task_class(kind)(self.options)
 
     def fit(self, samples):
-        self.model = self.model.prepare(self.options, samples)
-        return self.model
+        self.task = self.task.prepare(self.options, samples)
+        return self.task
+
+    model = dataset = property(lambda self: self.task)
 
 
 def find(kind, source, root, truth=True):
-    return kind.dataset.find(TypeAdapter(kind.dataset.source_type).validate_python(source), root, truth)
+    return kind.task.find(TypeAdapter(kind.task.source_type).validate_python(source), root, truth)
 
 
 def load(kind, source, root, truth=True):
-    return [kind.dataset.load(entry) for entry in find(kind, source, root, truth)]
+    return [kind.task.load(entry) for entry in find(kind, source, root, truth)]
 
 
 def learn(kind, samples, **options):
-    model = kind.fit(samples)
-    examples = [example for sample in samples for example in model.examples(sample)]
-    defaults = model.defaults(model.options).get("train", {})
+    task = kind.fit(samples)
+    examples = [example for sample in samples for example in task.examples(sample)]
+    defaults = task.defaults(task.options).get("train", {})
     defaults = {key: value for key, value in defaults.items() if key != "crops"}
-    return train(examples, model.blocks(), **{**defaults, "epochs": 150, **options})
+    return train(examples, task.blocks(), **{**defaults, "epochs": 150, **options})
 
 
 def predict(kind, sample, w):
-    return kind.model.predict(sample, w, InferOptions(**kind.model.defaults(kind.options).get("infer", {})))
+    return kind.task.predict(sample, w, InferOptions(**kind.task.defaults(kind.options).get("infer", {})))
 
 
 def mean_scores(kind, samples, w):
-    return means([kind.model.score(sample, predict(kind, sample, w), w) for sample in samples])
+    return means([kind.task.score(sample, predict(kind, sample, w), w) for sample in samples])
 
 
 def write_pair(folder, seed=0, shape=(24, 48), far=2, near=7):

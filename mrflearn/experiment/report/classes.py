@@ -8,7 +8,7 @@ import numpy as np
 
 from mrflearn.experiment.report.plots import render
 from mrflearn.experiment.report.tables import cell
-from mrflearn.tasks.plots import MAX_NAMES, name_ticks
+from mrflearn.tasks.pictures import MAX_NAMES, name_ticks
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

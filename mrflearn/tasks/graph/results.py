@@ -12,10 +12,10 @@ from mrflearn.learning.regularizers import positions
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Prediction
 from mrflearn.tasks.bridge import Presenter
+from mrflearn.tasks.classes import accuracies, pairwise_panels
 from mrflearn.tasks.graph.model import GraphModel, GraphOptions, Graphs
 from mrflearn.tasks.graph.splitting import count_nodes
-from mrflearn.tasks.labels import accuracies, pairwise_panels
-from mrflearn.tasks.plots import Panel, draw_tables
+from mrflearn.tasks.pictures import Panel, draw_tables
 from mrflearn.tasks.solving import unary_labels
 
 if TYPE_CHECKING:

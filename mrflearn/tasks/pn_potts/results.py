@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mrflearn.io.images import write_png
+from mrflearn.io.images import read_mask, require_same_size, write_png
+from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Prediction
 from mrflearn.tasks.bridge import Presenter
-from mrflearn.tasks.labels import accuracies, read_label_map
+from mrflearn.tasks.classes import accuracies
 from mrflearn.tasks.pictures import label_picture, label_pictures
 from mrflearn.tasks.pn_potts.model import PnPottsModel, PnPottsOptions, WindowGrid
 
@@ -49,6 +50,18 @@ class PnPottsPresenter(Presenter[PnPottsOptions, WindowGrid, PnPottsModel]):
             title="The weights of the cliques", xlabel="label, with a bar for each feature", ylabel="weight"
         )
         axes.legend()
+
+
+def read_label_map(path: Path, image: np.ndarray, labels: int) -> np.ndarray:
+    """Read back a prediction, which must have the image's size and hold labels."""
+    values = read_mask(path)
+    require_same_size({path: values, "its input image": image})
+    if not 0 <= values.min() <= values.max() < labels:
+        raise InputError(
+            f"{path}: holds values from {values.min()} to {values.max()}, but the labels are 0 to "
+            f"{labels - 1}. Run `infer` again."
+        )
+    return values
 
 
 PRESENTER = PnPottsPresenter

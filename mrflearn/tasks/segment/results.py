@@ -17,8 +17,8 @@ from mrflearn.runtime.errors import InputError
 from mrflearn.tasks import confusion, pictures
 from mrflearn.tasks.base import Prediction
 from mrflearn.tasks.bridge import Presenter
-from mrflearn.tasks.labels import accuracies, pairwise_panels
-from mrflearn.tasks.plots import Panel, draw_tables
+from mrflearn.tasks.classes import accuracies, pairwise_panels
+from mrflearn.tasks.pictures import Panel, draw_tables
 from mrflearn.tasks.segment import cliques
 from mrflearn.tasks.segment.cells import resized_labels
 from mrflearn.tasks.segment.coding import mask_labels, stored_mask, whole_values

@@ -58,7 +58,7 @@ class Adaptive(Method[AdaptiveState]):
         found = self.evaluate(state, epoch, rescaling)
         improved = found.objective < state.previous
         state = replace(state, previous=found.objective, rescaling=state.rescaling / rescaling)
-        gradient = self.axes.along(found.gradient)
+        gradient = self.axes.gradient(found.gradient)
         if epoch > 1:
             state = self._adapt_rate(state, gradient, epoch, improved)
         state = self._descend(state, gradient, epoch)
@@ -89,7 +89,7 @@ class Adaptive(Method[AdaptiveState]):
         return self.problem.evaluate(state.w, lambda term: term.hinge(state.w, solve))
 
     def _largest_energy(self, w: np.ndarray) -> float:
-        return float(np.abs(self.axes.along(w) * self.axes.scales).max(initial=0))
+        return float(np.abs(self.axes.weights(w) * self.axes.scales).max(initial=0))
 
     def _adapt_rate(
         self, state: AdaptiveState, gradient: np.ndarray, epoch: int, improved: bool
@@ -98,12 +98,14 @@ class Adaptive(Method[AdaptiveState]):
             return replace(state, rate=state.rate * _GROWTH)
         rate = state.rate / 2 if state.growing else state.rate
         rate *= (_AFTER_SUCCESS if improved else _AFTER_FAILURE) ** min(1, _AGILE_EPOCHS / epoch)
-        mean_energy = np.abs(self.axes.along(state.w)) @ self.axes.scales / max(np.count_nonzero(state.w), 1)
+        mean_energy = (
+            np.abs(self.axes.weights(state.w)) @ self.axes.scales / max(np.count_nonzero(state.w), 1)
+        )
         # Steps must sum to infinity.
         return replace(state, growing=False, rate=max(rate, mean_energy / (2 * epoch)))
 
     def _descend(self, state: AdaptiveState, gradient: np.ndarray, epoch: int) -> AdaptiveState:
-        here = self.axes.along(state.w)
+        here = self.axes.weights(state.w)
         scales, fresh = self.axes.scales, min(1, max(_MEMORY / epoch, 0.03))
         mean = state.mean + fresh * (gradient - state.mean)
         whole = gradient + state.penalty_gradient
@@ -112,7 +114,7 @@ class Adaptive(Method[AdaptiveState]):
         steps = lengths / np.maximum(np.sqrt(square), _LEAST_GRADIENT * scales)
         target = here - steps * (mean + fresh * (gradient - mean))  # Nesterov's look-ahead.
         w = self.axes.prox(target, steps)
-        there = self.axes.along(w)
+        there = self.axes.weights(w)
         return replace(
             state, w=w, mean=mean, square=square, penalty_gradient=(target - there) / steps, move=there - here
         )

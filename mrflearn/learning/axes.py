@@ -6,6 +6,7 @@ that multiply one vector of features are turned onto its principal axes. A rotat
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +21,14 @@ _CHUNK = 1 << 20  # Values that are converted to float64 at a time.
 
 
 class Rotation(NamedTuple):
-    """Each of the `rows`, [R, G] positions in w, multiplies G features. The `axes` are columns, [G, G]."""
+    """Each of the `rows`, [R, G] positions in w, multiplies G features. The `axes` are columns, [G, G].
+
+    They are those of `w[rows] / units`, in which the penalty treats all of a row's weights alike.
+    """
 
     rows: np.ndarray
     axes: np.ndarray
+    units: np.ndarray
 
 
 class Axes:
@@ -39,15 +44,25 @@ class Axes:
             used = np.diag(moments) > 0
             rows, moments = rows[~taken[rows].any(axis=1)][:, used], moments[np.ix_(used, used)]
             if rows.size and len(np.unique(rows)) == rows.size and self._pays(rows, moments):
-                variances, axes = np.linalg.eigh(moments)
-                self.rotations.append(Rotation(rows, axes))
-                # An axis that no data has any part in is left to the regulariser.
-                least = max(1e-4 * np.diag(moments).min(), 1e-14 * variances[-1])
-                self.scales[rows], taken[rows] = np.sqrt(np.maximum(variances, least)), True
+                self._turn(rows, moments)
+                taken[rows] = True
+
+    def _turn(self, rows: np.ndarray, moments: np.ndarray) -> None:
+        scale = self.regularizer.scale[rows]
+        kinds, kind = np.unique(scale / scale[:, :1], axis=0, return_inverse=True)
+        for i, units in enumerate(kinds):
+            scaled = moments * np.outer(units, units)
+            variances, axes = np.linalg.eigh(scaled)
+            self.rotations.append(Rotation(rows[kind == i], axes, units))
+            # An axis that no data has any part in is left to the regulariser.
+            least = max(1e-4 * np.diag(scaled).min(), 1e-14 * variances[-1])
+            self.scales[rows[kind == i]] = np.sqrt(np.maximum(variances, least))
 
     def _pays(self, rows: np.ndarray, moments: np.ndarray) -> bool:
         if not self._is_smooth(rows) and rows.size * len(moments) ** 2 > _MOST_WORK:
             return False
+        if self.regularizer.norm == "l1" and self.regularizer.centre[rows][self._nonnegative[rows]].any():
+            return False  # Such a weight has two kinks.
         sizes = np.sqrt(np.diag(moments))
         spectrum = np.linalg.eigvalsh(moments / np.outer(sizes, sizes))
         return bool(spectrum[-1] > _ILL_CONDITIONED * spectrum[0])
@@ -55,42 +70,56 @@ class Axes:
     def _is_smooth(self, rows: np.ndarray) -> bool:
         return self.regularizer.norm == "l2" and not self._nonnegative[rows].any()
 
-    def along(self, vector: np.ndarray) -> np.ndarray:
-        """The coordinates of weights, or of a gradient, along the axes."""
-        turned = vector.copy()
-        for rows, axes in self.rotations:
-            turned[rows] = vector[rows] @ axes
+    def weights(self, w: np.ndarray) -> np.ndarray:
+        """The coordinates of weights along the axes."""
+        turned = w.copy()
+        for rows, axes, units in self.rotations:
+            turned[rows] = (w[rows] / units) @ axes
+        return turned
+
+    def gradient(self, gradient: np.ndarray) -> np.ndarray:
+        """The gradient with respect to those coordinates."""
+        turned = gradient.copy()
+        for rows, axes, units in self.rotations:
+            turned[rows] = (gradient[rows] * units) @ axes
         return turned
 
     def prox(self, target: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The weights that `Regularizer.prox` would give, for a target and steps along the axes."""
-        w, mu = self.regularizer.prox(target, steps), self.regularizer.mu
-        for rows, axes in self.rotations:
+        regularizer = self.regularizer
+        w = regularizer.prox(target, steps)
+        for rows, axes, units in self.rotations:
+            centre, strength = regularizer.centre[rows] / units, regularizer.strength[rows[:, :1]]
+            away, lengths, limits = target[rows] - centre @ axes, steps[rows], strength[:, 0]
+            if regularizer.norm == "l2":
+                shrink = 1 + strength * lengths
+                away, lengths, limits = away / shrink, lengths / shrink, 0 * limits
             if self._is_smooth(rows):
-                w[rows] = (target[rows] / (1 + mu * steps[rows])) @ axes.T
+                away = away @ axes.T
             else:
-                for row in rows:
-                    w[row] = self._kinked_prox(axes, target[row], steps[row], self._nonnegative[row])
+                floors = np.where(self._nonnegative[rows], -centre, -np.inf)
+                away = np.array(list(map(partial(_kinked_prox, axes), away, lengths, limits, floors)))
+            w[rows] = np.where(away == -centre, 0, regularizer.centre[rows] + away * units)
         return w
 
-    def _kinked_prox(
-        self, axes: np.ndarray, target: np.ndarray, steps: np.ndarray, nonnegative: np.ndarray
-    ) -> np.ndarray:
-        """Bounded least squares in the dual: the pull of the penalty and constraints on each weight."""
-        from scipy.optimize import lsq_linear
 
-        mu, limit = self.regularizer.mu, self.regularizer.mu * (self.regularizer.norm == "l1")
-        if self.regularizer.norm == "l2":
-            target, steps = target / (1 + mu * steps), steps / (1 + mu * steps)
-        kinked, roots = nonnegative | (limit > 0), np.sqrt(steps)
-        pull = np.zeros(len(axes))
-        held = np.zeros(len(axes), bool)
-        if kinked.any():
-            bounds = np.where(nonnegative, -np.inf, -limit)[kinked], limit
-            found = lsq_linear((axes[kinked] * roots).T, target / roots, bounds, "bvls")
-            pull[kinked], held[kinked] = found.x, found.active_mask == 0
-        w = np.where(held, 0, axes @ (target - steps * (pull @ axes)))
-        return np.where(nonnegative, np.maximum(w, 0), w)
+def _kinked_prox(
+    axes: np.ndarray, target: np.ndarray, steps: np.ndarray, limit: float, floors: np.ndarray
+) -> np.ndarray:
+    """The u ≥ `floors` that minimises `limit·‖u‖₁ + Σ (u @ axes − target)² / (2·steps)`.
+
+    It is bounded least squares in the dual: the pull of the penalty and of the floors on each weight.
+    """
+    from scipy.optimize import lsq_linear
+
+    bounded = np.isfinite(floors)
+    kinked, roots, kinks = bounded | (limit > 0), np.sqrt(steps), np.where(bounded, floors, 0)
+    pull, held = np.zeros(len(axes)), np.zeros(len(axes), bool)
+    if kinked.any():
+        bounds = np.where(bounded, -np.inf, -limit)[kinked], limit
+        found = lsq_linear((axes[kinked] * roots).T, (target - kinks @ axes) / roots, bounds, "bvls")
+        pull[kinked], held[kinked] = found.x, found.active_mask == 0
+    return np.maximum(np.where(held, kinks, axes @ (target - steps * (pull @ axes))), floors)
 
 
 def _second_moments(problem: Problem) -> list[tuple[np.ndarray, np.ndarray]]:

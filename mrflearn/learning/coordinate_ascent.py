@@ -119,7 +119,7 @@ class CoordinateAscent(Finisher[AscentState]):
         return w
 
     def _rates(self, stiffness: float) -> np.ndarray:
-        return 1 / (self.problem.regularizer.mu + _INERTIA * self.squares / stiffness)
+        return 1 / (self.problem.regularizer.strength + _INERTIA * self.squares / stiffness)
 
     def _cut(self, state: AscentState, parts: list[tuple[Factors, Marginals]]) -> np.ndarray:
         """The plane of the nodes' marginals, and of the edges' once they are made to agree with those."""
@@ -152,7 +152,7 @@ class CoordinateAscent(Finisher[AscentState]):
         stiffness = _STIFFNESS * max(
             _typical_energy(self.pieces, w), float(np.float32(self.problem.loss_scale))
         )
-        pull = self.problem.regularizer.mu * self._rates(stiffness) * w
+        pull = self._rates(stiffness) * self.problem.regularizer.gradient(w)
         arrays: dict[str, Any] = {
             "states": states,
             "masses": 1.0 * (states >= 0),

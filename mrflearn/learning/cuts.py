@@ -32,12 +32,12 @@ def minimize_l2(cuts: np.ndarray, regularizer: Regularizer, scale: float, rows: 
     non-negative least squares solves exactly (Lawson and Hanson, chapter 23).
     """
     softness, stiffness = 1e-3, np.sqrt(regularizer.mu * scale)
-    ones = np.ones(len(cuts))
+    ones, centre, slopes = np.ones(len(cuts)), regularizer.centre, cuts[:, :-1]
     columns = np.block(
         [
-            [-cuts[:, :-1].T / stiffness, rows.T],
+            [-(slopes * regularizer.scale).T / stiffness, (rows * regularizer.scale).T],
             [ones / np.sqrt(softness), np.zeros(len(rows))],
-            [cuts[:, -1] / scale - 1 + 1 / softness, np.zeros(len(rows))],
+            [(cuts[:, -1] + slopes @ centre) / scale - 1 + 1 / softness, -rows @ centre * stiffness / scale],
         ]
     )
     columns[-1] *= np.sqrt(softness)  # So that the nearest point has a length of about 1.
@@ -49,7 +49,7 @@ def minimize_l2(cuts: np.ndarray, regularizer: Regularizer, scale: float, rows: 
 
 def l2_weights(slope: np.ndarray, regularizer: Regularizer) -> np.ndarray:
     """The allowed w that minimises the regulariser plus `slope @ w`."""
-    return regularizer.project(-slope / regularizer.mu)
+    return regularizer.project(regularizer.centre - slope / regularizer.strength, regularizer.strength)
 
 
 def minimize_l1(cuts: np.ndarray, regularizer: Regularizer) -> tuple[np.ndarray, np.ndarray]:
@@ -58,8 +58,9 @@ def minimize_l1(cuts: np.ndarray, regularizer: Regularizer) -> tuple[np.ndarray,
     slopes = sparse.vstack([sparse.csr_array(cuts[:, :-1]), -rows])
     height = np.append(-np.ones(len(cuts)), np.zeros(rows.shape[0]))[:, None]
     result = optimize.linprog(
-        np.append(np.full(2 * n, regularizer.mu), 1),
+        np.append(np.tile(regularizer.strength, 2), 1),
         sparse.hstack([slopes, -slopes, height]),
-        np.append(-cuts[:, -1], np.zeros(rows.shape[0])),
+        np.append(-cuts[:, -1], np.zeros(rows.shape[0])) - slopes @ regularizer.centre,
     )
-    return regularizer.project(result.x[:n] - result.x[n:-1]), -result.ineqlin.marginals[: len(cuts)]
+    w = regularizer.project(regularizer.centre + result.x[:n] - result.x[n:-1])
+    return w, -result.ineqlin.marginals[: len(cuts)]

@@ -79,10 +79,10 @@ def solve(problem: Problem, scale: float) -> Optimum | None:
     x, bound = _minimize(rows, regularizer, rows.offsets > -_OUT_OF_REACH * problem.energy_scale, scale)
     if not np.isfinite(x).all():
         return None
-    w = x[: problem.n_weights]
+    w = x[: problem.n_weights]  # Less the centre.
     if regularizer.norm == "l1":  # An interior point never quite reaches zero.
         w = np.where(np.abs(w * problem.feature_scales) < _NOTHING * problem.energy_scale, 0, w)
-    w = regularizer.project(w)
+    w = regularizer.project(regularizer.centre + w)
     margins = rows.slopes @ w + rows.links @ x[problem.n_weights :] + rows.offsets
     objective = regularizer.value(w) + np.maximum.reduceat(margins, np.cumsum(rows.sizes) - rows.sizes).sum()
     return Optimum(w, float(objective), float(np.minimum(bound, objective)))
@@ -98,7 +98,7 @@ def _minimize(
     import piqp
 
     n, duals, factors = regularizer.size, rows.links.shape[1], len(rows.sizes)
-    is_l1, mu, eye = regularizer.norm == "l1", regularizer.mu, sparse.eye_array(n, format="csr")
+    is_l1, mu, eye = regularizer.norm == "l1", regularizer.strength, sparse.eye_array(n, format="csr")
     heights = sparse.eye_array(factors, format="csr")[np.repeat(np.arange(factors), rows.sizes)[kept]]
     blocks = [
         [rows.slopes[kept], rows.links[kept], -heights, sparse.csr_array((kept.sum(), n * is_l1))],
@@ -107,8 +107,9 @@ def _minimize(
     ]
     matrix = sparse.csc_matrix(sparse.block_array(blocks))
     limits = np.pad(-rows.offsets[kept], (0, matrix.shape[0] - kept.sum()))
-    curvature = np.pad(np.full(n, mu * (not is_l1)), (0, matrix.shape[1] - n))
-    prices = np.concatenate([np.zeros(n + duals), np.ones(factors), np.full(n * is_l1, mu)])
+    limits -= matrix[:, :n] @ regularizer.centre * (np.arange(len(limits)) < len(limits) - 2 * n * is_l1)
+    curvature = np.pad(mu * (not is_l1), (0, matrix.shape[1] - n))
+    prices = np.concatenate([np.zeros(n + duals), np.ones(factors), mu[: n * is_l1]])
 
     # The solver's own regularisation would swamp a tiny objective.
     unit = 2 ** np.round(np.log2(min(scale, 1)) / 2)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 import numpy as np
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 Constraint = Annotated[Literal["none", "nonnegative", "increasing", "decreasing"], Name]
 _CONSTRAINTS = get_args(get_args(Constraint)[0])
+_MONOTONE = ("increasing", "decreasing")
 Norm = Annotated[Literal["l2", "l1"], Name]
 
 
@@ -22,13 +24,19 @@ Norm = Annotated[Literal["l2", "l1"], Name]
 class Block:
     """A named run of weights. `increasing` and `decreasing` hold along the last axis and include w ≥ 0.
 
-    start: sensible weights to train from, a number or an array that broadcasts to `shape`.
+    The block's penalty is R((w − centre) / scale). Each of these is a number, or broadcasts to `shape`:
+
+    start:  the weights to train from. Default: the centre.
+    centre: the weights that the penalty draws towards.
+    scale:  how far a weight may stray from its centre for one unit of R. Default: 1.
     """
 
     name: str
     shape: tuple[int, ...]
     constraint: Constraint = "none"
-    start: float | np.ndarray = field(default=0.0, compare=False)
+    start: float | np.ndarray | None = field(default=None, compare=False)
+    centre: float | np.ndarray = field(default=0.0, compare=False)
+    scale: float | np.ndarray | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         shape = tuple(self.shape) if np.iterable(self.shape) else (self.shape,)
@@ -40,12 +48,22 @@ class Block:
                 f"block {self.name!r}: unknown constraint {self.constraint!r}; "
                 f"choose from {', '.join(_CONSTRAINTS)}"
             )
-        try:
-            finite = np.isfinite(np.broadcast_to(self.start, shape)).all()
-        except (TypeError, ValueError):
-            finite = False
-        if not finite:
-            raise InputError(f"block {self.name!r}: start must be finite numbers that fit the shape {shape}")
+        for name in ("centre", "start", "scale"):
+            try:
+                finite = np.isfinite(self.values(name)).all()
+            except (TypeError, ValueError):
+                finite = False
+            if not finite:
+                raise InputError(
+                    f"block {self.name!r}: {name} must be finite numbers that fit the shape {shape}"
+                )
+        if (self.values("scale") <= 0).any():
+            raise InputError(f"block {self.name!r}: scale must be above zero")
+
+    def values(self, name: str) -> np.ndarray:
+        """The `start`, `centre` or `scale` of each weight, [size]."""
+        given, default = getattr(self, name), self.centre if name == "start" else 1
+        return np.broadcast_to(np.asarray(default if given is None else given, float), self.shape).ravel()
 
     @property
     def size(self) -> int:
@@ -62,11 +80,35 @@ def positions(blocks: Sequence[Block]) -> dict[str, np.ndarray]:
 
 @dataclass(frozen=True)
 class Regularizer:
-    """μ·½‖w‖² or μ·‖w‖₁, over the weights that the blocks' constraints allow."""
+    """μ·½‖u‖² or μ·‖u‖₁ for u = (w − centre) / scale, over the weights that the constraints allow."""
 
     blocks: Sequence[Block]
     norm: Norm
     mu: float
+
+    def __post_init__(self) -> None:
+        for block in self.blocks:
+            if self.norm == "l1" and block.constraint in _MONOTONE and np.any(block.centre):
+                raise InputError(
+                    f"train.regularizer l1 cannot draw the {block.constraint} weights `{block.name}` "
+                    "towards a centre other than zero; use l2"
+                )
+
+    def _values(self, name: str) -> np.ndarray:
+        return np.concatenate([np.zeros(0), *(block.values(name) for block in self.blocks)])
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        return self._values("centre")
+
+    @cached_property
+    def scale(self) -> np.ndarray:
+        return self._values("scale")
+
+    @cached_property
+    def strength(self) -> np.ndarray:
+        """The factor on each weight's ½(w − centre)² or |w − centre|."""
+        return self.mu / self.scale ** (2 if self.norm == "l2" else 1)
 
     @property
     def size(self) -> int:
@@ -74,35 +116,36 @@ class Regularizer:
 
     def start(self) -> np.ndarray:
         """The weights that training begins with."""
-        parts = [np.broadcast_to(block.start, block.shape).ravel() for block in self.blocks]
-        return self.project(np.concatenate([np.zeros(0), *parts]))
+        return self.project(self._values("start"))
 
     def constraints(self) -> np.ndarray:
         """The name of each weight's constraint."""
         return np.repeat([block.constraint for block in self.blocks], [block.size for block in self.blocks])
 
     def value(self, w: np.ndarray) -> float:
-        return self.mu * float(np.square(w).sum() / 2 if self.norm == "l2" else np.abs(w).sum())
+        away = w - self.centre
+        return float((self.strength * (away**2 / 2 if self.norm == "l2" else np.abs(away))).sum())
 
     def gradient(self, w: np.ndarray) -> np.ndarray:
-        return self.mu * (w if self.norm == "l2" else np.sign(w))
+        return self.strength * (w - self.centre if self.norm == "l2" else np.sign(w - self.centre))
 
     def prox(self, v: np.ndarray, steps: np.ndarray | float) -> np.ndarray:
         """The allowed w that minimises `value(w) + Σ (w − v)² / (2·steps)`. With l1 it has exact zeros."""
         steps = np.broadcast_to(steps, v.shape)
+        away, pull = v - self.centre, self.strength * steps
         if self.norm == "l2":
-            return self.project(v / (1 + self.mu * steps), 1 / steps + self.mu)
-        w = v - self.mu * steps  # Right wherever w ≥ 0 is required, since ‖w‖₁ is linear there.
+            return self.project(self.centre + away / (1 + pull), 1 / steps + self.strength)
+        moved = away - pull  # Right for monotone weights: they are not negative, so ‖w‖₁ is linear.
         for block, own in self._runs():
-            if block.constraint == "none":
-                w[own] = np.maximum(w[own], 0) + np.minimum(v[own] + self.mu * steps[own], 0)
-        return self.project(w, 1 / steps)
+            if block.constraint not in _MONOTONE:
+                moved[own] = np.maximum(moved[own], 0) + np.minimum(away[own] + pull[own], 0)
+        return self.project(self.centre + moved, 1 / steps)
 
     def project(self, v: np.ndarray, metric: np.ndarray | None = None) -> np.ndarray:
         """The allowed w nearest to v, in the distance `Σ metric · (w − v)²`."""
         w = v.copy()
         for block, own in self._runs():
-            if block.constraint in ("increasing", "decreasing"):
+            if block.constraint in _MONOTONE:
                 from scipy.optimize import isotonic_regression
 
                 weights = None if metric is None else metric[own]
@@ -129,7 +172,7 @@ class Regularizer:
         """The stretches of w on which a constraint acts as a whole."""
         start = 0
         for block in self.blocks:
-            monotone = block.shape and block.constraint in ("increasing", "decreasing")
+            monotone = block.shape and block.constraint in _MONOTONE
             length = block.shape[-1] if monotone else block.size
             for lo in range(start, start + block.size, max(length, 1)):
                 yield block, slice(lo, lo + length)

@@ -110,7 +110,7 @@ def test_the_prox_along_turned_axes_is_as_good_as_a_general_solver(norm, constra
     for target, steps in zip(2 * rng.normal(size=(8, 4)), rng.uniform(0.1, 2, (8, 4)), strict=True):
 
         def cost(w, target=target, steps=steps):
-            return problem.regularizer.value(w) + np.sum((axes.along(w) - target) ** 2 / (2 * steps))
+            return problem.regularizer.value(w) + np.sum((axes.weights(w) - target) ** 2 / (2 * steps))
 
         w, least = axes.prox(target, steps), 0 if constraint == "nonnegative" else -np.inf
         assert w.min() >= least

@@ -21,3 +21,9 @@ def shared_data():
 def steps_alone(monkeypatch):
     """The default learner with no finisher, as on a large problem."""
     monkeypatch.setattr("mrflearn.learning.adaptive.Adaptive.finisher", lambda _: None)
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing a report's figures takes longer than training a tiny model, and few tests look at them."""
+    monkeypatch.setattr("mrflearn.experiment.report.plots.render", lambda *_, **__: b"")

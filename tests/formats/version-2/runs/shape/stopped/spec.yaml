@@ -1,0 +1,41 @@
+# Written by mrflearn 0.2.0. Running this file repeats the run.
+format_version: 2
+name: spec
+model:
+  kind: shape
+  control_points: 6
+  candidates: 24
+  rounds: 3
+  stiffness: auto
+  constraint: nonnegative
+data:
+  root: ../..
+  train: data/shapes/train
+  validation: null
+  test: data/shapes/train
+  synthetic: null
+train:
+  method: adaptive
+  decomposition: auto
+  regularizer: l1
+  mu: 100.0
+  loss: hamming
+  loss_limit: 1.0
+  class_weights: equal
+  clique_loss: 0.0
+  unknown: null
+  rounds: 3
+  epochs: 60
+  max_seconds: null
+  tolerance: 0.0
+  gap: null
+  step: 1.0
+  subsets: 2
+  seed: 0
+  crops: null
+  folds: 3
+  checkpoint_seconds: 1.0e-09
+infer:
+  method: dual-decomposition
+  iterations: 1000
+  tolerance: 0.004

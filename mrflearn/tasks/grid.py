@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -105,6 +106,40 @@ def place_windows(known: np.ndarray, size: Sequence[int], count: int, seed: Sequ
     centres = np.column_stack(np.unravel_index(nodes[(shares * len(nodes)).astype(int)], known.shape))
     corners = np.clip(centres - sides // 2, 0, known.shape - sides)
     return [tuple(map(slice, corner.tolist(), (corner + sides).tolist())) for corner in corners]
+
+
+class Tile(NamedTuple):
+    """Work on `outer`, and then `result[tile.inner] = values[tile.kept]`."""
+
+    outer: Region
+    inner: Region
+
+    @property
+    def kept(self) -> Region:
+        """Where `inner` lies within `outer`."""
+        return tuple(
+            slice(inner.start - outer.start, inner.stop - outer.start)
+            for outer, inner in zip(self.outer, self.inner, strict=True)
+        )
+
+
+def tiles(shape: Sequence[int], size: int | Sequence[int], margin: int | Sequence[int]) -> list[Tile]:
+    """Even tiles of at most `size` that cover a grid, each with a `margin` of its surroundings.
+
+    No seam shows if a node's answer depends on nothing beyond the margin. The tiles follow from the shape
+    alone, so neither the memory nor the number of threads changes a result.
+    """
+    axes = []
+    for length, most, extra in np.broadcast(shape, size, margin):
+        count = -(-length // most)
+        cuts = [int(i * length // count) for i in range(count + 1)]
+        axes.append(
+            [
+                (slice(int(max(lo - extra, 0)), int(min(hi + extra, length))), slice(lo, hi))
+                for lo, hi in itertools.pairwise(cuts)
+            ]
+        )
+    return [Tile(*zip(*parts, strict=True)) for parts in itertools.product(*axes)]
 
 
 class GridTask(Task[Options, Sample, Stats]):

@@ -26,7 +26,7 @@ from mrflearn.experiment.spec.loading import Request, find_spec
 from mrflearn.experiment.weights import read_weights
 from mrflearn.io.entries import Entry
 from mrflearn.runtime import threads
-from mrflearn.runtime.cores import allowed_cores
+from mrflearn.runtime.limits import allowed_cores
 from mrflearn.tasks.base import Model, Prediction
 from mrflearn.tasks.stereo.occlusion import fill_from_background
 from mrflearn.tasks.stereo.offset import offset_of

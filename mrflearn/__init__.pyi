@@ -22,7 +22,7 @@ from .potentials import potts as potts
 from .potentials.unary import LabelFeatures as LabelFeatures
 from .potentials.unary import NodeFeatures as NodeFeatures
 from .runtime.errors import InputError as InputError
-from .runtime.warning import ResultWarning as ResultWarning
+from .runtime.errors import ResultWarning as ResultWarning
 from .slaves.custom import CliqueSlaves as CliqueSlaves
 
 __version__: str

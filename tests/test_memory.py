@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from mrflearn.runtime import cgroups, cores, memory
+from mrflearn.runtime import limits, memory
 from mrflearn.runtime.errors import InputError
 
 GIB = 2**30
@@ -17,12 +17,12 @@ def system(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(str(text))
 
-    monkeypatch.setattr(cgroups, "PROC", tmp_path / "proc")
-    monkeypatch.setattr(cgroups, "ROOT", tmp_path / "cgroup")
+    monkeypatch.setattr(limits, "PROC", tmp_path / "proc")
+    monkeypatch.setattr(limits, "CGROUPS", tmp_path / "cgroup")
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=16 * GIB))
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(vms=2 * GIB, rss=GIB))
     monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (psutil.RLIM_INFINITY,) * 2, raising=False)
-    monkeypatch.setattr(cores, "affinity", lambda: set(range(64)))
+    monkeypatch.setattr(limits, "affinity", lambda: set(range(64)))
     for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE", "CPUS_PER_TASK"):
         monkeypatch.delenv(f"SLURM_{name}", raising=False)
     return write
@@ -102,7 +102,7 @@ def test_refusal_gives_the_estimate_the_limit_and_the_advice(system):
 def test_the_tightest_of_nested_cpu_quotas(system, files):
     for name, text in files.items():
         system(name, text)
-    assert cores.allowed_cores() == 3
+    assert limits.allowed_cores() == 3
 
 
 @pytest.mark.parametrize(
@@ -116,10 +116,12 @@ def test_the_tightest_of_nested_cpu_quotas(system, files):
         ({"LSB_DJOB_NUMPROC": "5"}, 5),
         ({"LSB_DJOB_NUMPROC": "12", "LSB_MCPU_HOSTS": "node70 9 node7 1 node7 2 "}, 3),
         ({"NSLOTS": "200"}, 64),
+        ({"OMP_NUM_THREADS": "4,2"}, 4),
+        ({"OMP_NUM_THREADS": "4", "NUMBA_NUM_THREADS": "3"}, 3),
         ({"NCPUS": "all"}, 64),
     ],
 )
 def test_cores_that_schedulers_allot(system, monkeypatch, variables, allowed):
     monkeypatch.setattr("socket.gethostname", lambda: "node7.cluster")
     monkeypatch.setattr("os.environ", variables)
-    assert cores.allowed_cores() == allowed
+    assert limits.allowed_cores() == allowed

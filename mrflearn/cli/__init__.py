@@ -11,11 +11,12 @@ import click
 from mrflearn import __version__
 from mrflearn.cli import steps, tools
 from mrflearn.cli.failure import reporting_failure
-from mrflearn.runtime.launch import launch
-from mrflearn.runtime.warning import listening
+from mrflearn.runtime.errors import listening
+from mrflearn.runtime.ranks import launch
 
-# mrflearn runs its own threads. BLAS would add more, and the order of its sums depends on their number.
-_BLAS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+# mrflearn runs its own threads. A BLAS that loads later would add more, and the order of its sums depends
+# on their number. OMP_NUM_THREADS is left as the user set it, since it limits our own.
+_BLAS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 class _Commands(click.Group):

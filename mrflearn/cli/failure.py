@@ -13,7 +13,7 @@ import click
 from mrflearn.cli.streams import outlive_readers
 from mrflearn.runtime import signals
 from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.launch import launch
+from mrflearn.runtime.ranks import launch
 
 
 @contextmanager

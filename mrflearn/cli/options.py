@@ -75,15 +75,15 @@ job_options = together(
 
 
 def start(threads: int | None, quiet: bool, alone: bool = False) -> "Communicator":
-    """Join the other ranks, if there are any, and set up threads and progress."""
+    """Join the other ranks, if there are any, and set up threads and progress until the command ends."""
     from mrflearn.runtime import progress
-    from mrflearn.runtime.mpi import join_ranks
-    from mrflearn.runtime.threads import set_count
+    from mrflearn.runtime.ranks import join_ranks
+    from mrflearn.runtime.threads import using
 
     context = click.get_current_context()
     comm, cores = join_ranks(False if alone else context.meta.get("mpi"), context.params.get("shard"))
-    set_count(threads or cores)
-    progress.set_quiet(quiet or comm.rank > 0)
+    context.with_resource(using(threads or cores))
+    context.with_resource(progress.showing(not quiet and comm.rank == 0))
     return comm
 
 

@@ -99,8 +99,7 @@ def fetch_data(output: Path, url: str | None, quiet: bool) -> None:
     from mrflearn.io import fetch
     from mrflearn.runtime import progress
 
-    progress.set_quiet(quiet)
-    with progress.Progress("fetching", len(fetch.CHECKSUMS), "file") as bar:
+    with progress.showing(not quiet), progress.Progress("fetching", len(fetch.CHECKSUMS), "file") as bar:
         root = fetch.fetch_middlebury(output, url or fetch.BASE_URL, bar.advance)
     click.echo(f"Data: {root}")
 

@@ -3,7 +3,6 @@
 import copy
 import inspect
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,7 +11,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.linalg  # noqa: F401  Its BLAS must be loaded before its threads can be limited.
-from threadpoolctl import ThreadpoolController
 
 from mrflearn.estimators.parameters import places, sections
 from mrflearn.experiment.fit import Learning
@@ -23,12 +21,10 @@ from mrflearn.inference.options import InferOptions
 from mrflearn.io.entries import Samples
 from mrflearn.learning.regularizers import positions
 from mrflearn.runtime import arguments, progress, threads
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import ResultWarning, recording
+from mrflearn.runtime.errors import InputError, deferring
 from mrflearn.tasks.base import Model, ModelOptions, Prediction
 
 _OWN = {"threads": None, "verbose": False}
-_BLAS = ThreadpoolController()
 
 
 class NotFittedError(InputError, AttributeError):
@@ -182,19 +178,8 @@ class Estimator:
 
     @contextmanager
     def _working(self) -> Iterator[list[str]]:
-        """The conditions that the command works under. Warnings wait for the end, to point at the caller."""
+        """The conditions that the command works under."""
         own = _OWN | self._given()
         count = None if own["threads"] is None else arguments.whole_number("threads", own["threads"], 1)
-        threads.set_count(count)
-        progress.set_quiet(not own["verbose"])
-        # The order of BLAS's sums depends on the number of its threads.
-        with _BLAS.limit(limits=1, user_api="blas"), recording() as given:
+        with deferring() as given, threads.using(count), progress.showing(own["verbose"]):
             yield given
-        for message in given:
-            warnings.warn(message, ResultWarning, stacklevel=_caller_level())
-
-
-def _caller_level() -> int:
-    """For `_working`, the depth of the first frame outside the package. The third is contextlib's."""
-    package, frames = f"{Path(__file__).parents[1]}{os.sep}", inspect.stack(0)[3:]
-    return next((i for i, frame in enumerate(frames, 3) if not frame.filename.startswith(package)), 3)

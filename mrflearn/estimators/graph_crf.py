@@ -12,8 +12,7 @@ from mrflearn.io.entries import Samples
 from mrflearn.io.graphs import graph_arrays
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import arguments
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import warn
+from mrflearn.runtime.errors import InputError, warn
 from mrflearn.tasks.base import Model, Origin
 from mrflearn.tasks.graph.model import GraphModel, Graphs
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mrflearn.experiment.sizing import Budget, prediction_bytes
 from mrflearn.runtime import memory, threads
-from mrflearn.runtime.warning import warn
+from mrflearn.runtime.errors import warn
 from mrflearn.tasks.base import AnyTask, Model, spread
 
 # Samples, and the most passes on each. A model that helps shows it at the first attempt, which is cheap.

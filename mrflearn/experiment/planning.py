@@ -13,9 +13,8 @@ from mrflearn.learning.loop import training_bytes
 from mrflearn.learning.losses import Example
 from mrflearn.runtime import memory, threads
 from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.mpi import on_this_machine
 from mrflearn.runtime.progress import Progress, note
-from mrflearn.runtime.ranks import Communicator
+from mrflearn.runtime.ranks import Communicator, on_this_machine
 from mrflearn.tasks.base import AnyTask, Size
 from mrflearn.tasks.grid import GridTask, place_windows
 

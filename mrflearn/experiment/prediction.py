@@ -18,10 +18,9 @@ from mrflearn.experiment.weights import digest, read_weights
 from mrflearn.io.entries import Entry
 from mrflearn.io.folders import safe_name
 from mrflearn.runtime import threads
-from mrflearn.runtime.errors import InputError
+from mrflearn.runtime.errors import InputError, recording
 from mrflearn.runtime.progress import Progress, note
 from mrflearn.runtime.ranks import Communicator
-from mrflearn.runtime.warning import recording
 from mrflearn.tasks.base import Model
 
 Figures = dict[str, dict[str, float]]

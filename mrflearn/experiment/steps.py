@@ -9,8 +9,8 @@ from mrflearn.experiment.folder import locked
 from mrflearn.experiment.job import Job
 from mrflearn.experiment.manifest import Manifest
 from mrflearn.experiment.prediction import Figures, Shard
+from mrflearn.runtime.errors import recording
 from mrflearn.runtime.progress import note
-from mrflearn.runtime.warning import recording
 
 Summary = dict[str, Any]
 

@@ -17,9 +17,8 @@ from mrflearn.experiment.weights import digest, is_finished, write_weights
 from mrflearn.io.entries import Samples
 from mrflearn.learning.loop import Trainer
 from mrflearn.runtime import memory, signals
-from mrflearn.runtime.errors import InputError
+from mrflearn.runtime.errors import InputError, recording, warn
 from mrflearn.runtime.progress import Progress, note
-from mrflearn.runtime.warning import recording, warn
 from mrflearn.tasks.base import AnyTask, Model
 
 Watch = Callable[[Trainer], object]

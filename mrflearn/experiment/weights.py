@@ -12,9 +12,8 @@ from mrflearn.experiment.spec.validation import dotted, validate
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.arrays import read_npz, write_npz
 from mrflearn.io.reading import decoding
-from mrflearn.runtime.errors import InputError
+from mrflearn.runtime.errors import InputError, warn
 from mrflearn.runtime.progress import note
-from mrflearn.runtime.warning import warn
 from mrflearn.tasks import KINDS, task_class
 from mrflearn.tasks.base import Model
 

@@ -12,8 +12,7 @@ from mrflearn.io.folders import visible_files
 from mrflearn.io.images import read_image, require_same_size, to_grey
 from mrflearn.io.raster import merge_equal_channels, read_raster
 from mrflearn.io.reading import read_text
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import warn
+from mrflearn.runtime.errors import InputError, warn
 
 
 @dataclass(frozen=True)

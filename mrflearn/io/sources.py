@@ -11,9 +11,8 @@ from pydantic import Field, create_model
 from mrflearn.io.folders import composed, split_suffix
 from mrflearn.io.lists import read_list
 from mrflearn.io.patterns import NAME, Pattern, pairing_parts
-from mrflearn.runtime.errors import InputError, MissingTruth
+from mrflearn.runtime.errors import InputError, MissingTruth, warn
 from mrflearn.runtime.settings import Settings
-from mrflearn.runtime.warning import warn
 
 Source = str | Mapping[str, str | None] | Settings
 Files = dict[str, list[Path]]

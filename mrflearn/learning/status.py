@@ -7,7 +7,7 @@ import numpy as np
 
 from mrflearn.learning.options import TrainOptions
 from mrflearn.learning.problem import Problem
-from mrflearn.runtime.warning import warn
+from mrflearn.runtime.errors import warn
 
 # A run that has settled has also converged if it is proven this close to the optimum.
 PROVEN = 0.01

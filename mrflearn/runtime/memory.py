@@ -7,9 +7,8 @@ from contextlib import suppress
 
 import psutil
 
-from mrflearn.runtime import cgroups
 from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.launch import number
+from mrflearn.runtime.limits import cgroup_memory, number
 
 
 def available() -> int:
@@ -45,7 +44,7 @@ def format_bytes(n_bytes: float) -> str:
 def _tightest() -> tuple[int, str]:
     machine = psutil.virtual_memory().available, "free on this machine"
     left, limit = min(
-        [machine, *((room, "under the cgroup's limit") for room in cgroups.memory()), *_limits()]
+        [machine, *((room, "under the cgroup's limit") for room in cgroup_memory()), *_limits()]
     )
     return max(left, 0), limit
 

@@ -3,31 +3,38 @@
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from typing import Any, Self
 
 LOG_SECONDS = 10.0
 BAR_SECONDS = 1.0
 
-_quiet = False
-_detail = ""
+_shown = ContextVar("shown", default=False)
+_innermost: ContextVar["Progress | None"] = ContextVar("innermost", default=None)
 
 
-def set_quiet(quiet: bool) -> None:
-    global _quiet
-    _quiet = quiet
+@contextmanager
+def showing(shown: bool) -> Iterator[None]:
+    """Whether the block shows its notes and progress. Outside any such block, nothing is shown."""
+    token = _shown.set(shown)
+    try:
+        yield
+    finally:
+        _shown.reset(token)
 
 
 def note(message: str) -> None:
-    if not _quiet and sys.stderr:
+    if _shown.get() and sys.stderr:
         with suppress(OSError):
             print(message, file=sys.stderr, flush=True)
 
 
 def within_step(detail: str) -> None:
-    """Say how far the current step has come, from any thread. This is cheap, and shown only if it lasts."""
-    global _detail
-    _detail = detail
+    """Say how far the current step has come, from any worker. This is cheap, and shown only if it lasts."""
+    if progress := _innermost.get():
+        progress.detail = detail
 
 
 class Progress:
@@ -36,11 +43,11 @@ class Progress:
     def __init__(self, label: str, total: int, unit: str, done: int = 0, patient: bool = False) -> None:
         """A `patient` one writes to a log only if the work lasts."""
         self.label, self.total, self.unit, self.done = label, total, unit, done
-        self._status = ""
+        self._status = self.detail = ""
         self._advanced, self._logged = time.monotonic(), time.monotonic() if patient else -LOG_SECONDS
         self._lock, self._ended = threading.Lock(), threading.Event()
         self._bar: Any = None
-        if not _quiet and sys.stderr and sys.stderr.isatty():
+        if _shown.get() and sys.stderr and sys.stderr.isatty():
             from tqdm import tqdm
 
             self._bar = tqdm(desc=label, total=total, unit=unit, initial=done, leave=False)
@@ -49,7 +56,7 @@ class Progress:
         with self._lock:
             self.done += 1
             self._status, self._advanced = status, time.monotonic()
-            within_step("")
+            self.detail = ""
             if self._bar is not None:
                 self._bar.set_postfix_str(status, refresh=False)
                 self._bar.update()
@@ -57,12 +64,13 @@ class Progress:
                 self._log(status)
 
     def __enter__(self) -> Self:
-        within_step("")
-        if not _quiet:
-            threading.Thread(target=self._beat, daemon=True).start()
+        self._token = _innermost.set(self)
+        if _shown.get():
+            threading.Thread(target=copy_context().run, args=(self._beat,), daemon=True).start()
         return self
 
     def __exit__(self, *error: object) -> None:
+        _innermost.reset(self._token)
         with self._lock:
             self._ended.set()
             if self._bar is not None:
@@ -74,7 +82,7 @@ class Progress:
             with self._lock:
                 waited = time.monotonic() - self._advanced
                 if waited >= patience and not self._ended.is_set():
-                    detail = f": {_detail}" if _detail else ""
+                    detail = f": {self.detail}" if self.detail else ""
                     status = f"{self._status} ({waited:.0f} s into the next{detail})".lstrip()
                     self._log(status) if self._bar is None else self._bar.set_postfix_str(status)
 

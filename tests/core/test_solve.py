@@ -14,7 +14,7 @@ from mrflearn.inference.solve import solve_uai
 from mrflearn.inference.solve.dual import Dual
 from mrflearn.inference.solve.factor_graph import FactorGraph
 from mrflearn.io.uai import UaiModel
-from mrflearn.runtime.warning import ResultWarning
+from mrflearn.runtime.errors import ResultWarning
 from mrflearn.slaves.regions import cover
 
 MINIMA = {

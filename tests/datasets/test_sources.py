@@ -5,8 +5,7 @@ import yaml
 from pydantic import TypeAdapter
 
 from mrflearn.io.sources import Role, find_files, source_type
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import ResultWarning
+from mrflearn.runtime.errors import InputError, ResultWarning
 
 PICTURES = (".png", ".jpg", ".nii", ".nii.gz")
 ROLES = {

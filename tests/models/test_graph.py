@@ -3,8 +3,7 @@ import pytest
 from support import model_data as data
 
 from mrflearn.learning.regularizers import positions
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import ResultWarning
+from mrflearn.runtime.errors import InputError, ResultWarning
 
 
 def fitted(folder, arrays, **options):

@@ -11,8 +11,7 @@ from support import model_data as data
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.predict import predict
 from mrflearn.kernels.descriptors import WORDS
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import ResultWarning
+from mrflearn.runtime.errors import InputError, ResultWarning
 from mrflearn.tasks.base import Prediction
 from mrflearn.tasks.stereo.model import Stereo
 from mrflearn.tasks.stereo.options import StereoOptions

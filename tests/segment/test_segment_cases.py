@@ -8,8 +8,7 @@ from scipy.special import softmax
 from support import model_data as data
 
 from mrflearn.io.raster import upright
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import ResultWarning
+from mrflearn.runtime.errors import InputError, ResultWarning
 
 CASES = Path(__file__).parents[1] / "cases"
 FROM_1 = [{"name": name, "stored": i} for i, name in enumerate("abc", 1)]

@@ -4,8 +4,7 @@ from PIL import Image
 from support import model_data as data
 
 from mrflearn.io.images import write_png
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import ResultWarning
+from mrflearn.runtime.errors import InputError, ResultWarning
 from mrflearn.tasks.base import Prediction
 
 RED, GREEN, BLACK, WHITE = [200, 0, 0], [0, 200, 0], [0, 0, 0], [255, 255, 255]

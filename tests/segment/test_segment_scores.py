@@ -6,8 +6,7 @@ from scipy.special import expit, log_softmax, softmax
 from support import model_data as data
 
 from mrflearn.io.images import write_png
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import ResultWarning
+from mrflearn.runtime.errors import InputError, ResultWarning
 from mrflearn.tasks.segment.options import SegmentOptions
 from mrflearn.tasks.segment.scene import make_scene
 

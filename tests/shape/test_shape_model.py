@@ -6,8 +6,7 @@ from matplotlib.figure import Figure
 
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.images import read_mask, write_png
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import ResultWarning
+from mrflearn.runtime.errors import InputError, ResultWarning
 from mrflearn.tasks.base import Prediction
 from mrflearn.tasks.shape import TASK, views
 from mrflearn.tasks.shape.cliques import layout

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import termios
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from support.training_runs import weights_bytes
 
 import mrflearn
 from mrflearn.experiment.sizing import Budget
-from mrflearn.runtime import memory, threads
+from mrflearn.runtime import limits, memory, threads
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 
@@ -52,17 +53,21 @@ def test_one_thread_equals_two(spec, cli):
     outputs = []
     for count in (1, 2):
         cli("train", spec, "-o", count, "--data", "big", "--threads", count)
-        assert threads.count() == count
         outputs.append(cli("infer", spec, "-o", count, "--threads", count).stdout.splitlines()[:-1])
     assert weights_bytes("1") == weights_bytes("2")
     assert outputs[0] == outputs[1]
 
 
-def test_the_allocation_limits_the_threads(spec, cli, monkeypatch):
+@pytest.mark.parametrize("variable", ["SLURM_CPUS_PER_TASK", "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"])
+def test_the_environment_limits_the_threads_unless_they_are_given(spec, cli, monkeypatch, variable):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
-    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    monkeypatch.setattr(limits, "_cgroup_cores", list)
+    monkeypatch.setattr(threads, "using", lambda count: asked.append(count) or nullcontext())
+    monkeypatch.setattr(os, "environ", {variable: "3"})
+    asked = []
     cli("check", spec)
-    assert threads.count() == 1
+    cli("check", spec, "--threads", 5)
+    assert asked == [3, 5]
 
 
 def test_a_terminal_gets_a_bar(spec, start, finish):

@@ -9,8 +9,8 @@ import pytest
 from support.training_runs import EAGER, LONG, last_checkpoint, wait_until, weights_bytes
 
 from mrflearn.experiment.formats import read_json
-from mrflearn.runtime import cores
-from mrflearn.runtime.launch import suggested
+from mrflearn.runtime import limits
+from mrflearn.runtime.ranks import suggested
 
 
 @pytest.fixture
@@ -61,9 +61,9 @@ def test_a_missing_mpi4py_is_named(spec, refused, monkeypatch):
 
 
 def test_ranks_on_one_machine_share_its_cores(monkeypatch):
-    monkeypatch.setattr(cores, "affinity", lambda: set(range(8)))
-    monkeypatch.setattr(cores.cgroups, "cores", list)
-    assert cores.allowed_cores([set(range(8)), set(range(4, 12)), {99}]) == 4
+    monkeypatch.setattr(limits, "affinity", lambda: set(range(8)))
+    monkeypatch.setattr(limits, "_cgroup_cores", list)
+    assert limits.allowed_cores([set(range(8)), set(range(4, 12)), {99}]) == 4
 
 
 def test_two_ranks_match_one_and_resume_exactly(spec, cli, refused, ranks, finish):

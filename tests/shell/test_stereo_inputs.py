@@ -14,8 +14,7 @@ from mrflearn.experiment.spec.loading import Request
 from mrflearn.io.disparity import read_disparity, write_kitti, write_pfm
 from mrflearn.io.images import write_png
 from mrflearn.io.middlebury import read_nonocc
-from mrflearn.runtime.errors import InputError, MissingTruth
-from mrflearn.runtime.warning import ResultWarning, recording
+from mrflearn.runtime.errors import InputError, MissingTruth, ResultWarning, recording
 
 CASES = Path(__file__).parents[1] / "cases"
 BRIEFLY = "--set=train.epochs=15"

@@ -23,9 +23,8 @@ def test_closed_streams_do_not_end_the_work(spec, start, closed):
 def test_a_long_step_shows_how_far_it_has_come(monkeypatch):
     lines = queue.Queue()
     monkeypatch.setattr(progress, "LOG_SECONDS", 0.01)
-    monkeypatch.setattr(progress, "_quiet", False)
     monkeypatch.setattr(progress, "note", lines.put)
-    with progress.Progress("predicting", 1, "sample"):
+    with progress.showing(True), progress.Progress("predicting", 1, "sample"):
         progress.within_step("pass 3")
         while "pass 3" not in (line := lines.get(timeout=60)):
             pass

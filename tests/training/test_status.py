@@ -7,7 +7,7 @@ from support.references import reference
 import mrflearn
 from mrflearn import Block, Example, Graph, NodeFeatures, potts
 from mrflearn.experiment.report.page import training_sentence
-from mrflearn.runtime.warning import recording
+from mrflearn.runtime.errors import recording
 
 BLOCKS = [Block("w", (5,))]
 

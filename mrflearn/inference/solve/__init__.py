@@ -15,8 +15,7 @@ from mrflearn.inference.solve.schedules import Exploration, Stage, is_proved
 from mrflearn.inference.solve.search import Search
 from mrflearn.io.uai import read_evidence, read_uai
 from mrflearn.runtime import memory
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import warn
+from mrflearn.runtime.errors import InputError, warn
 from mrflearn.slaves.regions import cover, entries, min_fill
 
 # The largest table of a slave in each stage, and of a subgraph in the final search.

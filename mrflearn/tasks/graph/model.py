@@ -16,8 +16,7 @@ from mrflearn.learning.losses import UNKNOWN, Example
 from mrflearn.learning.regularizers import Block, Constraint, positions
 from mrflearn.potentials.unary import LabelFeatures, NodeFeatures, UnaryFeatures
 from mrflearn.runtime import memory
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import warn
+from mrflearn.runtime.errors import InputError, warn
 from mrflearn.tasks import calibration, classes
 from mrflearn.tasks.base import Arrays, ModelOptions, Prediction, Size
 from mrflearn.tasks.bridge import Bridge

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from mrflearn.io.images import ambiguous_range
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import warn
+from mrflearn.runtime.errors import InputError, warn
 from mrflearn.tasks.segment.coding import classes_example
 from mrflearn.tasks.segment.scene import Scene
 from mrflearn.tasks.segment.scores import check_form

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from mrflearn.learning.losses import UNKNOWN
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import warn
+from mrflearn.runtime.errors import InputError, warn
 from mrflearn.tasks.segment.options import WHITE, SegmentOptions
 
 # Unless model.labels says so, a larger value in a mask is more likely a grey level than a class.

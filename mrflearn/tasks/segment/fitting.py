@@ -8,7 +8,7 @@ import numpy as np
 
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import threads
-from mrflearn.runtime.warning import warn
+from mrflearn.runtime.errors import warn
 from mrflearn.tasks.segment import holes, scores
 from mrflearn.tasks.segment.cells import cell_grid
 from mrflearn.tasks.segment.coding import distinct_values

@@ -8,9 +8,8 @@ import numpy as np
 
 from mrflearn.io.raster import Raster, read_raster
 from mrflearn.runtime import threads
-from mrflearn.runtime.errors import InputError
+from mrflearn.runtime.errors import InputError, warn
 from mrflearn.runtime.progress import Progress
-from mrflearn.runtime.warning import warn
 from mrflearn.tasks.segment.coding import classes_example, distinct_values, is_binary
 from mrflearn.tasks.segment.options import SegmentOptions
 

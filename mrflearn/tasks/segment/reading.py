@@ -13,8 +13,7 @@ from mrflearn.io.patterns import Pattern
 from mrflearn.io.raster import Raster, read_raster, upright
 from mrflearn.io.scores import ARRAY_SUFFIXES, is_from_nnunet, read_scores
 from mrflearn.io.sources import Role, Source, find_files, source_type
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import warn
+from mrflearn.runtime.errors import InputError, warn
 from mrflearn.tasks.base import Origin
 from mrflearn.tasks.bridge import Dataset
 from mrflearn.tasks.segment.layout import readings

@@ -13,8 +13,7 @@ from mrflearn.io.images import read_image
 from mrflearn.io.landmarks import LANDMARK_SUFFIXES, read_landmarks
 from mrflearn.io.sources import Role, Source, find_files, source_type
 from mrflearn.io.yaml_text import read_yaml
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import warn
+from mrflearn.runtime.errors import InputError, warn
 from mrflearn.tasks.bridge import Dataset
 from mrflearn.tasks.shape.geometry import fill, to_complex
 from mrflearn.tasks.shape.options import ShapeOptions, Start

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.warning import warn
+from mrflearn.runtime.errors import InputError, warn
 from mrflearn.tasks.stereo.pair import Pair
 
 # Blocks of this height and width are matched both ways, in this many strips across the image.

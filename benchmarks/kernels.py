@@ -10,7 +10,7 @@ import numpy as np
 from common import fastest
 
 from mrflearn import Distance, Graph, PnPotts, grid_edges, potts
-from mrflearn.kernels.rows import aligned
+from mrflearn.kernels.simd import aligned
 from mrflearn.potentials.messages import EdgeCosts, send
 from mrflearn.runtime import threads
 from mrflearn.slaves.decompose import decompose

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from mrflearn.kernels.jit import hot_kernel
-from mrflearn.kernels.rows import FORBIDDEN, aligned
-from mrflearn.kernels.simd import LANES, padded, splat, store
+from mrflearn.kernels.simd import FORBIDDEN, LANES, aligned, padded, splat, store
 from mrflearn.potentials import Potential, extended
 from mrflearn.potentials.unary import UnaryFeatures
 from mrflearn.runtime import arguments

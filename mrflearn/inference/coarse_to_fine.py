@@ -12,7 +12,7 @@ from mrflearn.inference.incumbent import Incumbent
 from mrflearn.inference.options import InferOptions
 from mrflearn.kernels.bands import PADDING, Bands, decide, energy, sweep
 from mrflearn.kernels.pyramid import inherit_messages, place_bands
-from mrflearn.kernels.simd16 import LANES, aligned
+from mrflearn.kernels.simd import LANES16, aligned
 from mrflearn.potentials.short_jumps import ShortJumps
 from mrflearn.runtime import threads
 from mrflearn.runtime.progress import within_step
@@ -48,7 +48,7 @@ def _solve(grid: ShortJumps, widths: tuple[int, ...], passes: int) -> tuple[Band
         bands = _refined(grid, widths[0], *_solve(grid.halved(), widths[1:], passes))
     else:
         bands = grid.whole()
-        bands = bands._replace(messages=aligned(len(bands.jumps), bands.costs.shape[1]))
+        bands = bands._replace(messages=aligned(len(bands.jumps), bands.costs.shape[1], np.int16))
     for done in range(passes):
         within_step(f"{height}×{width} nodes, pass {done + 1}")
         _sweep(bands, 1)
@@ -66,7 +66,7 @@ def _refined(grid: ShortJumps, band: int, coarse: Bands, labels: np.ndarray) -> 
         bands, blocks = grid.bands(band), labels.reshape(-1, coarse.width)
         place_bands(coarse, _nearby(np.minimum, blocks), labels, _nearby(np.maximum, blocks), bands)
         grid.fill_all(bands)
-    bands = bands._replace(messages=aligned(len(bands.jumps), bands.costs.shape[1]))
+    bands = bands._replace(messages=aligned(len(bands.jumps), bands.costs.shape[1], np.int16))
     threads.split(partial(inherit_messages, coarse, bands), grid.shape[0], bands.costs.size)
     return bands
 
@@ -93,7 +93,7 @@ def _sweep(bands: Bands, step: int) -> None:
             diagonals.setdefault(y // rows + x // columns, []).append(tile)
 
     def visit(tile: tuple[int, int, int, int]) -> None:
-        scratch = aligned(2, 3 * bands.costs.shape[1] + 2 * LANES)
+        scratch = aligned(2, 3 * bands.costs.shape[1] + 2 * LANES16, np.int16)
         scratch[:] = PADDING
         sweep(bands, step, *tile, scratch)
 

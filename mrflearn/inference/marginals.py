@@ -7,7 +7,7 @@ from mrflearn.inference.frozen import FrozenGraph, other_potentials
 from mrflearn.inference.local_costs import LocalCosts
 from mrflearn.inference.message_passing import MessagePassing
 from mrflearn.inference.predict import predict
-from mrflearn.kernels.rows import FORBIDDEN
+from mrflearn.kernels.simd import FORBIDDEN
 from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError
 

@@ -9,8 +9,7 @@ import numpy as np
 from mrflearn.inference.frozen import Adjacency, FrozenGraph
 from mrflearn.inference.pn_potts import Cliques, add_given_behind, note_label, receive, send_share
 from mrflearn.kernels.jit import ONE, ZERO, hot_kernel
-from mrflearn.kernels.rows import aligned, row_add, row_argmin, row_copy, row_min
-from mrflearn.kernels.simd import LANES, load, splat, store
+from mrflearn.kernels.simd import LANES, aligned, load, row_add, row_argmin, row_copy, row_min, splat, store
 from mrflearn.potentials.messages import EdgeCosts, add_costs, send
 
 # Slack spreads over flat regions as slowly as heat does. Momentum takes it there in a quarter of the passes.

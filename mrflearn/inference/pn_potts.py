@@ -10,8 +10,20 @@ from typing import NamedTuple
 import numpy as np
 
 from mrflearn.kernels.jit import inline
-from mrflearn.kernels.rows import FORBIDDEN, aligned, row_add, row_copy, row_min, row_subtract
-from mrflearn.kernels.simd import LANES, load, minimum, padded, splat, store
+from mrflearn.kernels.simd import (
+    FORBIDDEN,
+    LANES,
+    aligned,
+    load,
+    minimum,
+    padded,
+    row_add,
+    row_copy,
+    row_min,
+    row_subtract,
+    splat,
+    store,
+)
 from mrflearn.potentials import Potential
 
 _MIXED = -1
@@ -82,7 +94,7 @@ def receive(cliques: Cliques, s: int, rows: np.ndarray, n_labels: int) -> None:
     else:
         row_copy(cliques.ahead, c, cliques.uniform, c)
         for j in range(0, rows.shape[1], LANES):
-            store(cliques.behind, c, j, splat(0))
+            store(cliques.behind, c, j, splat(0.0))
         for other in range(cliques.starts[c], cliques.starts[c + 1]):
             if other != s:
                 low = splat(row_min(rows, other))  # Momentum may have moved it off 0.

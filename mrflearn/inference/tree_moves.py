@@ -4,7 +4,7 @@ import numpy as np
 
 from mrflearn.inference.frozen import Adjacency, FrozenGraph
 from mrflearn.kernels.jit import ONE, ZERO, hot_kernel
-from mrflearn.kernels.rows import aligned, row_add, row_argmin, row_copy
+from mrflearn.kernels.simd import aligned, row_add, row_argmin, row_copy
 from mrflearn.potentials.messages import EdgeCosts, add_costs, send
 
 # What `_grow` records for a node in place of its own end of the edge to its parent.

@@ -12,19 +12,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mrflearn.kernels.jit import ONE, ZERO, hot_kernel, inline
-from mrflearn.kernels.simd16 import (
-    LANES,
-    after,
-    before,
+from mrflearn.kernels.simd import (
+    LANES16,
+    at_most,
     distance,
     exceeds,
-    first_equal,
+    first_bit,
+    following,
+    following2,
     lane_numbers,
     load,
     lowest,
     minimum,
-    second_after,
-    second_before,
+    preceding,
+    preceding2,
     splat,
     store,
 )
@@ -57,11 +58,11 @@ class Bands(NamedTuple):
 def sweep(bands: Bands, step: int, top: int, bottom: int, lo: int, hi: int, scratch: np.ndarray) -> None:
     """Visit a rectangle in raster order (`step` 1) or against it (−1), and send the messages ahead.
 
-    `scratch` is [2, 3 · B + 2 · LANES], and starts full of `PADDING`.
+    `scratch` is [2, 3 · B + 2 · LANES16], and starts full of `PADDING`.
     """
     width, costs, first, jumps, messages = bands
     band, last = costs.shape[1], len(costs) - 1
-    middle = band + LANES
+    middle = band + LANES16
     for row in range(bottom - top):
         start = (top + row) * width + lo if step > 0 else (bottom - 1 - row) * width + hi - 1
         for i in range(hi - lo):
@@ -72,13 +73,13 @@ def sweep(bands: Bands, step: int, top: int, bottom: int, lo: int, hi: int, scra
             own = first[np.uintp(p)]
             e_shift = first[np.uintp(min(max(p + step, 0), last))] - own
             f_shift = first[np.uintp(min(max(p + step * width, 0), last))] - own
-            if band == LANES and not (e_shift | f_shift):
+            if band == LANES16 and not (e_shift | f_shift):
                 to_e, to_f = _outgoing(bands, p, ZERO, e, f, e_behind, f_behind)
                 store(messages, e, 0, _message(to_e, jumps, e))
                 store(messages, f, 0, _message(to_f, jumps, f))
                 continue
             e_low = f_low = splat(PADDING)
-            for j in range(0, band, LANES):
+            for j in range(0, band, LANES16):
                 to_e, to_f = _outgoing(bands, p, j, e, f, e_behind, f_behind)
                 store(scratch, ZERO, middle + j, to_e)
                 store(scratch, ONE, middle + j, to_f)
@@ -101,8 +102,8 @@ def _outgoing(bands: Bands, p: int, j: int, e: int, f: int, e_behind: int, f_beh
 def _message(source: Any, jumps: np.ndarray, e: int) -> Any:
     """`_send` for one vector and the same band at both ends. A load across a fresh store would stall."""
     edge, filler = np.uintp(e), splat(PADDING)
-    near = minimum(before(source, filler), after(source, filler)) + splat(jumps[edge, 1])
-    further = minimum(second_before(source, filler), second_after(source, filler)) + splat(jumps[edge, 2])
+    near = minimum(preceding(filler, source), following(source, filler)) + splat(jumps[edge, 1])
+    further = minimum(preceding2(filler, source), following2(source, filler)) + splat(jumps[edge, 2])
     return minimum(minimum(source, minimum(near, further)) - splat(lowest(source)), splat(jumps[edge, 3]))
 
 
@@ -112,9 +113,9 @@ def _send(
 ) -> None:
     """Turn row i of `scratch`, whose minimum is `low`, into edge e's message to a band `shift` labels on."""
     band, edge = messages.shape[1], np.uintp(e)
-    start = band + LANES + min(max(shift, -band - REACH), band + REACH)
+    start = band + LANES16 + min(max(shift, -band - REACH), band + REACH)
     one, two, more = splat(jumps[edge, 1]), splat(jumps[edge, 2]), splat(jumps[edge, 3])
-    for j in range(0, band, LANES):
+    for j in range(0, band, LANES16):
         at = start + j
         near = minimum(load(scratch, i, at - 1), load(scratch, i, at + 1)) + one
         further = minimum(load(scratch, i, at - 2), load(scratch, i, at + 2)) + two
@@ -130,14 +131,14 @@ def decide(bands: Bands, labels: np.ndarray) -> None:
         right, own = 2 * (width + p), first[p]
         beside, above = labels[max(p - 1, 0)] - own, labels[max(p - width, 0)] - own
         best, choice = 2**15, 0
-        for j in range(0, costs.shape[1], LANES):
+        for j in range(0, costs.shape[1], LANES16):
             total = load(costs, p, j) + load(messages, right, j) + load(messages, right + 1, j)
             total = (
                 total + _jump_costs(jumps, right - 2, beside - j) + _jump_costs(jumps, 2 * p + 1, above - j)
             )
             low = lowest(total)
             if low < best:
-                best, choice = low, j + first_equal(total, splat(low))
+                best, choice = low, j + first_bit(at_most(total, splat(low)))
         labels[p] = own + choice
 
 

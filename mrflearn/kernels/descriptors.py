@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from mrflearn.kernels.jit import hot_kernel
-from mrflearn.kernels.simd16 import LANES, exceeds, load, padded, splat, store
+from mrflearn.kernels.simd import LANES16, exceeds, load, padded, splat, store
 
 # Words of the census are compared by the bits in which they differ, and the others as numbers.
 NAMES = (
@@ -39,8 +39,8 @@ def describe(image: np.ndarray) -> np.ndarray:
     """int16 [H, WORDS, W] from an image [H, W, channels], whose border pixels repeat beyond its edges."""
     height, width = image.shape[:2]
     grey = np.rint(sum(np.moveaxis(image, 2, 0)) * (_STEPS / image.shape[2])).astype(np.int16)
-    grey = np.pad(grey, ((_MARGIN, _MARGIN), (_MARGIN, _MARGIN + padded(width) - width)), "edge")
-    words = np.empty((height, WORDS, padded(width)), np.int16)
+    grey = np.pad(grey, ((_MARGIN, _MARGIN), (_MARGIN, _MARGIN + padded(width, LANES16) - width)), "edge")
+    words = np.empty((height, WORDS, padded(width, LANES16)), np.int16)
     _census(grey, _NEIGHBOURS, words.reshape(height * WORDS, -1))
 
     # With a border of 2, for the wider support. Compressing comes first, so that no one edge rules it.
@@ -81,7 +81,7 @@ def _box_sums(image: np.ndarray, side: int) -> np.ndarray:
 @hot_kernel
 def _census(grey: np.ndarray, neighbours: np.ndarray, words: np.ndarray) -> None:
     for row in range(len(words) // WORDS):
-        for j in range(0, words.shape[1], LANES):
+        for j in range(0, words.shape[1], LANES16):
             y, x = row + _MARGIN, j + _MARGIN
             centre = load(grey, y, x)
             for k in range(CENSUS_WORDS):

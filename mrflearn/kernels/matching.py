@@ -12,8 +12,8 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 from mrflearn.kernels.bands import PADDING, Bands
 from mrflearn.kernels.descriptors import CENSUS_CAP, CENSUS_WORDS, NUMBER_CAP, WORDS
 from mrflearn.kernels.jit import hot_kernel, inline
-from mrflearn.kernels.simd16 import (
-    LANES,
+from mrflearn.kernels.simd import (
+    LANES16,
     distance,
     exceeds,
     hamming,
@@ -52,7 +52,7 @@ class Matching(NamedTuple):
         """For a window of two images' words [H, WORDS, W]. Matches beyond an edge take the nearest column."""
         ours, width = np.ascontiguousarray(left[window[0], :, window[1]]), left.shape[2]
         first = width - range(width)[window[1]].stop + disparities.start  # In the mirrored image.
-        theirs = np.empty((len(ours), WORDS, ours.shape[2] + padded(len(disparities)) - 1), np.int16)
+        theirs = np.empty((len(ours), WORDS, ours.shape[2] + padded(len(disparities), LANES16) - 1), np.int16)
         mirrored, (lo, hi) = right[window[0], :, ::-1], np.clip([-first, width - first], 0, theirs.shape[2])
         theirs[..., :lo], theirs[..., hi:] = mirrored[..., :1], mirrored[..., -1:]
         theirs[..., lo:hi] = mirrored[..., first + lo : first + hi]
@@ -87,8 +87,8 @@ def _costs(matching: Matching, own: tuple[int, ...], y: int, column: int) -> Any
 @inline
 def _pad(costs: np.ndarray, p: int, labels: int) -> None:
     """Make all but the first `labels` of a band cost `PADDING`. Only its last vector can have such."""
-    j = costs.shape[1] - LANES
-    beyond = exceeds(lane_numbers(), splat(min(labels - 1 - j, LANES)))
+    j = costs.shape[1] - LANES16
+    beyond = exceeds(lane_numbers(), splat(min(labels - 1 - j, LANES16)))
     store(costs, p, j, maximum(load(costs, p, j), beyond & splat(PADDING)))
 
 
@@ -100,7 +100,7 @@ def match_bands(matching: Matching, bands: Bands, top: int, bottom: int) -> None
         for x in range(width):
             p, own = y * width + x, _words(matching.ours, y, x)
             first = bands.first[np.uintp(p)]
-            for j in range(0, costs.shape[1], LANES):
+            for j in range(0, costs.shape[1], LANES16):
                 store(costs, p, j, _costs(matching, own, y, width - 1 - x + first + j))
             _pad(costs, p, matching.labels - first)
 
@@ -115,10 +115,10 @@ def match_blocks(matching: Matching, blocks: Bands, top: int, bottom: int) -> No
             for corner in range(4):
                 y, x = min(2 * row + (corner >> 1), height - 1), min(2 * column + (corner & 1), width - 1)
                 own = _words(matching.ours, y, x)
-                for j in range(0, costs.shape[1], LANES):
+                for j in range(0, costs.shape[1], LANES16):
                     store(
                         costs, block, j, load(costs, block, j) + _costs(matching, own, y, width - 1 - x + j)
                     )
-            for j in range(0, costs.shape[1], LANES):
+            for j in range(0, costs.shape[1], LANES16):
                 store(costs, block, j, (load(costs, block, j) + splat(2)) >> splat(2))
             _pad(costs, block, matching.labels)

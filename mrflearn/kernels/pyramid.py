@@ -8,7 +8,7 @@ import numpy as np
 
 from mrflearn.kernels.bands import Bands
 from mrflearn.kernels.jit import hot_kernel
-from mrflearn.kernels.simd16 import LANES, load, minimum, splat, store
+from mrflearn.kernels.simd import LANES16, load, minimum, splat, store
 
 # A band leaves about this much room around its own block's label.
 _ROOM = 4
@@ -24,7 +24,7 @@ def halve_costs(fine: Bands, coarse: Bands, top: int, bottom: int) -> None:
         upper, lower = 2 * y * width, min((2 * y + 1) * width, len(costs) - width)
         for x in range(coarse.width):
             a, b, block = 2 * x, min(2 * x + 1, width - 1), y * coarse.width + x
-            for j in range(0, costs.shape[1], LANES):
+            for j in range(0, costs.shape[1], LANES16):
                 total = load(costs, upper + a, j) + load(costs, upper + b, j) + splat(2)
                 total = total + load(costs, lower + a, j) + load(costs, lower + b, j)
                 store(coarse.costs, block, j, total >> splat(2))
@@ -60,7 +60,7 @@ def place_bands(coarse: Bands, low: np.ndarray, own: np.ndarray, high: np.ndarra
 def cut_bands(costs: np.ndarray, bands: Bands, top: int, bottom: int) -> None:
     """Copy each band out of the `costs` of all labels."""
     for p in range(top * bands.width, bottom * bands.width):
-        for j in range(0, bands.costs.shape[1], LANES):
+        for j in range(0, bands.costs.shape[1], LANES16):
             store(bands.costs, p, j, load(costs, p, bands.first[p] + j))
 
 
@@ -74,6 +74,6 @@ def inherit_messages(coarse: Bands, fine: Bands, top: int, bottom: int) -> None:
             for down in range(2):
                 e, source = 2 * (fine.width + p) + down, 2 * (coarse.width + block) + down
                 most = splat(fine.jumps[np.uintp(e), 3])
-                for j in range(0, fine.messages.shape[1], LANES):
+                for j in range(0, fine.messages.shape[1], LANES16):
                     message = load(coarse.messages, source, shift + j)
                     store(fine.messages, e, j, minimum(message + message, most))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrflearn.kernels.rows import FORBIDDEN
+from mrflearn.kernels.simd import FORBIDDEN
 from mrflearn.learning.gathered import Piece
 from mrflearn.potentials import NONE
 

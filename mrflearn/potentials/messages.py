@@ -10,9 +10,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from mrflearn.kernels.jit import ONE, ZERO, hot_kernel, inline
-from mrflearn.kernels.rows import FORBIDDEN, aligned, row_argmin, row_find, row_min
 from mrflearn.kernels.simd import (
+    FORBIDDEN,
     LANES,
+    aligned,
     at_most,
     first_bit,
     following,
@@ -22,6 +23,9 @@ from mrflearn.kernels.simd import (
     padded,
     preceding,
     preceding2,
+    row_argmin,
+    row_find,
+    row_min,
     splat,
     store,
 )

@@ -10,7 +10,7 @@ import numpy as np
 from mrflearn.kernels.bands import PADDING, REACH, Bands
 from mrflearn.kernels.matching import Matching, match_bands, match_blocks
 from mrflearn.kernels.pyramid import cut_bands, halve_costs, halve_jumps
-from mrflearn.kernels.simd16 import aligned, padded
+from mrflearn.kernels.simd import LANES16, aligned, padded
 from mrflearn.runtime import threads
 
 # A jump of 0, 1, 2 or more.
@@ -67,12 +67,12 @@ class ShortJumps(ABC):
 
     def bands(self, band: int) -> Bands:
         """Bands that start at label 0, with costs of 0 and no room for messages."""
-        costs, jumps = aligned(math.prod(self.shape), band), self.jumps.reshape(-1, STATES)
+        costs, jumps = aligned(math.prod(self.shape), band, np.int16), self.jumps.reshape(-1, STATES)
         return Bands(self.shape[1], costs, np.zeros(len(costs), np.int16), jumps, costs[:0])
 
     def whole(self) -> Bands:
         """Bands of all labels, with their costs."""
-        self.fill_all(bands := self.bands(padded(self.labels)))
+        self.fill_all(bands := self.bands(padded(self.labels, LANES16)))
         return bands
 
     def fill_all(self, bands: Bands) -> None:
@@ -83,7 +83,12 @@ class ShortJumps(ABC):
         height, width = (-(-size // 2) for size in self.shape)
         jumps = np.zeros((height + 1, width, 2, STATES), np.int16)
         halve_jumps(self.jumps, jumps)
-        coarse = StoredCosts(jumps, self.labels, self.scale / 4, aligned(height * width, padded(self.labels)))
+        coarse = StoredCosts(
+            jumps,
+            self.labels,
+            self.scale / 4,
+            aligned(height * width, padded(self.labels, LANES16), np.int16),
+        )
         threads.split(partial(self.fill_blocks, coarse.whole()), height, 4 * coarse.costs.size)
         return coarse
 

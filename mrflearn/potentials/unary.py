@@ -151,10 +151,10 @@ def _add_node_costs(features: np.ndarray, table: np.ndarray, out: np.ndarray) ->
             a, b, c, d = load(out, p, j), load(out, q, j), load(out, r, j), load(out, s, j)
             for f in range(len(table)):
                 weights = load(table, f, j)
-                a = a + splat(features[p, f]) * weights
-                b = b + splat(features[q, f]) * weights
-                c = c + splat(features[r, f]) * weights
-                d = d + splat(features[s, f]) * weights
+                a = a + splat(np.float32(features[p, f])) * weights
+                b = b + splat(np.float32(features[q, f])) * weights
+                c = c + splat(np.float32(features[r, f])) * weights
+                d = d + splat(np.float32(features[s, f])) * weights
             store(out, p, j, a)
             store(out, q, j, b)
             store(out, r, j, c)

@@ -113,7 +113,7 @@ class Sweeping(Exchanging):
 @inline
 def slack(marginals: Any, low: Any, limit: np.float32) -> Any:
     """How far a vector of min-marginals lies above the slave's minimum `low`."""
-    return minimum(maximum(marginals - low, splat(0)), splat(limit))
+    return minimum(maximum(marginals - low, splat(0.0)), splat(limit))
 
 
 @inline

@@ -6,8 +6,16 @@ from typing import Self
 import numpy as np
 
 from mrflearn.kernels.jit import ZERO, hot_kernel, inline, kernel
-from mrflearn.kernels.rows import aligned, row_add, row_argmin, row_copy, row_min, row_subtract
-from mrflearn.kernels.simd import LANES, prefetch
+from mrflearn.kernels.simd import (
+    LANES,
+    aligned,
+    prefetch,
+    row_add,
+    row_argmin,
+    row_copy,
+    row_min,
+    row_subtract,
+)
 from mrflearn.potentials import Potential
 from mrflearn.potentials.messages import POTTS, EdgeCosts, best_reply, send
 from mrflearn.slaves import potts_chains

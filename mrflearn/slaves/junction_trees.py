@@ -10,7 +10,7 @@ import numpy as np
 from mrflearn.graph import Graph
 from mrflearn.kernels.elimination import Factors, Plan, Scratch, Separators, eliminate, find_slack, offsets
 from mrflearn.kernels.jit import ZERO, hot_kernel
-from mrflearn.kernels.rows import aligned
+from mrflearn.kernels.simd import aligned
 from mrflearn.potentials import Potential
 from mrflearn.runtime import arguments, memory
 from mrflearn.runtime.errors import InputError

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self, cast
 import numpy as np
 
 from mrflearn.kernels.jit import ZERO, hot_kernel, inline
-from mrflearn.kernels.rows import FORBIDDEN, aligned
+from mrflearn.kernels.simd import FORBIDDEN, aligned
 from mrflearn.slaves.base import Slots, Sweeping, transfer
 from mrflearn.slaves.pattern_automaton import Automaton
 from mrflearn.slaves.windows import sliding_rows

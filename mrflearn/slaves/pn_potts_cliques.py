@@ -3,8 +3,19 @@
 import numpy as np
 
 from mrflearn.kernels.jit import ONE, ZERO, hot_kernel, inline
-from mrflearn.kernels.rows import FORBIDDEN, aligned, row_add, row_find, row_min, row_subtract
-from mrflearn.kernels.simd import LANES, load, minimum, splat, store
+from mrflearn.kernels.simd import (
+    FORBIDDEN,
+    LANES,
+    aligned,
+    load,
+    minimum,
+    row_add,
+    row_find,
+    row_min,
+    row_subtract,
+    splat,
+    store,
+)
 from mrflearn.slaves.base import Exchanging, Slots, transfer
 
 

@@ -6,8 +6,7 @@ Each node then needs a single loop over its labels in each direction.
 import numpy as np
 
 from mrflearn.kernels.jit import hot_kernel, inline
-from mrflearn.kernels.rows import FORBIDDEN, row_find
-from mrflearn.kernels.simd import LANES, load, lowest, minimum, prefetch, splat, store
+from mrflearn.kernels.simd import FORBIDDEN, LANES, load, lowest, minimum, prefetch, row_find, splat, store
 from mrflearn.potentials.messages import EdgeCosts, jump_cost
 from mrflearn.slaves.base import Slots, slack
 
@@ -35,7 +34,7 @@ def _solve(
         least = splat(FORBIDDEN)
         for j in range(0, theta.shape[1], LANES):
             prefetch(theta, first + max(i - _AHEAD, 0), j)
-            message = minimum(load(beliefs, i + 1, j) - splat(low), splat(cut)) if i + 1 < n else splat(0)
+            message = minimum(load(beliefs, i + 1, j) - splat(low), splat(cut)) if i + 1 < n else splat(0.0)
             belief = load(theta, first + i, j) + message
             store(beliefs, i, j, belief)
             least = minimum(least, belief)
@@ -84,7 +83,7 @@ def average(
         _solve(edges, starts[c] - c, first, end, theta, slots.labels, beliefs, lows, cuts)
         low = cuts[0] = np.float32(0)
         for j in range(0, theta.shape[1], LANES):
-            store(beliefs, behind, j, splat(0))
+            store(beliefs, behind, j, splat(0.0))
         for s in range(first, end):
             i, label, receiver = s - first, slots.labels[s], slots.successor[s]
             slots.energies[s] = theta[s, label]

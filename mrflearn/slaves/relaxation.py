@@ -8,8 +8,7 @@ import numpy as np
 
 from mrflearn.graph import Graph
 from mrflearn.kernels.jit import ZERO, hot_kernel, inline
-from mrflearn.kernels.rows import aligned, row_add, row_copy, row_subtract
-from mrflearn.kernels.simd import LANES, load, padded, splat, store
+from mrflearn.kernels.simd import LANES, aligned, load, padded, row_add, row_copy, row_subtract, splat, store
 from mrflearn.potentials import extended
 from mrflearn.runtime import threads
 from mrflearn.slaves.base import Exchanging, Slaves, Slots
@@ -256,7 +255,7 @@ def _ascend(slots: Slots, first: np.ndarray, shares: np.ndarray, step: np.float3
         if _agree(slots, s):
             continue
         for j in range(0, theta.shape[1], LANES):
-            store(row, 0, j, splat(0))
+            store(row, 0, j, splat(0.0))
         while True:
             theta[s, labels[s]] += step
             row[0, labels[s]] += step * shares[p]

@@ -10,8 +10,18 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from mrflearn.kernels.jit import ZERO, hot_kernel, inline
-from mrflearn.kernels.rows import FORBIDDEN, aligned, row_argmin, row_min
-from mrflearn.kernels.simd import LANES, load, lowest, minimum, splat, store
+from mrflearn.kernels.simd import (
+    FORBIDDEN,
+    LANES,
+    aligned,
+    load,
+    lowest,
+    minimum,
+    row_argmin,
+    row_min,
+    splat,
+    store,
+)
 from mrflearn.slaves.base import Slots, Sweeping, transfer
 
 if TYPE_CHECKING:

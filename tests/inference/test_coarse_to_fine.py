@@ -13,7 +13,7 @@ from mrflearn.inference.predict import predict
 from mrflearn.kernels.bands import PADDING, sweep
 from mrflearn.kernels.descriptors import CENSUS_CAP, CENSUS_WORDS, NUMBER_CAP, WORDS, describe
 from mrflearn.kernels.matching import Matching
-from mrflearn.kernels.simd16 import LANES, aligned, padded
+from mrflearn.kernels.simd import LANES16, aligned, padded
 from mrflearn.potentials import NONE, Distance
 from mrflearn.potentials.short_jumps import MatchingCosts, StoredCosts, grid_jumps, integer_scale
 from mrflearn.runtime import threads
@@ -32,7 +32,9 @@ def problem(shape, labels, seed=0, noise=0.6):
     )
     scale = integer_scale(costs.max(), tables)
     costs, tables = np.rint(scale * costs).reshape(-1, labels), np.rint(scale * tables)
-    stored = np.pad(costs, ((0, 0), (0, padded(labels) - labels)), constant_values=PADDING).astype(np.int16)
+    stored = np.pad(costs, ((0, 0), (0, padded(labels, LANES16) - labels)), constant_values=PADDING).astype(
+        np.int16
+    )
     index = np.pad(np.arange(9).reshape(3, 3), ((0, 0), (1, 0)), constant_values=NONE)[..., None]
     edges = Distance(grid_edges(*shape), index, bins=np.r_[bins[:, :-1, 0].ravel(), bins[:-1, :, 1].ravel()])
     return (
@@ -71,12 +73,12 @@ def reference_sweep(bands, step):
 @pytest.mark.parametrize("band", [16, 32])
 def test_messages_between_shifted_bands_are_exact(band):
     grid, _, _ = problem((6, 9), 75)
-    bands = grid.bands(band)._replace(messages=aligned(grid.jumps.size // 4, band))
+    bands = grid.bands(band)._replace(messages=aligned(grid.jumps.size // 4, band, np.int16))
     bands.first[:] = np.random.default_rng(0).choice([0, 0, 0, 0, 1, 4, 17, 80 - band], len(bands.first))
     grid.fill_all(bands)
     for step in (1, -1, 1, -1):
         expected = reference_sweep(bands, step)
-        sweep(bands, step, 0, 6, 0, 9, np.full((2, 3 * band + 2 * LANES), PADDING, np.int16))
+        sweep(bands, step, 0, 6, 0, 9, np.full((2, 3 * band + 2 * LANES16), PADDING, np.int16))
         assert np.array_equal(bands.messages, expected)
 
 

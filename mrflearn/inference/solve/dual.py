@@ -12,7 +12,7 @@ import numpy as np
 from mrflearn.inference.solve.factor_graph import FactorGraph
 from mrflearn.kernels.elimination import Factors, Plan, Scratch, Separators, eliminate, find_slack
 from mrflearn.kernels.jit import kernel
-from mrflearn.kernels.rows import FORBIDDEN
+from mrflearn.kernels.simd import FORBIDDEN
 
 
 class Dual:

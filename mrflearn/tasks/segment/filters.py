@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mrflearn.kernels.jit import hot_kernel
-from mrflearn.kernels.rows import aligned
-from mrflearn.kernels.simd import LANES, load, padded, splat, store
+from mrflearn.kernels.simd import LANES, aligned, load, padded, splat, store
 from mrflearn.runtime import threads
 
 

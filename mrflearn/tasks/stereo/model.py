@@ -8,7 +8,7 @@ import numpy as np
 
 from mrflearn.graph import Graph
 from mrflearn.inference.options import InferOptions
-from mrflearn.kernels.simd16 import padded
+from mrflearn.kernels.simd import LANES16, padded
 from mrflearn.learning.losses import Example
 from mrflearn.learning.regularizers import Block
 from mrflearn.tasks.base import Prediction, Region, Size, spread
@@ -52,7 +52,7 @@ class Stereo(GridBridge[StereoOptions, Pair]):
             starts.add(own.start)
             stops.add(own.stop)
             if options.energy != "paper":  # A scene's own range is tight, and new scenes have others.
-                stops.add(own.start + padded(_covering(pair, own.start)))
+                stops.add(own.start + padded(_covering(pair, own.start), LANES16))
         # A fixed number of labels cannot cover pairs that start at differing disparities.
         first = 0 if options.labels and len(starts) > 1 else min(starts)
         fitted = {"labels": max(stops) - min(starts)} | ({"min_disparity": first} if first else {})

@@ -10,7 +10,7 @@ from mrflearn.graph import Graph
 from mrflearn.inference.options import InferOptions
 from mrflearn.kernels.descriptors import WORDS
 from mrflearn.kernels.refinement import RADIUS, follow_colours, smooth_surfaces
-from mrflearn.kernels.simd16 import padded
+from mrflearn.kernels.simd import LANES16, padded
 from mrflearn.learning.losses import UNKNOWN, Example
 from mrflearn.learning.regularizers import Block
 from mrflearn.runtime import threads
@@ -56,7 +56,7 @@ class RealScenesEnergy(Energy):
     def size(self, pair: Pair, disparities: range) -> Size:
         size = Grid(pair.shape).size(len(disparities), (1 + WORDS) * len(disparities) + 8)
         # Each view holds all labels on the coarser levels, and bands, words and jumps on the finer ones.
-        views = min(threads.count(), 2) * (padded(len(disparities)) + 380)
+        views = min(threads.count(), 2) * (padded(len(disparities), LANES16) + 380)
         return size._replace(prediction_bytes=size.nodes * (views + 120), building_bytes=size.nodes * 120)
 
     def graph(self, pair: Pair, disparities: range) -> Graph:

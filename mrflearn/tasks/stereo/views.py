@@ -13,7 +13,7 @@ from mrflearn.inference.predict import predict
 from mrflearn.kernels.descriptors import WORDS, describe
 from mrflearn.kernels.matching import Matching
 from mrflearn.kernels.refinement import fit_vees
-from mrflearn.kernels.simd16 import LANES, padded
+from mrflearn.kernels.simd import LANES16, padded
 from mrflearn.potentials import NONE, Distance, extended
 from mrflearn.potentials.short_jumps import STATES, MatchingCosts, grid_jumps, integer_scale
 from mrflearn.potentials.unary import LabelFeatures
@@ -78,8 +78,8 @@ class View:
     def refine(self, labels: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Labels [N] in fractions, and how sharply the costs single each out. Both are float32 [H, W]."""
         costs = self._costs(w)
-        bands = costs.bands(LANES)
-        bands.first[:] = np.clip(labels - 1, 0, padded(costs.labels) - LANES)
+        bands = costs.bands(LANES16)
+        bands.first[:] = np.clip(labels - 1, 0, padded(costs.labels, LANES16) - LANES16)
         costs.fill_all(bands)
         tips, slopes = np.empty((2, len(labels)), np.float32)
         fit_vees(bands, labels, costs.labels, tips, slopes)

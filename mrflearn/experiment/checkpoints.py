@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mrflearn.experiment import migrate
 from mrflearn.experiment.folder import remove
 from mrflearn.experiment.formats import from_json, to_json
 from mrflearn.io.arrays import read_npz, write_npz
@@ -34,7 +35,7 @@ class Checkpoints:
         self.saved_at = time.monotonic()
 
     def save(self, checkpoint: Checkpoint) -> None:
-        meta = to_json({"trials": checkpoint.trials, "crops": checkpoint.crops}, 2)
+        meta = to_json({"trials": checkpoint.trials, "crops": checkpoint.crops}, migrate.CHECKPOINT)
         write_npz(self._part(self.number + 1), {"meta": meta, **checkpoint.state})
         self.comm.gather(None)
         remove(self._part(self.number))
@@ -83,5 +84,6 @@ def read_checkpoint(path: Path) -> Checkpoint:
         state = read_npz(path)
     except InputError as error:
         raise InputError(f"{error} To start afresh, leave out --resume.") from error
-    meta = from_json(str(state.pop("meta", "")), path)
-    return Checkpoint(state, meta["trials"], meta.get("crops"))
+    meta, version = from_json(str(state.pop("meta", "")), path, migrate.CHECKPOINT)
+    migrate.checkpoint(meta, state, version)
+    return Checkpoint(state, meta["trials"], meta["crops"])

@@ -8,7 +8,7 @@ from mrflearn.experiment.formats import read_numbers, write_json
 from mrflearn.experiment.job import Job
 from mrflearn.experiment.manifest import Manifest
 from mrflearn.experiment.report.page import MAX_STRIPS, Findings, write_report
-from mrflearn.experiment.weights import read_weights
+from mrflearn.experiment.weights import adjusted, read_weights
 from mrflearn.io.entries import Samples
 from mrflearn.io.folders import safe_name
 from mrflearn.runtime import threads
@@ -24,11 +24,20 @@ def weights_used(job: Job) -> Model | None:
     made = manifest.prediction
     if not (path := job.folder.path / made.get("weights", job.folder.weights.name)).exists():
         return None
-    trained = read_weights(path, made.get("model", {}) | {"kind": job.spec.model.kind}, made.get("infer"))
+    trained = read_weights(path, {"kind": job.spec.model.kind})
+    acting = {
+        key: value
+        for key, value in made.get("model", {}).items()
+        if key in trained.task.options.AT_PREDICTION
+    }
+    infer = {
+        key: value for key, value in made.get("infer", {}).items() if key in type(trained.infer).model_fields
+    }
+    trained = adjusted(trained, acting, infer, str(path))
     # Another spec file speaks only of the keys that it sets.
     same_file = made.get("request", {}).get("spec") == str(job.request.path)
     given = job.spec.model_dump(mode="json", exclude_unset=True)
-    for key, old, new in prediction.changes(manifest, prediction.weights_for(job, path)):
+    for key, old, new in prediction.changes(manifest, prediction.weights_for(job, path), path):
         section, _, name = key.partition(".")
         if key == "digest":
             raise InputError(

@@ -13,8 +13,6 @@ from mrflearn.io.atomic import write_text
 from mrflearn.io.reading import decoding, read_text
 from mrflearn.runtime.errors import InputError
 
-# The newest version of any format. Those that have only gained keys are still at 1.
-FORMAT_VERSION = 2
 MAX_BYTES = 2**30
 
 
@@ -24,15 +22,16 @@ def to_json(content: Mapping[str, Any], version: int = 1) -> str:
     return json.dumps(json.loads(loose, parse_constant=lambda _: None), indent=2) + "\n"
 
 
-def from_json(text: str, source: Path) -> dict[str, Any]:
+def from_json(text: str, source: Path | str, newest: int) -> tuple[dict[str, Any], int]:
+    """The content and the version of its format, which may be at most `newest`."""
     with decoding(source, "a file of mrflearn's"):
         content = json.loads(text)
-        if (version := content.pop("format_version")) > FORMAT_VERSION:
+        if (version := content.pop("format_version")) > newest:
             raise InputError(
                 f"{source}: has format version {version}, which is newer than this mrflearn reads "
-                f"({FORMAT_VERSION}). Upgrade mrflearn."
+                f"({newest}). Upgrade mrflearn."
             )
-    return content
+    return content, version
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -41,7 +40,7 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 def read_json(path: Path) -> dict[str, Any]:
     """The content, which is empty if there is no such file."""
-    return from_json(read_text(path, MAX_BYTES), path) if path.exists() else {}
+    return from_json(read_text(path, MAX_BYTES), path, 1)[0] if path.exists() else {}
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:

@@ -1,16 +1,18 @@
 """Which experiment a folder holds, so that one is never written over by another unasked."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from mrflearn import __version__
+from mrflearn.experiment import migrate
 from mrflearn.experiment.folder import Folder
 from mrflearn.experiment.job import Job
 from mrflearn.experiment.manifest import Manifest, has_foreign_spec
 from mrflearn.experiment.spec.loading import Request
 from mrflearn.experiment.spec.sections import Spec
 from mrflearn.io.atomic import write_text
-from mrflearn.io.yaml_text import dump_yaml
+from mrflearn.io.yaml_text import dump_yaml, read_yaml
 from mrflearn.runtime.errors import InputError
 
 _LIMITS = ("train.epochs", "train.max_seconds")
@@ -20,7 +22,7 @@ _TRAINING = ("model", "train", "data.root", "data.train", "data.validation", "da
 def claim_for_training(job: Job) -> Job:
     """Refuse a folder that holds another experiment. Returns the job as it is to be run."""
     reason = objection(job)
-    if reason and not objection(former := _as_version_1(job)):
+    if reason and not objection(former := _as_begun(job)):
         return former if job.resume else job
     _refuse(job, reason)
     return job
@@ -83,10 +85,25 @@ def differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, A
         yield key, old, new
 
 
-def _as_version_1(job: Job) -> Job:
-    """In a folder that version 1 began, the keys that the spec leaves out mean what they meant then."""
-    began_then = Manifest.read(job.folder).spec.get("format_version") == 1
-    return job.preceded_by("format_version=1", "train.unknown=drop") if began_then else job
+def _as_begun(job: Job) -> Job:
+    """In a folder that an earlier release began, the keys that the spec leaves out stay as they were."""
+    manifest = Manifest.read(job.folder)
+    if not manifest.spec or (
+        int(manifest.spec["format_version"]) == migrate.SPEC and not manifest.training.get("inherited")
+    ):
+        return job
+    tree, given = (
+        Request(job.folder.manifest).build(manifest.spec).plain(),
+        job.spec.model_dump(mode="json", exclude_unset=True),
+    )
+    if tree["model"]["kind"] != job.spec.model.kind:
+        return job
+    stated = read_yaml(job.request.path)[0].get("model", {}).keys() | {
+        override.partition("=")[0].strip().removeprefix("model.") for override in job.request.overrides
+    }
+    given["model"] = {key: value for key, value in given["model"].items() if key in stated}
+    kept = {name: tree[name] | given[name] for name in ("model", "train")}
+    return replace(job, spec=Request(job.request.path).build(given | kept), inherited=True)
 
 
 def _describe(saved: Spec, wanted: dict[str, Any], ignored: Sequence[str]) -> str:

@@ -20,6 +20,7 @@ class Job:
     comm: Communicator = field(default_factory=Communicator)
     force: bool = False
     resume: bool = False
+    inherited: bool = False
 
     def preceded_by(self, *overrides: str, data: Path | None = None) -> "Job":
         """This job, as if these `--set` and `--data` had come before its own."""

@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
-from urllib.parse import unquote
 
 from filelock import FileLock
 
+from mrflearn.experiment import migrate
 from mrflearn.experiment.folder import Folder, remove
 from mrflearn.experiment.formats import read_json, write_json
-from mrflearn.experiment.spec.loading import Request
 from mrflearn.io.reading import decoding
 from mrflearn.io.yaml_text import read_yaml
 
@@ -41,7 +40,7 @@ class Manifest:
     @classmethod
     def read(cls, folder: Folder) -> Self:
         if not folder.manifest.exists():
-            return cls(**_from_version_1(folder))
+            return cls(**migrate.folder_without_manifest(folder.path))
         with decoding(folder.manifest, "a manifest"):
             return cls(**read_json(folder.manifest))
 
@@ -74,20 +73,3 @@ def has_foreign_spec(folder: Folder) -> bool:
     """Whether the folder has a spec.yaml that mrflearn did not write."""
     tree = read_yaml(folder.spec)[0] if folder.spec.exists() else {"format_version": None}
     return not isinstance(tree, dict) or "format_version" not in tree
-
-
-def _from_version_1(folder: Folder) -> dict[str, Record]:
-    """Version 1 kept each part in a file of its own, and always dropped nodes of unknown truth."""
-    training, prediction = read_json(folder.training), read_json(folder.path / "inference.json")
-    spec = {}
-    if (training or prediction) and folder.spec.exists() and not has_foreign_spec(folder):
-        spec = Request(folder.spec).load().plain()
-        spec["train"] |= {"unknown": "drop"} if spec["format_version"] == 1 else {}
-    receipts = (folder.path / "inference").glob("*.json") if prediction else ()
-    return {
-        "spec": spec,
-        "synthetic": read_json(folder.synthetic / "sources.json"),
-        "training": training,
-        "prediction": prediction,
-        "samples": {unquote(path.stem): read_json(path) for path in receipts},
-    }

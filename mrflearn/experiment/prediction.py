@@ -70,7 +70,7 @@ def infer_paths(
     """Predict samples that no spec names, with the weights read from `path`."""
     if lock:
         with Manifest.editing(folder) as manifest:
-            if not force and changes(manifest, trained):
+            if not force and changes(manifest, trained, path):
                 raise InputError(
                     f"{folder.path}: holds predictions from other weights or settings. "
                     "Use --force to replace them, or another folder with -o."
@@ -87,9 +87,9 @@ def weights_for(job: Job, path: Path) -> Model:
     return replace(trained, infer=schema(**job.spec.infer.model_dump(exclude_unset=True)))
 
 
-def changes(manifest: Manifest, trained: Model) -> list[tuple[str, Any, Any]]:
+def changes(manifest: Manifest, trained: Model, path: Path) -> list[tuple[str, Any, Any]]:
     """The keys in which the folder's predictions were made otherwise, with the old and the new value."""
-    made, wanted = manifest.prediction, _description(trained)
+    made, wanted = manifest.prediction, _description(trained, path)
     if not made:
         return []
     # Keys that an earlier version lacked cannot have differed.
@@ -97,19 +97,19 @@ def changes(manifest: Manifest, trained: Model) -> list[tuple[str, Any, Any]]:
     return list(identity.differences(known, wanted))
 
 
-def _description(trained: Model) -> Record:
+def _description(trained: Model, path: Path) -> Record:
     model, infer = (section.model_dump(mode="json") for section in (trained.task.options, trained.infer))
-    return {"digest": digest(trained), "model": model, "infer": infer}
+    return {"digest": digest(path), "model": model, "infer": infer}
 
 
 def _begin(manifest: Manifest, folder: Folder, lock: Lock, trained: Model, path: Path) -> None:
-    if changes(manifest, trained):
+    if changes(manifest, trained, path):
         if not lock.alone:
             raise lock.refusal()
         manifest.clear_predictions(folder)
     folder.clear_evaluation()
     source = folder.weights.name if path.resolve() == folder.weights.resolve() else str(path.resolve())
-    manifest.prediction = {"weights": source, **_description(trained)}
+    manifest.prediction = {"weights": source, **_description(trained, path)}
 
 
 def _predict_all(

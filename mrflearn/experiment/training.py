@@ -13,7 +13,7 @@ from mrflearn.experiment.job import Job
 from mrflearn.experiment.manifest import Manifest
 from mrflearn.experiment.sizing import peak_bytes
 from mrflearn.experiment.spec.sections import Crops
-from mrflearn.experiment.weights import digest, is_finished, write_weights
+from mrflearn.experiment.weights import digest, is_finished, weights_bytes, write_weights
 from mrflearn.io.entries import Samples
 from mrflearn.learning.loop import Trainer
 from mrflearn.runtime import memory, signals
@@ -43,6 +43,7 @@ def _learn(job: Job, test: Samples | None, watch: Watch | None) -> tuple[dict[st
     record = {
         "request": job.request.describe(),
         **job.comm.on_root(lambda: data.fingerprint(entries)),
+        "inherited": job.inherited,
         "limits": {name: getattr(spec.train, name) for name in _LIMITS},
     }
     earlier = job.comm.on_root(lambda: _resumable(job, record))
@@ -145,7 +146,7 @@ def _finish(job: Job, result: Result | None, summary: dict[str, Any]) -> dict[st
     folder = job.folder
     with Manifest.editing(folder) as manifest:
         folder.clear_evaluation()
-        if manifest.prediction.get("digest") != digest(result.trained):
+        if manifest.prediction.get("digest") != digest(weights_bytes(result.trained)):
             manifest.clear_predictions(folder)
     if summary["validation"]:
         write_csv(folder.validation, summary["validation"])

@@ -1,97 +1,140 @@
 """weights.npz: the weights and all else that prediction needs."""
 
 import hashlib
+import io
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mrflearn.experiment import migrate
 from mrflearn.experiment.formats import from_json, to_json
-from mrflearn.experiment.identity import differences
 from mrflearn.experiment.spec.validation import dotted, validate
 from mrflearn.inference.options import InferOptions
-from mrflearn.io.arrays import read_npz, write_npz
+from mrflearn.io.arrays import read_npz
+from mrflearn.io.atomic import write_bytes
 from mrflearn.io.reading import decoding
 from mrflearn.runtime.errors import InputError, warn
-from mrflearn.runtime.progress import note
 from mrflearn.tasks import KINDS, task_class
-from mrflearn.tasks.base import Model
+from mrflearn.tasks.base import AnyTask, Model
 
 _FITTED = "fitted."
 
 
-def digest(trained: Model) -> str:
-    """Equal for equal w and fitted arrays."""
-    arrays = [trained.w, *(array for _, array in sorted(trained.task.statistics.arrays().items()))]
-    return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()[:32]
-
-
-def write_weights(path: Path, weights: Model) -> None:
-    model = weights.task
-    blocks = [
-        {"name": b.name, "shape": [*map(int, b.shape)], "constraint": b.constraint} for b in model.blocks()
-    ]
-    meta = {"model": model.options.model_dump(mode="json"), "blocks": blocks, "mu": weights.mu}
-    meta |= {"infer": weights.infer.model_dump(mode="json"), "finished": weights.finished}
+def weights_bytes(model: Model) -> bytes:
+    """The content of a weights file. Equal models give equal bytes."""
+    task = model.task
+    fitted = sorted(task.statistics.arrays().items())
     # Single numbers go in `meta`, so that most kinds need no arrays but `w` and `meta`.
-    fitted = sorted(model.statistics.arrays().items())
-    numbers = {name: a.item() for name, a in fitted if not a.ndim and a.dtype in (bool, int, float)}
-    tables = {_FITTED + name: array for name, array in fitted if name not in numbers}
-    write_npz(path, {"w": weights.w, "meta": to_json(meta | {"fitted": numbers}, 2), **tables})
+    numbers = {
+        name: a.item() for name, a in fitted if not a.ndim and a.dtype.kind in "bif" and np.isfinite(a)
+    }
+    meta = {
+        "model": task.options.model_dump(mode="json"),
+        "blocks": [
+            {"name": b.name, "shape": [*map(int, b.shape)], "constraint": b.constraint} for b in task.blocks()
+        ],
+        "mu": model.mu,
+        "infer": model.infer.model_dump(mode="json"),
+        "finished": model.finished,
+        "fitted": numbers,
+    }
+    tables: dict[str, Any] = {_FITTED + name: array for name, array in fitted if name not in numbers}
+    np.savez(file := io.BytesIO(), w=model.w, meta=to_json(meta, migrate.WEIGHTS), **tables)
+    return file.getvalue()
 
 
-def is_finished(path: Path) -> bool:
-    return bool(from_json(str(read_npz(path).get("meta")), path).get("finished", True))
+def write_weights(path: Path, model: Model) -> None:
+    write_bytes(path, weights_bytes(model))
 
 
 def read_weights(
-    path: Path, changes: dict[str, Any] | None = None, infer: dict[str, Any] | None = None
+    source: Path | bytes, changes: Mapping[str, Any] | None = None, infer: Mapping[str, Any] | None = None
 ) -> Model:
-    """`changes` are keys of the `model` section. They stand if the weights keep their layout.
+    """The model in a file, or in what `weights_bytes` gave, `adjusted` by keys of `model` and `infer`."""
+    name, stored, version = _read(source)
+    with decoding(name, "a weights file"):
+        migrate.weights(stored, version)
+        meta, kind = stored.meta, stored.meta["model"]["kind"]
+        if kind not in KINDS:
+            raise InputError(f"{name}: is for a '{kind}' model, which this mrflearn lacks. Upgrade mrflearn.")
+        kind = task_class(kind)
+        options = validate(kind.options_type, meta["model"], lambda key: f"{name}: model.{dotted(key)}")
+        settings = validate(InferOptions, meta["infer"], lambda key: f"{name}: infer.{dotted(key)}")
+        task = kind(options, kind.statistics_type.of(stored.fitted))
+        model = Model(task, stored.w, float(meta["mu"]), settings, meta["finished"])
+        if _layout(task) != [(block["name"], tuple(block["shape"])) for block in meta["blocks"]]:
+            raise ValueError("its blocks are not those of its settings")
+    if model.w.shape != (sum(block.size for block in task.blocks()),) or not np.isfinite(model.w).all():
+        raise InputError(
+            f"{name}: `w` {model.w.shape} is not one finite number for each weight. Train again."
+        )
+    model = adjusted(model, changes or {}, infer or {}, name)
+    if not model.finished:
+        warn(f"{name}: holds the best weights of a run that was stopped early. Finish it with --resume.")
+    return model
 
-    `infer` holds keys that replace those stored with the weights.
+
+def adjusted(model: Model, changes: Mapping[str, Any], infer: Mapping[str, Any], name: str) -> Model:
+    """A trained model with other keys of `model` and `infer`. Each takes effect or is refused.
+
+    Only the keys that a kind lists as `AT_PREDICTION` may change. `name` is what messages call the model.
     """
-    arrays = read_npz(path)
-    if not {"w", "meta"} <= arrays.keys():
+    task, old = model.task, model.task.options.model_dump(mode="json")
+    if changes.get("kind", old["kind"]) != old["kind"]:
         raise InputError(
-            f"{path}: is not a weights file: it lacks `w` or `meta`. `mrflearn train` writes one."
+            f"{name}: holds the weights of a {old['kind']} model, but the spec is for a {changes['kind']} "
+            "model. Use the spec that they were trained with."
         )
-    meta = from_json(str(arrays["meta"]), path)
-    with decoding(path, "a weights file"):
-        stored, w, mu = meta["model"], arrays["w"].astype(float), float(meta["mu"])
-        kind, layout = stored["kind"], [(block["name"], tuple(block["shape"])) for block in meta["blocks"]]
-    if (wanted := (changes or {}).get("kind", kind)) != kind:
+    options = validate(task.options_type, old | dict(changes), lambda key: f"{name}: model.{dotted(key)}")
+    new, found = options.model_dump(mode="json"), task.statistics.arrays()
+    # Stating what training found for itself, such as the number of classes, changes nothing.
+    changed = [
+        k
+        for k in new
+        if new[k] != old[k] and not (old[k] is None and k in found and found[k].tolist() == new[k])
+    ]
+    fixed = [key for key in changed if key not in options.AT_PREDICTION]
+    wanted = type(task)(options, task.statistics)
+    if fixed or _layout(wanted) != _layout(task):
+        keys = "; ".join(f"model.{k} is {old[k]} in the weights and {new[k]} here" for k in fixed or changed)
         raise InputError(
-            f"{path}: holds the weights of a {kind} model, but the spec is for a {wanted} model. "
-            "Use the spec that they were trained with."
+            f"{name}: holds the weights of another {old['kind']} model: {keys}. That takes effect only in "
+            "training: use the value that they were trained with, or train again."
         )
-    if kind not in KINDS:
-        raise InputError(f"{path}: is for a '{kind}' model, which this mrflearn lacks. Upgrade mrflearn.")
-    if "infer" not in meta:  # Version 1.
-        stored = {**task_class(kind).options_type.VERSION_1, **stored}
-    section = stored | (changes or {})
-    options = validate(task_class(kind).options_type, section, lambda key: f"{path}: model.{dotted(key)}")
-    fitted = {name.removeprefix(_FITTED): arrays[name] for name in arrays if name.startswith(_FITTED)}
-    with decoding(path, "a weights file"):
-        fitted |= {name: np.array(number) for name, number in meta.get("fitted", {}).items()}
-        model = task_class(kind)(options, task_class(kind).statistics_type.of(fitted))
-        blocks = model.blocks()
-    changed = "; ".join(
-        f"{key} is {old} in the weights and {new} in the spec"
-        for key, old, new in differences(stored, section, "model")
-    )
-    if [(block.name, tuple(block.shape)) for block in blocks] != layout:
-        raise InputError(
-            f"{path}: holds the weights of another {kind} model: {changed or 'its blocks differ'}. "
-            "Use the spec that they were trained with, or train again."
-        )
-    if w.shape != (sum(block.size for block in blocks),) or not np.isfinite(w).all():
-        raise InputError(f"{path}: `w` {w.shape} is not one finite number for each weight. Train again.")
-    if changed:
-        note(f"note: {changed}")
     settings = validate(
-        InferOptions, meta.get("infer", {}) | (infer or {}), lambda key: f"infer.{dotted(key)}"
+        InferOptions, model.infer.model_dump() | dict(infer), lambda key: f"infer.{dotted(key)}"
     )
-    if not (finished := meta.get("finished", True)):
-        warn(f"{path}: holds the best weights of a run that was stopped early. Finish it with --resume.")
-    return Model(model, w, mu, settings, finished)
+    return replace(model, task=wanted, infer=settings)
+
+
+def digest(source: Path | bytes) -> str:
+    """Equal for equal w and statistics. It goes by what is stored, so no migration changes it."""
+    stored = _read(source)[1]
+    arrays = [stored.w, *(array for _, array in sorted(stored.fitted.items()))]
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:32]
+
+
+def is_finished(path: Path) -> bool:
+    return _read(path)[1].meta.get("finished") is not False
+
+
+def _read(source: Path | bytes) -> tuple[str, migrate.Weights, int]:
+    """What messages call the source, what it holds, and the version of its format."""
+    name = "the pickled weights" if isinstance(source, bytes) else str(source)
+    with decoding(name, "a weights file"):
+        arrays = dict(np.load(io.BytesIO(source))) if isinstance(source, bytes) else read_npz(source)
+        if not {"w", "meta"} <= arrays.keys():
+            raise InputError(
+                f"{name}: is not a weights file: it lacks `w` or `meta`. `mrflearn train` writes one."
+            )
+        meta, version = from_json(str(arrays["meta"]), name, migrate.WEIGHTS)
+        fitted = {key.removeprefix(_FITTED): arrays[key] for key in arrays if key.startswith(_FITTED)}
+        fitted |= {key: np.array(number) for key, number in meta.pop("fitted", {}).items()}
+        return name, migrate.Weights(meta, arrays["w"].astype(float), fitted), version
+
+
+def _layout(task: AnyTask) -> list[tuple[str, tuple[int, ...]]]:
+    return [(block.name, tuple(block.shape)) for block in task.blocks()]

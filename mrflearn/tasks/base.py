@@ -24,8 +24,8 @@ Region = tuple[slice, ...]
 class ModelOptions(Settings):
     """The `model` section of a spec. Each kind extends it."""
 
-    # For keys that version 1 of the formats lacks, the values that mean what it did, if the defaults do not.
-    VERSION_1: ClassVar[Mapping[str, Any]] = {}
+    # The keys that act when a sample is read, predicted or written, and so may change after training.
+    AT_PREDICTION: ClassVar[tuple[str, ...]] = ()
 
     kind: str
     """Which model this is."""

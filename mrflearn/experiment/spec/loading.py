@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mrflearn.experiment import migrate
 from mrflearn.experiment.spec import bundled
-from mrflearn.experiment.spec.sections import FORMAT_VERSION, SPLITS, Spec, spec_class
+from mrflearn.experiment.spec.sections import SPLITS, Spec, spec_class
 from mrflearn.experiment.spec.validation import dotted, suggestion, validate
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.yaml_text import KeyPath, Lines, load_yaml, read_yaml
@@ -42,8 +43,9 @@ class Request:
         if isinstance(tree["data"], dict):
             self._resolve_paths(tree["data"])
         kind = draft.kind()
-        if str(tree.get("format_version")) == "1":
-            tree["model"] = {**task_class(kind).options_type.VERSION_1, **tree["model"]}
+        version = str(tree.get("format_version"))
+        if version in ("1", "2") and all(isinstance(tree[name], dict) for name in ("data", "train", "infer")):
+            migrate.settings(tree, int(version))["format_version"] = migrate.SPEC
         draft.share_labels()
         draft.imply_options()
         model = validate(spec_class(kind), tree, draft.locate).model
@@ -129,10 +131,10 @@ class _Draft:
 
     def check_version(self) -> None:
         version = str(self.tree.get("format_version"))
-        if version.isdecimal() and float(version) > FORMAT_VERSION:
+        if version.isdecimal() and float(version) > migrate.SPEC:
             raise InputError(
                 f"{self.locate(('format_version',))}: {version} is newer than this mrflearn reads "
-                f"({FORMAT_VERSION}). Upgrade mrflearn."
+                f"({migrate.SPEC}). Upgrade mrflearn."
             )
 
     def kind(self) -> str:

@@ -6,13 +6,13 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, create_model
 
+from mrflearn.experiment import migrate
 from mrflearn.inference.options import InferOptions
 from mrflearn.learning.options import TrainOptions
 from mrflearn.runtime.settings import Settings
 from mrflearn.tasks import task_class
 from mrflearn.tasks.base import ModelOptions
 
-FORMAT_VERSION = 2
 SPLITS = ("train", "validation", "test")
 
 Source = TypeVar("Source")
@@ -72,9 +72,9 @@ class TrainSettings(TrainOptions):
 class Spec(Settings):
     """An experiment. `spec_class` narrows the sections to those of one kind of model."""
 
-    format_version: int = Field(FORMAT_VERSION, ge=1)
-    """The version of this format. A newer one is refused. With 1, keys of `model` default to what they
-    meant in 0.1.0."""
+    format_version: int = Field(migrate.SPEC, ge=1)
+    """The version of this format. A newer one is refused. With an older one, keys mean what they did
+    then."""
     name: str = ""
     """The title of the report, and the default output folder under `runs/`. Default: the file's stem."""
     model: ModelOptions

@@ -12,6 +12,8 @@ from mrflearn.tasks.base import ModelOptions
 class DenoiseOptions(ModelOptions):
     """Denoising of grey and colour images."""
 
+    AT_PREDICTION = ("smoothing",)
+
     kind: str = "denoise"
     """Which model this is."""
     labels: int = Field(256, ge=2, le=256)

@@ -1,6 +1,6 @@
 """The `model` section of a segmentation spec."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -31,7 +31,7 @@ _Listed = Annotated[SegmentClass, BeforeValidator(lambda c: {"name": c} if isins
 class SegmentOptions(ModelOptions):
     """Labelling the pixels of images, or the voxels of volumes."""
 
-    VERSION_1: ClassVar[dict[str, Any]] = {"filters": [], "intensity": "colour", "pairwise": "potts"}
+    AT_PREDICTION = ("classes", "ignore", "exif", "dimensions", "spacing", "max_size", "confidence")
 
     kind: str = "segment"
     """Which model this is."""

@@ -1,6 +1,6 @@
 """The settings of the shape model."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
 
@@ -14,7 +14,7 @@ _MOST_CONTROL_POINTS = 40
 class ShapeOptions(ModelOptions):
     """An outline of control points, with a clique on every three of them."""
 
-    VERSION_1: ClassVar[dict[str, Any]] = {"stiffness": 16.0}
+    AT_PREDICTION = ("candidates", "rounds", "stiffness")
 
     control_points: int | list[NonNegativeInt] = 24
     """How many landmarks to choose as control points (3 to 40), or a list of them, counted from 0."""

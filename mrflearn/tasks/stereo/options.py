@@ -16,6 +16,8 @@ PAPER_KEYS = ("constraint", "matching", "small_jumps", "occlusions")
 class StereoOptions(ModelOptions):
     """Stereo matching."""
 
+    AT_PREDICTION = ("labels", "min_disparity", "rig_offset", "occlusions")
+
     kind: str = "stereo"
     """Which model this is."""
     energy: Annotated[Literal["paper", "real-scenes"], Name] = "paper"

@@ -1,0 +1,142 @@
+"""Bringing what earlier releases stored up to today's formats. No other module knows those formats.
+
+Each step takes plain data from one version to the next, in place. A changed format gets a higher version
+below and one more step in its chain. Release 0.1.0 wrote version 1 of everything. Release 0.2.0 wrote
+version 2 of specs, weights and checkpoints, and the first manifests.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from mrflearn.experiment.formats import read_json
+from mrflearn.io.yaml_text import read_yaml
+
+SPEC = WEIGHTS = CHECKPOINT = 3
+MANIFEST = 2
+
+Tree = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+
+def _chain(version: int, steps: list[Callable[..., None]], *stored: Any) -> None:
+    for step in steps[version - 1 :]:
+        step(*stored)
+
+
+# Settings. These steps serve a spec, and the `model` and `infer` sections kept in weights and manifests.
+# Every section is a mapping, which may be empty. Values from a spec are text, and not yet validated.
+
+
+def settings(tree: Tree, version: int) -> Tree:
+    for section in ("model", "data", "train", "infer"):
+        tree.setdefault(section, {})
+    _chain(version, [_settings_from_1, _settings_from_2], tree)
+    return tree
+
+
+# For keys of `model` that a version lacked or had another default for, the values that mean what it did.
+_MODEL_IN_1: dict[str, Tree] = {
+    "segment": {"filters": [], "intensity": "colour", "pairwise": "potts"},
+    "shape": {"stiffness": 16.0},
+    "stereo": {"energy": "paper"},
+}
+_MODEL_IN_2: dict[str, Tree] = {}
+
+
+def _settings_from_1(tree: Tree) -> None:
+    tree["model"] = _MODEL_IN_1.get(tree["model"]["kind"], {}) | tree["model"]
+
+
+def _settings_from_2(tree: Tree) -> None:
+    tree["model"] = _MODEL_IN_2.get(tree["model"]["kind"], {}) | tree["model"]
+
+
+# Weights.
+
+
+@dataclass
+class Weights:
+    """What a weights file holds.
+
+    meta:   `model`, `infer`, `mu`, `finished`, and `blocks`, the `name` and `shape` of each part of w.
+    fitted: the fields of the kind's `Statistics`. Single numbers and strings are arrays with no axes.
+    """
+
+    meta: Tree
+    w: np.ndarray
+    fitted: Arrays
+
+
+def weights(stored: Weights, version: int) -> None:
+    """A kind's step sees today's `model` section."""
+    tree = settings({name: stored.meta.get(name, {}) for name in ("model", "infer")}, version)
+    stored.meta |= {
+        "model": tree["model"],
+        "infer": tree["infer"],
+        "finished": stored.meta.get("finished", True),
+    }
+    for steps in (_WEIGHTS_FROM_1, _WEIGHTS_FROM_2)[version - 1 :]:
+        if step := steps.get(tree["model"]["kind"]):
+            step(stored)
+
+
+def _segment_weights_from_1(stored: Weights) -> None:
+    unstated = {
+        "dimensions": 2,
+        "channels": 3,
+        "colour": True,
+        "temperature": 1.0,
+        "widths": [],
+        "caution": 1.0,
+    }
+    stored.fitted = {name: np.array(value) for name, value in unstated.items()} | stored.fitted
+
+
+_WEIGHTS_FROM_1: dict[str, Callable[[Weights], None]] = {
+    "segment": _segment_weights_from_1,
+}
+_WEIGHTS_FROM_2: dict[str, Callable[[Weights], None]] = {}
+
+
+# Checkpoints.
+
+
+def checkpoint(meta: Tree, state: Arrays, version: int) -> None:
+    """One rank's part. `state` is the trainer's, and `meta` holds the `trials` of μ and the `crops`."""
+    _chain(version, [_checkpoint_from_1], meta, state)
+
+
+def _checkpoint_from_1(meta: Tree, state: Arrays) -> None:
+    meta.setdefault("crops", None)
+
+
+# Run folders.
+
+
+def folder_without_manifest(folder: Path) -> Tree:
+    """The first manifest, for a folder that kept each part of it in a file of its own."""
+    training, prediction = read_json(folder / "training.json"), read_json(folder / "inference.json")
+    spec = (
+        read_yaml(folder / "spec.yaml")[0]
+        if (training or prediction) and (folder / "spec.yaml").exists()
+        else {}
+    )
+    if not isinstance(spec, dict) or "format_version" not in spec:
+        spec = {}
+    elif spec["format_version"] == "1":
+        spec["train"] |= {"unknown": "drop"}
+    if spec:
+        spec["data"]["root"] = str((folder / spec["data"]["root"]).resolve())
+    receipts = (folder / "inference").glob("*.json") if prediction else ()
+    return {
+        "spec": spec,
+        "synthetic": read_json(folder / "synthetic" / "sources.json"),
+        "training": training,
+        "prediction": prediction,
+        "samples": {unquote(path.stem): read_json(path) for path in receipts},
+    }

@@ -11,7 +11,7 @@ from mrflearn.cli import options
 
 if TYPE_CHECKING:
     from mrflearn.experiment.job import Job
-    from mrflearn.experiment.prediction import Figures, Shard
+    from mrflearn.experiment.prediction import Figures
     from mrflearn.io.entries import Entry
     from mrflearn.tasks.base import AnyTask
 
@@ -51,16 +51,23 @@ def _parse_shard(
     return int(match[1]) % int(match[2]), int(match[2])
 
 
+# What every command that predicts takes. `predict_files` takes them by name.
+prediction_options = options.together(
+    options.job_options,
+    click.option("--weights", type=options.UserPath(), metavar="FILE", help="The weights to predict with."),
+    click.option(
+        "--shard",
+        callback=_parse_shard,
+        metavar="I/N",
+        help="Predict one of N parts. I may run from 0 to N-1 or from 1 to N.",
+    ),
+    click.option("--resume", is_flag=True, help="Skip the samples that are already predicted."),
+)
+
+
 @click.command()
 @click.argument("inputs", nargs=-1, required=True, metavar="SPEC | PATH...")
-@options.job_options
-@click.option("--weights", type=options.UserPath(), metavar="FILE", help="[default: DIR/weights.npz]")
-@click.option(
-    "--shard",
-    callback=_parse_shard,
-    metavar="I/N",
-    help="Predict one of N parts. I may run from 0 to N-1 or from 1 to N.",
-)
+@prediction_options
 def infer(
     inputs: tuple[str, ...], weights: Path | None, shard: tuple[int, int] | None, **arguments: Any
 ) -> None:
@@ -73,7 +80,7 @@ def infer(
     part = shard and prediction.Shard(*shard)
     if weights and not _names_a_spec(inputs):
         paths = [options.UserPath().convert(path, None, None) for path in inputs]
-        predict_files(lambda task: task.from_paths(paths), weights, part, **arguments)
+        predict_files(lambda task: task.from_paths(paths), weights, shard, **arguments)
         return
     if len(inputs) > 1 or not (_names_a_spec(inputs) or Path(inputs[0]).suffix == ""):
         raise click.UsageError("Give one SPEC, or --weights FILE and the files to predict.")
@@ -104,13 +111,14 @@ def _names_a_spec(inputs: Sequence[str]) -> bool:
 def predict_files(
     find: "Callable[[AnyTask], list[Entry]]",
     weights: Path,
-    shard: "Shard | None",
+    shard: tuple[int, int] | None,
     output: Path | None,
     overrides: Sequence[str],
     data: Path | None,
     threads: int | None,
     quiet: bool,
     force: bool,
+    resume: bool,
 ) -> None:
     """Predict the samples that `find` lists, with no spec."""
     from mrflearn.experiment import prediction
@@ -124,9 +132,9 @@ def predict_files(
     changes = override_tree(overrides, "model", "infer")
     trained = read_weights(weights, changes["model"], changes["infer"])
     entries = find(trained.task)
-    with locked(folder, comm, shard.first if shard else None) as lock:
-        part = shard or prediction.Shard()
-        figures = prediction.infer_paths(trained, weights, entries, folder, comm, lock, part, force)
+    with locked(folder, comm, shard[0] if shard else None) as lock:
+        part = prediction.Shard(*shard or ())
+        figures = prediction.infer_paths(trained, weights, entries, folder, comm, lock, part, force, resume)
     if comm.rank == 0:
         _show_predictions(figures, folder.predictions)
 

@@ -66,6 +66,7 @@ def infer_paths(
     lock: Lock | None,
     shard: Shard,
     force: bool,
+    resume: bool,
 ) -> Figures:
     """Predict samples that no spec names, with the weights read from `path`."""
     if lock:
@@ -77,7 +78,7 @@ def infer_paths(
                 )
             _begin(manifest, folder, lock, trained, path)
         lock.admit_shards()
-    return _predict_all(trained, entries[shard.first :: shard.parts], folder, comm, resume=False)
+    return _predict_all(trained, entries[shard.first :: shard.parts], folder, comm, resume)
 
 
 def weights_for(job: Job, path: Path) -> Model:

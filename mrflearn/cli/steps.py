@@ -140,19 +140,12 @@ def predict_files(
 
 
 def _show_metrics(job: "Job", metrics: Mapping[str, Any]) -> None:
-    from mrflearn.experiment.report.tables import metric_rows, text_table, total_rows
-    from mrflearn.tasks import task_class
-
     if job.comm.rank == 0:
-        if rows := metric_rows(metrics):
-            click.echo(text_table(rows))
-        if rows := total_rows(metrics, task_class(job.spec.model.kind).baseline_name):
-            click.echo(f"\n{text_table(rows)}")
         click.echo(f"Report: {job.folder.report}")
 
 
 def _show_training(job: "Job", summary: Mapping[str, Any]) -> None:
-    from mrflearn.experiment.report.page import training_sentence
+    from mrflearn.experiment.report.summary import training_sentence
     from mrflearn.experiment.report.tables import text_table
 
     if job.comm.rank == 0:

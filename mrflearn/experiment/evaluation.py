@@ -7,8 +7,10 @@ from mrflearn.experiment.diagnosis import warn_of_harm
 from mrflearn.experiment.formats import read_numbers, write_json
 from mrflearn.experiment.job import Job
 from mrflearn.experiment.manifest import Manifest
-from mrflearn.experiment.report.page import MAX_STRIPS, Findings, write_report
+from mrflearn.experiment.report.page import write_report
+from mrflearn.experiment.report.summary import Findings
 from mrflearn.experiment.weights import adjusted, read_weights
+from mrflearn.io.atomic import write_bytes
 from mrflearn.io.entries import Samples
 from mrflearn.io.folders import safe_name
 from mrflearn.runtime import threads
@@ -88,7 +90,7 @@ def score(job: Job, trained: Model | None, samples: Samples) -> dict[str, Any]:
 
 def report(job: Job, trained: Model | None, samples: Samples, metrics: dict[str, Any]) -> None:
     """Write metrics.json and the report."""
-    folder, manifest, shown = job.folder, Manifest.read(job.folder), samples.items[:MAX_STRIPS]
+    folder, manifest = job.folder, Manifest.read(job.folder)
     task = trained.task if trained else task_of(job.spec.model)
     own = trained and manifest.prediction.get("weights", folder.weights.name) == folder.weights.name
     metrics["warnings"] = [
@@ -97,9 +99,7 @@ def report(job: Job, trained: Model | None, samples: Samples, metrics: dict[str,
     w = trained.w if trained else None
     folder.clear_evaluation()
     write_json(folder.metrics, metrics)
-    views = threads.each(
-        lambda i: task.pictures(*_with_prediction(job, task, samples, i), w), range(len(shown))
-    )
+    names = [entry.name for entry in samples.items]
     findings = Findings(
         name=job.spec.name,
         spec=folder.spec.read_text("utf-8", "replace") if folder.spec.exists() else "",
@@ -108,9 +108,12 @@ def report(job: Job, trained: Model | None, samples: Samples, metrics: dict[str,
         training=manifest.training if own else {},
         history=read_numbers(folder.history) if own else [],
         metrics=metrics,
-        pictures={entry.name: pictures for entry, pictures in zip(shown, views, strict=True) if pictures},
+        samples=dict.fromkeys(names, (float("nan"), float("nan"))),
+        pictures=lambda name: task.pictures(*_with_prediction(job, task, samples, names.index(name)), w),
+        seconds=0,
     )
-    write_report(findings, folder.report, folder.figures)
+    for path, content in write_report(findings).items():
+        write_bytes(folder.path / path, content)
 
 
 def _with_prediction(job: Job, task: AnyTask, samples: Samples, i: int) -> tuple[Any, Prediction]:

@@ -111,6 +111,8 @@ class Task(ABC, Generic[Options, Sample, Stats]):
     synthetic: ClassVar[tuple[type[Settings], Callable[[Any, Path], dict[str, Any]]] | None] = None
     # The figure of `metrics` that validation goes by, and +1 if more of it is better or -1 if less is.
     main_metric: ClassVar[tuple[str, int]]
+    # The figures that people are shown, with words and a format: {"psnr": ("PSNR", "{:.2f} dB")}.
+    headline: ClassVar[Mapping[str, tuple[str, str]]] = {}
     # What `baseline` is, to follow "than" in a sentence.
     baseline_name: ClassVar[str] = "doing nothing"
 
@@ -222,6 +224,10 @@ class Task(ABC, Generic[Options, Sample, Stats]):
     @abstractmethod
     def read(self, sample: Sample, folder: Path, name: str) -> Prediction:
         """Read back as much of a prediction as `score` and `pictures` need, and check that it fits."""
+
+    def describe(self, figures: Sequence[Mapping[str, float]]) -> str:
+        """A sentence for `infer` to print, given the `figures` of each prediction."""
+        return ""
 
     def pictures(self, sample: Sample, prediction: Prediction, w: np.ndarray | None) -> dict[str, np.ndarray]:
         """Titled uint8 images, [H, W] or [H, W, 3], for the report. The sample may have no truth."""

@@ -1,1 +1,1 @@
-"""Results for people: tables, figures and the report page."""
+"""What a run tells people: the printed summary and report.html."""

@@ -1,139 +1,111 @@
-"""report.html, which needs no other file, and the same figures as files."""
+"""report.html, which needs no other file, and the same figures as files. page.html is its template."""
 
 import base64
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from html import escape
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mrflearn import __version__
-from mrflearn.experiment.report import classes, plots
-from mrflearn.experiment.report.tables import cell, html_table, metric_rows
-from mrflearn.io.atomic import write_bytes, write_text
+from mrflearn.experiment.report import plots, summary
+from mrflearn.experiment.report.summary import Findings
+from mrflearn.experiment.report.tables import cell
 from mrflearn.io.folders import safe_name
-from mrflearn.tasks.base import AnyTask
 
-MAX_STRIPS = 20
+# Of a larger set, the report pictures this many of the best samples and as many of the worst.
+_EACH_END = 4
 
-# Saves a PNG under a stem, and returns its tag, given a description.
-Embed = Callable[[str, str, bytes], str]
-
-_REASONS = {
-    "converged": "converged",
-    "gap": "closed the gap to its lower bound",
-    "epochs": "reached train.epochs",
-    "max_seconds": "reached train.max_seconds",
-}
+Colours = Mapping[str, Sequence[int]]
 
 
-@dataclass(frozen=True)
-class Findings:
-    """What a report shows. `training` and `metrics` are as in their JSON files; anything may be empty."""
+def write_report(findings: Findings) -> dict[str, bytes]:
+    """The page and its figures, by their paths in the run folder."""
+    import jinja2
 
-    name: str
-    spec: str
-    task: AnyTask
-    w: np.ndarray | None
-    training: Mapping[str, Any]
-    history: Sequence[Mapping[str, float]]
-    metrics: Mapping[str, Any]
-    pictures: Mapping[str, Mapping[str, np.ndarray]]
+    files: dict[str, bytes] = {}
 
+    def embedded(stem: str, png: bytes) -> str:
+        files[f"figures/{stem}.png"] = png
+        return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
-def training_sentence(training: Mapping[str, Any]) -> str:
-    reason = _REASONS.get(training["stopped"], training["stopped"])
-    objective, bound = training["best_objective"], training.get("lower_bound")
-    proof = ". Its distance from the optimum is not known."
-    if bound is not None and 2 * bound >= objective:  # NaN fails this too.
-        # Rounded up, since it is a guarantee.
-        excess = math.ceil(1e4 * (objective / bound - 1)) / 100 if bound else 0
-        proof = f", at most {excess:g}% above the optimum (lower bound {cell(bound)})."
-    return (
-        f"Training {reason} after {training['epoch']} epochs "
-        f"and {training['seconds']:.2f} s with mu {training['mu']:g}: objective {cell(objective)}{proof}"
-    )
-
-
-def write_report(findings: Findings, page: Path, figures: Path) -> None:
-    title = escape(cell(findings.name))
-    style = Path(__file__).with_name("style.css").read_text()
-    body = "\n".join(_body(findings, figures))
-    write_text(
-        page,
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f"<title>{title}</title>\n<style>\n{style}</style></head>\n"
-        f"<body>\n<h1>{title}</h1>\n{body}\n</body></html>\n",
-    )
-
-
-def _body(findings: Findings, figures: Path) -> Iterator[str]:
-    """First whether it helped, then where, and last how it was learned."""
-
-    def image(stem: str, description: str, png: bytes) -> str:
-        write_bytes(figures / f"{stem}.png", png)
-        return (
-            f'<img alt="{escape(description)}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
-        )
-
-    task, metrics = findings.task, findings.metrics
-    legend = task.legend(metrics.get("total", {}))
-    yield f"<p>A {task.options.kind} model, by mrflearn {__version__}.</p>"
-    for message in metrics.get("warnings", ()):
-        yield f'<p class="warning"><b>warning:</b> {escape(message)}</p>'
-    yield f'<div class="cards">{"".join(_cards(metrics, task.baseline_name))}</div>'
-    if "confusion" in (total := metrics.get("total", {})):
-        yield '<h2>Classes</h2><div class="beside">'
-        yield classes.table(total, metrics.get("baseline"), legend[0] if legend else {})
-        yield image("confusion", "The confusion matrix", classes.confusion_plot(total)) + "</div>"
-    if findings.pictures:
-        yield from _predictions(findings, classes.legend(legend), image)
-    if metrics["samples"]:
-        yield f"<h2>Test scores</h2>{html_table(metric_rows(metrics))}"
-    yield from _learning(findings, image)
-    if findings.spec:
-        yield f"<details><summary>spec.yaml</summary><pre>{escape(findings.spec)}</pre></details>"
-
-
-def _cards(metrics: Mapping[str, Any], baseline_name: str) -> Iterator[str]:
-    baseline = metrics.get("baseline", {})
-    for name, value in (metrics.get("total") or metrics["mean"]).items():
-        if isinstance(value, float):
-            before = (
-                f"<small>{escape(baseline_name)}: {cell(baseline[name])}</small>" if name in baseline else ""
-            )
-            yield f"<div>{escape(name)}<b>{cell(value)}</b>{before}</div>"
-
-
-def _predictions(findings: Findings, legend: str, image: Embed) -> Iterator[str]:
-    samples, metric = findings.metrics["samples"], findings.task.main_metric[0]
-    yield "<section><h2>Predictions</h2>"
-    if len(samples) > MAX_STRIPS:
-        yield f"<p>The first {MAX_STRIPS} of {len(samples):,} samples. All are in predictions/.</p>"
-    yield legend
-    for name, pictures in findings.pictures.items():
-        figure = f"{metric} {cell(samples[name].get(metric))}" if name in samples else ""
-        yield f"<h3>{escape(cell(name))} <small>{figure}</small></h3>"
-        yield image(f"sample-{safe_name(name)}", ", ".join(pictures), plots.strip(pictures))
-    yield "</section>"
-
-
-def _learning(findings: Findings, image: Embed) -> Iterator[str]:
-    task, w, training = findings.task, findings.w, findings.training
+    task, w, total = findings.task, findings.w, findings.metrics.get("total") or {}
+    legend, key, images = task.legend(total), task.main_metric[0], {}
+    if "confusion" in total:
+        images["confusion"] = plots.confusion_plot(np.array(total["confusion"], float), [*total["iou"]])
     if w is not None:
-        yield "<h2>What was learned</h2>"
-        yield f"<p>{len(w):,} weights, of which {np.count_nonzero(w):,} are not zero.</p>"
-        png = plots.render(lambda figure: task.plot_weights(w, figure))
-        yield image("weights", "The learned weights", png)
+        images["weights"] = plots.render(lambda figure: task.plot_weights(w, figure))
     if findings.history:
-        yield "<h2>Training</h2>"
-        if training.get("stopped"):
-            yield f"<p>{escape(training_sentence(training))}</p>"
-        yield image("objective", "Objective against time", plots.objective_plot(findings.history))
-    if training.get("validation"):
-        yield "<h2>Choice of μ</h2><p>Mean scores on samples held out from training.</p>"
-        yield html_table(training["validation"])
+        images["objective"] = plots.objective_plot(findings.history)
+    ranked, pictured = _ranked(findings), []
+    for title, names in _ends(findings, ranked).items():
+        views = {name: pictures for name in names if (pictures := findings.pictures(name))}
+        strips = [
+            (name, embedded(f"sample-{safe_name(name)}", plots.strip(pictures)), _used(legend, pictures))
+            for name, pictures in views.items()
+        ]
+        pictured += [(title, strips)] if strips else []
+
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"cell": cell, "main": lambda value: summary.shown(task, key, value)}
+    page = environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8")).render(
+        findings=findings,
+        summary=summary,
+        version=__version__,
+        metric=summary.words_for(task, key),
+        classes=[*_class_rows(findings, legend[0] if legend else {})],
+        ranked=ranked,
+        pictured=pictured,
+        images={stem: embedded(stem, png) for stem, png in images.items()},
+        nonzero=None if w is None else np.count_nonzero(w),
+    )
+    return files | {"report.html": page.encode("utf-8", "backslashreplace")}
+
+
+def _ranked(findings: Findings) -> list[str]:
+    """The samples from best to worst: by their gain or, with no baseline, by their score."""
+    sign = findings.task.main_metric[1]
+    merit = findings.gains() or {name: sign * after for name, (_, after) in findings.samples.items()}
+    known = sorted((name for name in merit if np.isfinite(merit[name])), key=lambda name: -merit[name])
+    return [*dict.fromkeys([*known, *findings.samples])]
+
+
+def _ends(findings: Findings, ranked: list[str]) -> dict[str, list[str]]:
+    """The samples to picture, under their headings."""
+    scored = [name for name in ranked if np.isfinite(findings.samples[name][1])]
+    if len(scored) <= 2 * _EACH_END:
+        return {"Samples": ranked[: 2 * _EACH_END]}
+    best, worst = ("gained most", "gained least") if findings.gains() else ("came out best", "came out worst")
+    return {
+        f"The samples that {best}": scored[:_EACH_END],
+        f"The samples that {worst}": scored[: -_EACH_END - 1 : -1],
+    }
+
+
+def _class_rows(findings: Findings, colours: Colours) -> Iterator[dict[str, Any]]:
+    """The classes that are true or given anywhere, the greatest gain first. Figures are in percent."""
+    total, changes = findings.metrics.get("total") or {}, findings.class_changes()
+    if "confusion" not in total:
+        return
+    before = (findings.metrics.get("baseline") or {}).get("iou", {})
+    sizes = dict(zip(total["iou"], np.sum(total["confusion"], axis=1).tolist(), strict=True))
+    largest = max(map(abs, changes.values()), default=0) or 1
+    for name in sorted(sizes, key=lambda name: -changes.get(name, 0)):
+        figures = sizes[name] / sum(sizes.values()), before.get(name), total["iou"][name], total["dice"][name]
+        share, *scores = ("" if x is None or np.isnan(x) else f"{100 * x:.1f}" for x in figures)
+        if any(scores):
+            yield dict(zip(("before", "after", "dice"), scores, strict=True)) | {
+                "name": name,
+                "colour": colours.get(name),
+                "share": share,
+                "change": 100 * changes[name] if name in changes else None,
+                "bar": 100 * abs(changes.get(name, 0)) / largest,
+            }
+
+
+def _used(legend: Sequence[Colours], pictures: Mapping[str, np.ndarray]) -> list[Colours]:
+    """The legend's colours that a sample's pictures have. The first picture is its input."""
+    place = np.array([1 << 16, 1 << 8, 1])
+    coloured = [picture for picture in [*pictures.values()][1:] if picture.ndim == 3] if legend else []
+    present = {code for picture in coloured for code in np.unique(picture @ place).tolist()}
+    return [{name: rgb for name, rgb in row.items() if rgb @ place in present} for row in legend]

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 STRIP_INCHES, TITLE_INCHES = 12.5, 0.3
 # Pictures are put on as many rows as it takes for each to be about this high, and are no higher than that.
 LEAST_INCHES, MOST_INCHES = 1.8, 5.0
+# More classes than these do not fit into a confusion matrix, with their names and with numbers.
+_MOST_CLASSES, _MOST_NUMBERED = 60, 21
 
 
 class Curve(NamedTuple):
@@ -77,6 +79,28 @@ def comparison_plot(panels: Mapping[str, Sequence[Curve]]) -> bytes:
             axes.legend()
 
     return render(draw, (5.5 * len(panels), 4.0))
+
+
+def confusion_plot(matrix: np.ndarray, names: Sequence[str]) -> bytes:
+    """Which class is taken for which, among the commonest of those that are true or given anywhere."""
+    sizes = matrix.sum(axis=0) + matrix.sum(axis=1)
+    kept = np.sort(np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), _MOST_CLASSES)])
+    shares = (100 * matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1))[np.ix_(kept, kept)]
+    labels = [cell(names[i])[:24] for i in kept]
+
+    def draw(figure: "Figure") -> None:
+        axes = figure.subplots()
+        image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100)
+        axes.set_xticks(range(len(kept)), labels, rotation=90, fontsize="small", parse_math=False)
+        axes.set_yticks(range(len(kept)), labels, fontsize="small", parse_math=False)
+        axes.set(xlabel="predicted", ylabel="true")
+        figure.colorbar(image, ax=axes, label="% of the true class", shrink=0.6)
+        for y, x in np.argwhere(shares >= 0.5) if len(kept) <= _MOST_NUMBERED else ():
+            colour = "white" if shares[y, x] > 55 else "black"
+            axes.text(x, y, f"{shares[y, x]:.0f}", ha="center", va="center", color=colour, fontsize="x-small")
+
+    side = 3.5 + 0.13 * len(kept)
+    return render(draw, (side + 0.8, side))
 
 
 def strip(pictures: Mapping[str, np.ndarray]) -> bytes:

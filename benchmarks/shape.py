@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mrflearn.estimators.parameters import sections
+from mrflearn.estimators.base import sections
 from mrflearn.experiment.fit import Learning
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.entries import Samples

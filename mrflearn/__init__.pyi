@@ -1,5 +1,5 @@
 # The public names. Type checkers read this file, and so does `__init__.py`.
-from .estimators import load as load
+from .estimators.base import load as load
 from .estimators.denoiser import Denoiser as Denoiser
 from .estimators.graph_crf import GraphCRF as GraphCRF
 from .estimators.segmenter import Segmenter as Segmenter

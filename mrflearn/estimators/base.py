@@ -1,34 +1,57 @@
 """What all estimators share: parameters, learning, prediction, scoring and the weights file."""
 
 import copy
+import functools
 import inspect
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import sys
+import traceback
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-import scipy.linalg  # noqa: F401  Its BLAS must be loaded before its threads can be limited.
 
-from mrflearn.estimators.parameters import places, sections
-from mrflearn.experiment.fit import Learning
-from mrflearn.experiment.sizing import Budget
-from mrflearn.experiment.spec.validation import suggestion
-from mrflearn.experiment.weights import write_weights
+import mrflearn
+from mrflearn.estimators.calls import FilePath, file_path, plain, predict_each, working
+from mrflearn.experiment.spec.sections import TrainSettings, spec_class
+from mrflearn.experiment.spec.validation import dotted, suggestion, validate
+from mrflearn.experiment.weights import adjusted, read_weights, weights_bytes, write_weights
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.entries import Samples
 from mrflearn.learning.regularizers import positions
-from mrflearn.runtime import arguments, progress, threads
-from mrflearn.runtime.errors import InputError, deferring
+from mrflearn.runtime.errors import InputError, warn
+from mrflearn.tasks import task_class
 from mrflearn.tasks.base import Model, ModelOptions, Prediction
 
+_CLASSES = {"denoise": "Denoiser", "graph": "GraphCRF", "segment": "Segmenter", "stereo": "StereoMatcher"}
 _OWN = {"threads": None, "verbose": False}
+_OF_NO_USE = ("kind", "checkpoint_seconds")
+
+
+def load(path: FilePath) -> "Estimator":
+    """The fitted estimator of a weights file, which `save` or `mrflearn train` wrote."""
+    model = read_weights(file_path("path", path))
+    if (kind := model.task.options.kind) not in _CLASSES:
+        raise InputError(
+            f"{path}: holds the weights of a {kind} model, which has no estimator. "
+            "Predict with `mrflearn infer --weights`."
+        )
+    return getattr(mrflearn, _CLASSES[kind]).of(model)
 
 
 class NotFittedError(InputError, AttributeError):
     """Has the bases of scikit-learn's error of this name."""
+
+
+class _Signature:
+    """An estimator's arguments for `help` and `inspect`. Building their schema at import would be slow."""
+
+    def __get__(self, instance: object, owner: "type[Estimator]") -> inspect.Signature:
+        defaults, keyword = sections(owner.kind, {}).flat() | _OWN, inspect.Parameter.KEYWORD_ONLY
+        return inspect.Signature(
+            [inspect.Parameter(name, keyword, default=d) for name, d in defaults.items()]
+        )
 
 
 class Estimator:
@@ -41,38 +64,37 @@ class Estimator:
     # The figure that `score` gives, and +1 if more of it is better. Default: the one that chooses μ.
     _metric: ClassVar[tuple[str, int] | None] = None
 
+    __signature__ = _Signature()
+
     def __init_subclass__(cls) -> None:
-        defaults, keyword = sections(cls.kind, {}).flat() | _OWN, inspect.Parameter.KEYWORD_ONLY
-        cls.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-            [inspect.Parameter(name, keyword, default=default) for name, default in defaults.items()]
-        )
+        if cls.__module__.startswith("mrflearn."):
+            cls.__module__ = "mrflearn"  # The name that pickles hold.
 
     def __init__(self, **params: Any) -> None:
         self.set_params(**params)
 
     @classmethod
-    def of(cls, trained: Model) -> Self:
-        """An estimator that predicts as `trained` does."""
+    def of(cls, model: Model) -> Self:
+        """An estimator that predicts as `model` does."""
         usual = sections(cls.kind, {}).flat()
-        stored = sections(cls.kind, {"mu": trained.mu}, trained.task.options)._replace(infer=trained.infer)
-        estimator = cls(**{name: value for name, value in stored.flat().items() if value != usual[name]})
+        stored = sections(cls.kind, {"mu": model.mu}, model.task.options)._replace(infer=model.infer).flat()
+        estimator = cls(**{name: value for name, value in stored.items() if value != usual[name]})
         # Defaults depend on the model's keys, so a value may be the usual one and still need saying.
         implied = estimator.get_params()
-        estimator.set_params(
-            **{name: value for name, value in stored.flat().items() if value != implied[name]}
-        )
-        return estimator._keep(trained)
+        estimator.set_params(**{name: value for name, value in stored.items() if value != implied[name]})
+        estimator._fitted_with = estimator._keys()
+        return estimator._keep(model)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Every argument, given or not."""
         try:
-            implied = sections(self.kind, self._given()).flat()
+            implied = sections(self.kind, self._keys()).flat()
         except InputError:  # Values are refused by `fit`, as in scikit-learn.
             implied = sections(self.kind, {}).flat()
         return implied | _OWN | self._given()
 
     def set_params(self, **params: Any) -> Self:
-        """Keys of `infer` apply to the next prediction, and the others to the next `fit`."""
+        """For the next `fit`. Until then, a prediction either follows a changed argument or refuses it."""
         for name in params.keys() - self._names():
             raise InputError(
                 f"{type(self).__name__} has no argument '{name}'. {suggestion(name, self._names())}"
@@ -80,18 +102,36 @@ class Estimator:
         vars(self).update(params)
         return self
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write the file that `mrflearn.load` and `mrflearn infer --weights` read."""
-        write_weights(Path(path).expanduser(), self._fitted())
+        write_weights(file_path("path", path), self._fitted())
 
     def __getattr__(self, name: str) -> Any:
-        if name in self._names():
-            return self.get_params()[name]
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        if not name.startswith("_"):
+            if name in self._names():
+                return self.get_params()[name]
+            if name.endswith("_"):
+                self._require_fitted()
+        # A property's own AttributeError brings us here too, and must not be hidden.
+        return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
         given = ", ".join(f"{name}={value!r}" for name, value in self._given().items())
         return f"{type(self).__name__}({given})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model as the bytes of a weights file, so that a pickle names no class but the estimator's."""
+        state = {name: value for name, value in vars(self).items() if name not in ("w_", "weights_", "mu_")}
+        if "_kept" in state:
+            state["_kept"] = weights_bytes(self._kept)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_kept" in state:
+            self._keep(read_weights(state["_kept"]))
+
+    # scikit-learn's protocols.
 
     def __sklearn_clone__(self) -> Self:
         return type(self)(**copy.deepcopy(self._given()))
@@ -101,73 +141,85 @@ class Estimator:
 
         return Tags(None, TargetTags(required=True), input_tags=InputTags(two_d_array=False))
 
-    def _names(self) -> list[str]:
-        return [*places(self.kind), *_OWN]
+    def get_metadata_routing(self) -> Any:
+        """With routing enabled, a search divides `scores=` and the like, and gives `score` its part."""
+        from sklearn.utils.metadata_routing import MetadataRequest
 
-    def _given(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in self._names() if name in vars(self)}
+        request = MetadataRequest(owner=type(self).__name__)
+        for method in ("fit", "predict", "predict_proba", "score"):
+            if function := getattr(self, method, None):
+                for name in inspect.signature(function).parameters.keys() & {"scores", "disparities"}:
+                    getattr(request, method).add_request(param=name, alias=True)
+        return request
+
+    def _refuse_in_search(self, name: str, pair: str) -> None:
+        """For a `fit` that was given `name` beside X and y. Without routing, a search keeps it from `score`.
+
+        The search would turn the error of `score` into NaN and go on. It stops only if every `fit` fails.
+        """
+        sklearn: Any = sys.modules.get("sklearn")
+        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
+        if sklearn and not sklearn.get_config()["enable_metadata_routing"] and "_fit_and_score" in callers:
+            raise InputError(
+                f"scikit-learn passes {name}= to `fit` but not to `score`. Give each sample of X as a pair "
+                f"{pair}, or call sklearn.set_config(enable_metadata_routing=True)."
+            )
+
+    # For subclasses.
 
     def _options(self, fitted: bool) -> Any:
         """The `model` section that reads samples: that of the last `fit`, or the one for the next."""
-        options: ModelOptions = (
-            self._fitted().task.options if fitted else sections(self.kind, self._given()).model
-        )
-        return options
+        return self._fitted().task.options if fitted else sections(self.kind, self._keys()).model
 
     def _fit(self, train: Samples, validation: Samples | None, **fitted: np.ndarray) -> Self:
         """`fitted` is added to what the model takes from the training set."""
-        with self._working() as given:
-            trained, history, summary = Learning(*sections(self.kind, self._given())).learn(train, validation)
-        self.history_, self.n_iter_ = [record._asdict() for record in history], len(history)
-        self.training_ = summary | {"warnings": given}
-        return self._keep(replace(trained, task=trained.task.having(**fitted)))
+        import scipy.linalg  # noqa: F401  Its BLAS must be loaded before its threads can be limited.
 
-    def _keep(self, trained: Model) -> Self:
-        # A kind's own class of options is made on the fly, and cannot be pickled.
-        self._trained = replace(trained, infer=InferOptions(**trained.infer.model_dump()))
-        self.w_, self.mu_ = trained.w, trained.mu
-        self.weights_ = {name: trained.w[at] for name, at in positions(trained.task.blocks()).items()}
-        return self
+        from mrflearn.experiment.fit import Learning  # Prediction can do without the learners.
+
+        with self._working() as given:
+            model, history, summary = Learning(*sections(self.kind, self._keys())).learn(train, validation)
+        self.history_, self.n_iter_ = [record._asdict() for record in history], len(history)
+        self.training_, self._fitted_with = summary | {"warnings": given}, self._keys()
+        return self._keep(replace(model, task=model.task.having(**fitted)))
 
     def _fitted(self) -> Model:
-        if "_trained" not in vars(self):
-            raise NotFittedError(
-                f"this {type(self).__name__} is not fitted yet. Call `fit`, or use mrflearn.load."
-            )
-        infer = {
-            name: value
-            for name, value in self._given().items()
-            if places(self.kind).get(name, "?")[0] == "infer"
-        }
-        return replace(self._trained, infer=sections(self.kind, infer, self._trained.task.options).infer)
+        """The model with the arguments that were set since. Each takes effect or is refused."""
+        self._require_fitted()
+        before, now, model = self._fitted_with, self._keys(), self._kept
+        if not (changed := {name: v for name, v in now.items() if name not in before or before[name] != v}):
+            return model
+        old, new = (sections(self.kind, given, model.task.options).flat() for given in (before, now))
+        keys: dict[str, dict[str, Any]] = {"model": {}, "train": {}, "infer": {}}
+        for name, value in changed.items():
+            section, key = _places(self.kind)[name]
+            keys[section][key] = value
+            if section == "train" and new[name] != old[name] and (name, value) != ("mu", model.mu):
+                raise InputError(
+                    f"this {type(self).__name__} was fitted with {name}={old[name]!r}, and {name}={value!r} "
+                    "takes effect only in training. Call `fit` again, or set it back."
+                )
+        return adjusted(model, keys["model"], keys["infer"], f"this {type(self).__name__}")
 
     def _predict(
-        self, samples: Samples, result: Callable[[Any, Prediction], Any], trained: Model | None = None
+        self, samples: Samples, result: Callable[[Any, Prediction], Any], model: Model | None = None
     ) -> list[Any]:
         """`result(sample, prediction)` for each sample."""
-        chosen, budget = trained or self._fitted(), Budget()
+        model = model or self._fitted()
+        with self._working():
+            if model.w.size and not model.w.any():
+                warn(f"all weights of this {type(self).__name__} are zero: training learned nothing.")
+            return predict_each(model, samples, result)
 
-        def predict(i: int) -> Any:
-            chosen.task.validate(sample := samples[i])
-            prediction = budget.predict(chosen, sample)
-            bar.advance()
-            return result(sample, prediction)
-
-        with self._working(), progress.Progress("predicting", len(samples), "sample") as bar:
-            return threads.each(predict, range(len(samples)))
-
-    def _evaluate(self, samples: Samples, trained: Model | None = None) -> dict[str, Any]:
+    def _evaluate(self, samples: Samples, model: Model | None = None) -> dict[str, Any]:
         """The `total` of metrics.json, and under `baseline` the same for doing nothing, if there is one."""
-        task = (trained or self._fitted()).task
+        model = model or self._fitted()
+        task, w = model.task, model.w
 
-        def tallies(sample: Any, prediction: Prediction) -> list[Any]:
-            return [
-                task.counts(sample, p)
-                for p in (prediction, task.baseline(sample, (trained or self._fitted()).w))
-                if p
-            ]
+        def counts(sample: Any, prediction: Prediction) -> list[Any]:
+            return [task.counts(sample, p) for p in (prediction, task.baseline(sample, w)) if p]
 
-        total, *baseline = map(task.metrics, zip(*self._predict(samples, tallies, trained), strict=False))
+        total, *baseline = map(task.metrics, zip(*self._predict(samples, counts, model), strict=False))
         return total | ({"baseline": baseline[0]} if baseline else {})
 
     def _score(self, figures: dict[str, Any]) -> float:
@@ -176,10 +228,68 @@ class Estimator:
             raise InputError("the samples cannot be scored: none of their truth is known")
         return sign * float(figures[metric])
 
-    @contextmanager
-    def _working(self) -> Iterator[list[str]]:
-        """The conditions that the command works under."""
+    def _working(self) -> Any:
         own = _OWN | self._given()
-        count = None if own["threads"] is None else arguments.whole_number("threads", own["threads"], 1)
-        with deferring() as given, threads.using(count), progress.showing(own["verbose"]):
-            yield given
+        return working(own["threads"], bool(own["verbose"]))
+
+    def _names(self) -> list[str]:
+        return [*_places(self.kind), *_OWN]
+
+    def _given(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in self._names() if name in vars(self)}
+
+    def _keys(self) -> dict[str, Any]:
+        """A copy of the given arguments that are keys of a spec."""
+        return {name: plain(value) for name, value in self._given().items() if name not in _OWN}
+
+    def _keep(self, model: Model) -> Self:
+        self._kept, self.w_, self.mu_ = model, model.w, model.mu
+        self.weights_ = {name: model.w[at] for name, at in positions(model.task.blocks()).items()}
+        return self
+
+    def _require_fitted(self) -> None:
+        if "_kept" not in vars(self):
+            raise NotFittedError(
+                f"this {type(self).__name__} is not fitted yet. Call `fit`, or use mrflearn.load."
+            )
+
+
+class _Sections(NamedTuple):
+    model: ModelOptions
+    train: TrainSettings
+    infer: InferOptions
+
+    def flat(self) -> dict[str, Any]:
+        """Their keys as one set of arguments."""
+        dumped = {name: section.model_dump(mode="json") for name, section in self._asdict().items()}
+        return {name: dumped[section][key] for name, (section, key) in _places(self.model.kind).items()}
+
+
+@functools.cache
+def _places(kind: str) -> dict[str, tuple[str, str]]:
+    """Each argument's section and key. A key that an earlier section has too takes its own as a prefix."""
+    found: dict[str, tuple[str, str]] = {}
+    schemas: Any = task_class(kind).options_type, TrainSettings, InferOptions
+    for section, schema in zip(_Sections._fields, schemas, strict=True):
+        for key in (key for key in schema.model_fields if key not in _OF_NO_USE):
+            found[f"{section}_{key}" if key in found else key] = section, key
+    return found
+
+
+def sections(kind: str, given: Mapping[str, Any], model: ModelOptions | None = None) -> _Sections:
+    """Validate the arguments, and fill in what a spec would. A fitted `model` replaces its own keys."""
+    names = {place: name for name, place in _places(kind).items()}
+
+    def section(title: str, schema: Any, implied: Mapping[str, Any]) -> Any:
+        keys = {key: given[name] for (own, key), name in names.items() if own == title and name in given}
+        return validate(
+            schema,
+            {**implied, **keys},
+            lambda path: dotted((names[title, str(path[0])], *path[1:])) if path else title,
+        )
+
+    # Arrays imply what a folder of the newest layout does.
+    implied = task_class(kind).implied_options(given, "arrays", Path())
+    model = model or section("model", task_class(kind).options_type, {"kind": kind, **implied})
+    fields = spec_class(kind, model).model_fields
+    return _Sections(model, *(section(title, fields[title].annotation, {}) for title in ("train", "infer")))

@@ -26,6 +26,8 @@ class StereoMatcher(Estimator):
         self, left: Any, right: Any, disparities: Any = None, *, validation: tuple[Any, ...] | None = None
     ) -> Self:
         """`validation` is more of the same, which choose among several values of `mu`."""
+        if disparities is not None:
+            self._refuse_in_search("disparities", "(left, right)")
         held_out = _with_truth(*validation, prefix="validation ") if validation else None
         return self._fit(_with_truth(left, right, disparities), held_out)
 

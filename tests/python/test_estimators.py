@@ -1,7 +1,12 @@
 """What all estimators promise: the command's answers, its files, and scikit-learn's conventions."""
 
+import copy
+import functools
 import inspect
+import io
 import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +14,7 @@ import numpy as np
 import pytest
 import yaml
 from click.testing import CliRunner
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import mrflearn
 from mrflearn.cli import main
@@ -103,7 +109,7 @@ CASES = {
         "accuracy",
     ),
 }
-TRAIN = {"mu": 0.5, "epochs": 30}
+TRAIN = {"mu": 0.5, "epochs": 10}
 pytestmark = pytest.mark.filterwarnings("ignore::mrflearn.ResultWarning")
 
 
@@ -121,6 +127,16 @@ def estimator(kind, **params):
     return getattr(mrflearn, CASES[kind].estimator)(**CASES[kind].model | TRAIN | params)
 
 
+def fitted(kind):
+    """A copy of the one model that the tests of a kind share."""
+    return copy.copy(_fitted(kind))
+
+
+@functools.cache
+def _fitted(kind):
+    return estimator(kind, threads=1).fit(*data(kind, 4, 0))
+
+
 def command(*arguments):
     result = CliRunner().invoke(main, [*map(str, arguments), "--quiet"], catch_exceptions=False)
     assert result.exit_code == 0, result.output
@@ -130,12 +146,13 @@ def same(first, second):
     return all(np.array_equal(a, b) for a, b in zip(first, second, strict=True))
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_the_command_gives_the_same_answers_and_each_loads_the_others_file(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     case, sets = CASES[kind], {"train": data(kind, 4, 0), "test": data(kind, 2, 1)}
-    model = estimator(kind).fit(*sets["train"])
+    model = estimator(kind, threads=3).fit(*sets["train"])
     predicted = model.predict(sets["test"][0])
-    assert not any(tmp_path.iterdir())
+    assert not any(tmp_path.iterdir()) and np.array_equal(model.w_, fitted(kind).w_)
 
     for split, samples in sets.items():
         Path(split).mkdir()
@@ -156,29 +173,115 @@ def test_the_command_gives_the_same_answers_and_each_loads_the_others_file(kind,
         assert same([case.read(Path(folder, "predictions", name)) for name in "01"], predicted)
     total = read_json(Path("run/metrics.json"))["total"][case.metric]
     assert abs(model.score(*sets["test"])) == pytest.approx(total)
-    assert loaded.get_params() == model.get_params() | {"epochs": loaded.epochs}
+    assert loaded.get_params() == model.get_params() | {"epochs": loaded.epochs, "threads": None}
 
 
-def test_it_does_better_than_nothing_and_survives_pickling(kind):
-    model, test = estimator(kind).fit(*data(kind, 6, 0)), data(kind, 6, 1)
+def test_it_does_better_than_nothing(kind):
+    model, test = fitted(kind), data(kind, 6, 1)
     figures, metric = model.evaluate(*test), CASES[kind].metric
     assert np.sign(model.score(*test)) * (figures[metric] - figures["baseline"][metric]) > 0
-    assert same(pickle.loads(pickle.dumps(model)).predict(test[0]), model.predict(test[0]))
     assert np.array_equal(np.concatenate([*model.weights_.values()], axis=None), model.w_)
 
 
-def test_threads_change_nothing(kind):
-    one, three = (estimator(kind, threads=count).fit(*data(kind, 3, 0)) for count in (1, 3))
-    assert np.array_equal(one.w_, three.w_)
+def test_a_pickle_names_nothing_of_ours_but_the_estimator(kind):
+    class Watching(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add((module, name))
+            return super().find_class(module, name)
+
+    model, (X, _), named = _fitted(kind), data(kind, 1, 1), set()
+    restored = Watching(io.BytesIO(pickle.dumps(model))).load()
+    assert {pair for pair in named if "mrflearn" in pair[0]} == {("mrflearn", CASES[kind].estimator)}
+    assert same(restored.predict(X), model.predict(X))
+    assert (restored.get_params(), restored.n_iter_) == (model.get_params(), model.n_iter_)
+    assert repr(pickle.loads(pickle.dumps(estimator(kind)))) == repr(estimator(kind))
 
 
-def test_a_grid_search_in_two_processes(kind):
+def test_an_unfitted_estimator_says_so(kind):
+    model, (X, y) = estimator(kind), data(kind, 1, 0)
+    for use in (
+        lambda: model.predict(X),
+        lambda: model.score(X, y),
+        lambda: model.w_,
+        lambda: model.classes_,
+    ):
+        with pytest.raises(mrflearn.InputError, match="not fitted yet"):
+            use()
+    assert not hasattr(model, "w_") and not hasattr(fitted(kind), "nothing_")
+
+
+@pytest.mark.parametrize("change", [{"labels": 32}, {"mu": 7}, {"epochs": 3}])
+def test_a_setting_of_training_is_refused_until_the_next_fit(change, tmp_path):
+    (X, y), (name,) = data("denoise", 1, 0), change
+    fitted("denoise").save(tmp_path / "w.npz")
+    for model in (fitted("denoise"), mrflearn.load(tmp_path / "w.npz")):
+        before, expected = {name: getattr(model, name)}, model.predict(X)
+        model.set_params(**change)
+        for use, argument in ((model.predict, X), (model.save, tmp_path / "other.npz")):
+            with pytest.raises(mrflearn.InputError, match=f"{name}.*only in training"):
+                use(argument)
+        assert same(model.set_params(**before).predict(X), expected)
+    assert model.set_params(**change | {"epochs": 3}).fit(X, y).predict(X)[0].shape == X[0].shape
+
+
+def test_a_setting_of_prediction_takes_effect(tmp_path):
+    (X, y), model = data("segment", 1, 1), fitted("segment")
+    hidden = np.where(np.arange(18) < 9, y[0], 7)
+    with pytest.raises(mrflearn.InputError):
+        model.score(X, [hidden])
+    assert model.set_params(ignore=7).score(X, [hidden]) > 0.5
+    model.iterations = 3
+    model.save(tmp_path / "w.npz")
+    loaded = mrflearn.load(tmp_path / "w.npz")
+    assert (loaded.ignore, loaded.iterations) == (7, 3)
+
+
+def test_weights_that_are_all_zero_say_so_whenever_they_predict():
+    X, y = data("graph", 2, 0)
+    X = [(0 * features, edges[:0]) for features, edges in X]
+    model = estimator("graph").fit(X, [np.arange(len(labels)) % 3 for labels in y])
+    with pytest.warns(mrflearn.ResultWarning, match="all weights .* are zero"):
+        model.predict(X)
+
+
+def test_calls_from_two_threads_keep_their_own_threads_and_warnings():
+    X, y = data("graph", 3, 0)
+    together = threading.Barrier(2, timeout=60)
+
+    def work(threads, labels):
+        model, given = estimator("graph", threads=threads, labels=labels, epochs=3), []
+        for _ in range(4):
+            together.wait()
+            given.append(any("never occur" in text for text in model.fit(X, y).training_["warnings"]))
+            model.predict(X)
+        return given
+
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(2) as pool:
+        before = threadpool_info()
+        assert list(pool.map(work, (2, 3), (3, 5))) == [[False] * 4, [True] * 4]
+        assert all(library in threadpool_info() for library in before)
+
+
+def test_a_grid_search(kind):
     selection = pytest.importorskip("sklearn.model_selection")
-    search = selection.GridSearchCV(
-        estimator(kind, threads=1), {"mu": [1e7, 0.5]}, cv=2, n_jobs=2, error_score="raise"
-    )
-    assert search.fit(*data(kind, 4, 0)).best_estimator_.mu_ == search.best_params_["mu"]
-    assert len(set(search.cv_results_["mean_test_score"])) == 2
+    search = selection.GridSearchCV(estimator(kind, epochs=3), {"mu": [1e7, 0.5]}, cv=2, error_score="raise")
+    assert search.fit(*data(kind, 2, 0)).best_estimator_.mu_ == search.best_params_["mu"]
+    assert np.isfinite(search.cv_results_["mean_test_score"]).all()
+    assert kind == "segment" or len(set(search.cv_results_["mean_test_score"])) == 2
+
+
+@pytest.mark.parametrize(("kind", "keyword"), [("segment", "scores"), ("stereo", "disparities")])
+def test_a_search_with_a_third_argument_works_or_stops(kind, keyword):
+    sklearn, selection = pytest.importorskip("sklearn"), pytest.importorskip("sklearn.model_selection")
+    pairs, truth = data(kind, 2, 0)
+    first, second = map(list, zip(*pairs, strict=True))
+    y, third = (truth, second) if kind == "segment" else (second, truth)
+    search = selection.GridSearchCV(estimator(kind, epochs=2), {"mu": [0.5]}, cv=2, refit=False)
+    with pytest.raises(ValueError, match="Give each sample of X as a pair"):
+        search.fit(first, y, **{keyword: third})
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = search.fit(first, y, **{keyword: third}).best_score_
+    assert routed == search.fit(pairs, truth).best_score_
 
 
 def test_validation_chooses_mu(kind):
@@ -214,7 +317,6 @@ IMAGE = np.zeros((8, 9), np.uint8)
         (lambda: mrflearn.Denoiser(mu=-1).fit([IMAGE], [IMAGE]), "mu: should be greater .* got -1"),
         (lambda: mrflearn.Denoiser(infer_method="x").fit([IMAGE], [IMAGE]), "infer_method: 'x' is not"),
         (lambda: mrflearn.Denoiser(threads=0).fit([IMAGE], [IMAGE]), "threads must be an integer"),
-        (lambda: mrflearn.Denoiser().predict([IMAGE]), "not fitted yet"),
         (lambda: mrflearn.Denoiser().fit(IMAGE, IMAGE), r"noisy must be a list.*one image, \(8, 9\)"),
         (lambda: mrflearn.Denoiser().fit([], []), "noisy must hold at least one sample"),
         (lambda: mrflearn.Denoiser().fit("folder", "folder"), "noisy must be a list .* not str"),

@@ -1,7 +1,7 @@
 """The estimator of `kind: graph`, which takes samples as pystruct did."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +11,10 @@ from mrflearn.estimators.base import Estimator
 from mrflearn.io.entries import Samples
 from mrflearn.io.graphs import graph_arrays
 from mrflearn.learning.losses import UNKNOWN
-from mrflearn.runtime import arguments
+from mrflearn.runtime import arguments, memory
 from mrflearn.runtime.errors import InputError, warn
-from mrflearn.tasks.base import Model, Origin
-from mrflearn.tasks.graph.model import GraphModel, Graphs
+from mrflearn.tasks.base import Origin
+from mrflearn.tasks.graph.task import Graphs, GraphTask
 
 _TUPLE = ("unary_features", "edges", "edge_features")
 
@@ -23,8 +23,8 @@ class GraphCRF(Estimator):
     """Learns to label the nodes of graphs.
 
     A sample of `X` is `(features [N, F], edges [E, 2])`, perhaps with `edge_features [E, G]`, or a dict with
-    the arrays of a graph file. A sample of `y` has a label for each node, of any values. None and NaN are
-    unknown, and so is −1 beside labels that count from 0.
+    the arrays of a graph file. Features may be SciPy's sparse matrices. A sample of `y` has a label for each
+    node, of any values. None and NaN are unknown, and so is −1 beside labels that count from 0.
     """
 
     kind = "graph"
@@ -32,47 +32,51 @@ class GraphCRF(Estimator):
     def fit(self, X: Any, y: Any, *, validation: tuple[Any, Any] | None = None) -> Self:
         """`validation` is more of the same two, which choose among several values of `mu`."""
         graphs, values = _graphs("X", X), _values("y", y)
-        classes = _classes(values, self._options(fitted=False).labels, graphs)
+        stated = self._options(fitted=False).labels or _columns_of_costs(graphs[0])
+        classes = _classes(values, stated)
         held_out = None
         if validation:
             names = "validation X", "validation y"
             held_out = _labelled(
                 _graphs(names[0], validation[0]), _values(names[1], validation[1]), classes, names
             )
-        fitted = {} if classes is None else {"classes": classes}
-        return self._fit(_labelled(graphs, values, classes), held_out, **fitted)
+        self._fit(_labelled(graphs, values, classes), held_out)
+        # Features that say little cannot show that −1 is a class.
+        if classes is None and not stated and {value for row in values for value in row} == {-1, 0, 1}:
+            warn(
+                "y holds -1, 0 and 1, and -1 is taken as unknown, since its nodes look like the others. "
+                "Give labels=3 if it is a class, or labels=2 to say that it is not."
+            )
+        return self
 
     @property
     def classes_(self) -> np.ndarray:
         """The value of each label, in the order of the columns of `predict_proba`."""
-        return self._model.values_of(np.arange(self._model.labels))
+        return self._task.values_of(np.arange(self._task.statistics.labels))
 
     def predict(self, X: Any) -> list[np.ndarray]:
         """For each graph, its nodes' labels, [N]."""
-        model = self._model
-        return self._predict(_labelled(_graphs("X", X)), lambda _, p: model.values_of(p.values))
+        task = self._task
+        return self._predict(_labelled(_graphs("X", X)), lambda _, p: task.values_of(p.values))
 
     def predict_proba(self, X: Any) -> list[np.ndarray]:
         """For each graph, the probability of each class at each node, [N, L], from min-marginals."""
-        model, w = self._model, self._fitted().w
-        return self._predict(_labelled(_graphs("X", X)), lambda s, p: model.probabilities(s, w, p.values))
+        task, w = self._task, self._fitted().w
+        return self._predict(_labelled(_graphs("X", X)), lambda s, p: task.probabilities(s, w, p.values))
 
     def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
         """The `accuracy` of known nodes, and under `baseline` that of the costs or commonest label."""
-        fitted = dict(self._model.statistics.arrays())
-        samples = _labelled(_graphs("X", X), _values("y", y), fitted.pop("classes", None))
-        numbered: Model = replace(self._fitted(), task=GraphModel(self._model.options, fitted))
-        return self._evaluate(samples, numbered)
+        return self._evaluate(_labelled(_graphs("X", X), _values("y", y), self._task.statistics.classes))
 
     def score(self, X: Any, y: Any) -> float:
         """The share of known nodes that are labelled rightly."""
         return self._score(self.evaluate(X, y))
 
     @property
-    def _model(self) -> GraphModel:
-        model = self._fitted().task
-        assert isinstance(model, GraphModel)
-        return model
+    def _task(self) -> GraphTask:
+        task = self._fitted().task
+        assert isinstance(task, GraphTask)
+        return task
 
 
 def _graphs(name: str, batch: Any) -> list[dict[str, np.ndarray]]:
@@ -88,9 +92,16 @@ def _graphs(name: str, batch: Any) -> list[dict[str, np.ndarray]]:
                 f"arrays, not {came}"
             )
         graphs.append(
-            {key: arguments.numbers(f"{name}[{i}]: {key}", a) for key, a in graph.items() if a is not None}
+            {key: _dense(f"{name}[{i}]: {key}", a) for key, a in graph.items() if a is not None}
         )
     return graphs
+
+
+def _dense(name: str, array: Any) -> np.ndarray:
+    if hasattr(array, "toarray"):  # SciPy's sparse matrices.
+        memory.require(4 * math.prod(array.shape), f"{name} as a dense array", "Use fewer features.")
+        array = (array.astype(np.float32) if name.endswith("features") else array).toarray()
+    return arguments.numbers(name, array)
 
 
 def _values(name: str, batch: Any) -> list[list[Any]]:
@@ -107,9 +118,12 @@ def _values(name: str, batch: Any) -> list[list[Any]]:
     return rows
 
 
-def _classes(
-    values: Sequence[list[Any]], count: int | None, graphs: Sequence[dict[str, np.ndarray]]
-) -> np.ndarray | None:
+def _columns_of_costs(graph: dict[str, np.ndarray]) -> int | None:
+    costs = graph.get("unary_costs")
+    return costs.shape[1] if costs is not None and costs.ndim == 2 else None
+
+
+def _classes(values: Sequence[list[Any]], count: int | None) -> np.ndarray | None:
     """The classes in order, or None if the values are labels already, as in a graph file."""
     seen = {value for row in values for value in row} - {None}
     if len({isinstance(value, str) for value in seen}) != 1 or not all(
@@ -117,13 +131,6 @@ def _classes(
     ):
         kinds = ", ".join(sorted({type(value).__name__ for value in seen})) or "nothing known"
         raise InputError(f"y must hold either numbers or strings, but holds {kinds}")
-    if not count and (costs := graphs[0].get("unary_costs")) is not None and costs.ndim == 2:
-        count = costs.shape[1]
-    if seen == {-1, 0, 1} and not count:
-        warn(
-            "y holds -1, 0 and 1, and -1 is taken as unknown. Give labels=3 if it is a class, "
-            "or labels=2 to say that it is not."
-        )
     whole = all(type(value) is int or (type(value) is float and value.is_integer()) for value in seen)
     # Beside 0 and up, −1 is a class only if `labels` counts it as one.
     minus_one_counts = -1 in seen and (seen == {-1, 1} or count == len(seen) == max(seen) + 2 == 3)
@@ -157,5 +164,5 @@ def _labelled(
         if values is not None:
             arrays["labels"] = np.array([labels.get(value, len(known) or value) for value in values[i]])
             origin += f" with {names[1]}[{i}]"
-        samples.append(Graphs(graph_arrays(arrays, origin), origin=Origin(graph=origin)))
+        samples.append(Graphs(graph_arrays(arrays, origin), classes, origin=Origin(graph=origin)))
     return Samples(samples)

@@ -1,8 +1,8 @@
 """Graphs in .npz files, checked so that no kernel can meet a bad index or a NaN."""
 
 import difflib
-from collections.abc import Mapping
-from dataclasses import fields, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +10,72 @@ import numpy as np
 from mrflearn.io.arrays import read_npz
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError
-from mrflearn.tasks.graph.splitting import GraphFile
-from mrflearn.tasks.solving import without_offsets
+
+
+@dataclass(frozen=True)
+class GraphFile:
+    """The arrays of many graphs side by side, C-contiguous. At least one of the first two is present."""
+
+    unary_features: np.ndarray | None  # float32 [N,F]
+    unary_costs: np.ndarray | None  # float64 [N,L], since an offset may dwarf them; +inf forbids a label
+    edges: np.ndarray  # int32 [E,2]; E may be 0
+    edge_features: np.ndarray | None  # float32 [E,G]
+    cliques: np.ndarray | None  # int32 [C,k], padded on the right with −1
+    clique_features: np.ndarray | None  # float32 [C,H]
+    labels: np.ndarray | None  # int32 [N]; −1 is unknown
+    sample: np.ndarray | None  # int64 [N]; any values, in any order
+    label_counts: np.ndarray | None  # int32 [N]
+    node_weights: np.ndarray | None  # float32 [N]
+
+    @property
+    def n_nodes(self) -> int:
+        return next(len(array) for array in (self.unary_features, self.unary_costs) if array is not None)
+
+    def graph_numbers(self) -> np.ndarray:
+        """For each node, which of the file's graphs it is in, counting from 0."""
+        if self.sample is None:
+            return np.zeros(self.n_nodes, int)
+        return np.unique(self.sample, return_inverse=True)[1]
+
+    def allowed_costs(self, labels: int) -> np.ndarray:
+        """[N, L]: `unary_costs`, or else zeros for this many labels, and +inf beyond `label_counts`."""
+        costs = np.zeros((self.n_nodes, labels), np.uint8) if self.unary_costs is None else self.unary_costs
+        if self.label_counts is None:
+            return costs
+        return np.where(np.arange(costs.shape[1]) < self.label_counts[:, None], costs, np.float32(np.inf))
+
+
+def split(file: GraphFile, groups: np.ndarray, n_groups: int) -> Iterator[GraphFile]:
+    """A file for each group of nodes. `groups` [N] must keep graphs whole, and a node in none has −1.
+
+    Every array is sorted once, so that each part is a slice.
+    """
+    nodes, bounds = _sort(groups, n_groups)
+    number = np.full(len(nodes) + 1, -1, np.int32)  # The last keeps the padding of cliques at −1.
+    number[nodes] = np.arange(len(nodes)) - bounds[groups[nodes]]
+    orders = {}
+    for name, features in (("edges", "edge_features"), ("cliques", "clique_features")):
+        if (members := getattr(file, name)) is not None:
+            orders[name] = orders[features] = _sort(groups[members[:, 0]], n_groups)
+
+    columns = {}
+    for name, array in vars(file).items():
+        if array is not None:
+            order, cuts = orders.get(name, (nodes, bounds))
+            array = array[order[cuts[0] :]]
+            columns[name] = (
+                number[array] if name in ("edges", "cliques") else array,
+                (cuts - cuts[0]).tolist(),
+            )
+    for i in range(n_groups):
+        arrays = {name: array[cuts[i] : cuts[i + 1]] for name, (array, cuts) in columns.items()}
+        yield replace(file, **arrays)
+
+
+def _sort(groups: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """The order that brings groups together, and where in it each begins and the last ends."""
+    order = np.argsort(groups, kind="stable")
+    return order, np.searchsorted(groups[order], np.arange(n_groups + 1))
 
 
 def read_graph_file(path: Path | str) -> GraphFile:
@@ -26,7 +90,7 @@ def graph_arrays(stored: Mapping[str, np.ndarray], origin: object) -> GraphFile:
     cliques = _read_cliques(arrays, n_nodes)
     graph = GraphFile(
         unary_features=arrays.table("unary_features", n_nodes, "node"),
-        unary_costs=arrays.table("unary_costs", n_nodes, "node", allow_inf=True),
+        unary_costs=arrays.table("unary_costs", n_nodes, "node", costs=True),
         edges=edges,
         edge_features=arrays.table("edge_features", len(edges), "edge"),
         cliques=cliques,
@@ -46,12 +110,11 @@ def graph_arrays(stored: Mapping[str, np.ndarray], origin: object) -> GraphFile:
             arrays.refuse(
                 name, crossing, "which joins different samples. Number nodes through the whole file"
             )
-    if graph.unary_costs is None:
-        return graph
-    counts, shape = graph.label_counts, graph.unary_costs.shape
-    allowed = True if counts is None else np.arange(shape[1]) < counts[:, None]
-    costs, offsets = without_offsets(arrays.stored["unary_costs"].reshape(shape), allowed)
-    return replace(graph, unary_costs=costs, cost_offsets=offsets)
+    # Radius graphs join each node to itself, which says nothing about its label.
+    if not (real := edges[:, 0] != edges[:, 1]).all():
+        features = None if graph.edge_features is None else graph.edge_features[real]
+        return replace(graph, edges=edges[real], edge_features=features)
+    return graph
 
 
 class _Arrays:
@@ -59,7 +122,7 @@ class _Arrays:
 
     def __init__(self, stored: Mapping[str, np.ndarray], path: object) -> None:
         self.path, self.stored = path, dict(stored)
-        names = [field.name for field in fields(GraphFile) if field.name != "cost_offsets"]
+        names = [field.name for field in fields(GraphFile)]
         for name, array in self.stored.items():
             if name not in names:
                 nearest = difflib.get_close_matches(name.lower(), names, n=1)
@@ -77,8 +140,8 @@ class _Arrays:
                 return len(self.stored[name])
         raise InputError(f"{self.path}: needs the array 'unary_features' [N,F], 'unary_costs' [N,L] or both.")
 
-    def table(self, name: str, rows: int, item: str, allow_inf: bool = False) -> np.ndarray | None:
-        """float32 [rows, columns]. A vector is one column."""
+    def table(self, name: str, rows: int, item: str, costs: bool = False) -> np.ndarray | None:
+        """float32 [rows, columns], or float64 for `costs`. A vector is one column."""
         if name not in self.stored:
             return None
         array = self.stored[name]
@@ -86,11 +149,11 @@ class _Arrays:
         if array.ndim != 2 or len(array) != rows or array.shape[1] == 0:
             raise self.wrong_shape(name, f"{rows} rows, one for each {item}, and at least one column")
         values = self.convert(name, array, np.float32)
-        usable = np.isfinite(values) | (np.isposinf(array) if allow_inf else False)
+        usable = np.isfinite(values) | (np.isposinf(array) if costs else False)
         self.refuse(
-            name, ~usable, f"but must be finite in float32{', or +inf to forbid a label' * allow_inf}"
+            name, ~usable, f"but must be finite in float32{', or +inf to forbid a label' * costs}"
         )
-        return values
+        return self.convert(name, array, np.float64) if costs else values
 
     def per_node(self, name: str, n_nodes: int, dtype: type) -> np.ndarray | None:
         if name not in self.stored:
@@ -129,7 +192,6 @@ def _read_edges(arrays: _Arrays, n_nodes: int) -> np.ndarray:
         stored = arrays.stored["edges"] = stored.T
     edges = arrays.convert("edges", stored, np.int32)
     arrays.refuse("edges", (edges < 0) | (edges >= n_nodes), f"but the nodes are numbered 0 to {n_nodes - 1}")
-    arrays.refuse("edges", edges[:, 0] == edges[:, 1], "a self-loop. Remove it")
     return edges
 
 
@@ -163,10 +225,9 @@ def _check_labels(graph: GraphFile, arrays: _Arrays) -> None:
     if costs is None:
         return
     n_labels = costs.shape[1]
-    allowed = np.isfinite(costs)
     if counts is not None:
         arrays.refuse("label_counts", counts > n_labels, f"but unary_costs has {n_labels} labels")
-        allowed &= np.arange(n_labels) < counts[:, None]
+    allowed = np.isfinite(graph.allowed_costs(n_labels))
     arrays.refuse("unary_costs", ~allowed.any(axis=1), "which forbids every label of that node")
     if labels is not None:
         arrays.refuse("labels", labels >= n_labels, f"but unary_costs has the labels 0 to {n_labels - 1}")

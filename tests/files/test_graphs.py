@@ -39,6 +39,11 @@ def test_two_edges_are_rows_like_any_other_number(read):
     assert read(edges=[[0, 1], [2, 3]]).edges.tolist() == [[0, 1], [2, 3]]
 
 
+def test_an_edge_from_a_node_to_itself_goes_with_its_features(read):
+    graph = read(edges=[[0, 0], [0, 1], [3, 3]], edge_features=[5, 6, 7])
+    assert (graph.edges.tolist(), graph.edge_features.tolist()) == ([[0, 1]], [[6]])
+
+
 @pytest.mark.parametrize("edges", [None, [], np.zeros((0, 2))])
 def test_no_edges(read, edges):
     assert read(edges=edges, sample=[0, 1, 2, 3]).edges.shape == (0, 2)
@@ -59,7 +64,6 @@ def test_no_edges(read, edges):
         ({"edges": [[-1, 1]]}, "0 to 3"),
         ({"edges": [[2**32, 1]]}, "fit in int32"),
         ({"edges": [[0.5, 1]]}, "whole"),
-        ({"edges": [[1, 1]]}, "self-loop"),
         ({"edges": [0, 1]}, "'edges' has shape"),
         ({"edge_features": np.ones((3, 1))}, "'edge_features'.*2 rows"),
         ({"cliques": [[0, 1, 0]]}, "node twice"),

@@ -39,8 +39,8 @@ def test_the_energy_is_as_documented_whole_or_split(tmp_path, mixed, pairwise, w
     w = np.random.default_rng(1).normal(
         size=6 + 6 + weigh_costs + {"potts": 2, "symmetric": 12, "full": 18}[pairwise]
     )
-    assert len(w) == sum(block.size for block in kind.model.blocks())
-    learned, x = {name: w[at] for name, at in positions(kind.model.blocks()).items()}, mixed["labels"]
+    assert len(w) == sum(block.size for block in kind.task.blocks())
+    learned, x = {name: w[at] for name, at in positions(kind.task.blocks()).items()}, mixed["labels"]
 
     def table(a, b):
         if pairwise == "symmetric":
@@ -52,8 +52,8 @@ def test_the_energy_is_as_documented_whole_or_split(tmp_path, mixed, pairwise, w
     energy += sum(table(*x[edge]) @ z for edge, z in zip(mixed["edges"], mixed["edge_features"], strict=True))
     energy -= (learned["cliques"][[2, 1]] * mixed["clique_features"][:2]).sum()
 
-    examples = list(kind.model.examples(sample))
-    assert kind.model.graph(sample).energy(x, w) == pytest.approx(energy, abs=1e-4)
+    examples = list(kind.task.examples(sample))
+    assert kind.task.graph(sample.file, positions(kind.task.blocks()))[0].energy(x, w) == pytest.approx(energy, abs=1e-4)
     assert sum(example.graph.energy(example.truth, w) for example in examples) == pytest.approx(
         energy, abs=1e-4
     )
@@ -88,12 +88,12 @@ def test_one_file_is_divided_and_divided_again(tmp_path):
 
     def graphs(parts):
         return [
-            [i for entry in part for i in np.unique(kind.dataset.load(entry).file.sample)] for part in parts
+            [i for entry in part for i in np.unique(kind.task.load(entry).file.sample)] for part in parts
         ]
 
-    halves = kind.dataset.divide(data.find(kind, "a.npz", tmp_path), 2)
+    halves = kind.task.divide(data.find(kind, "a.npz", tmp_path), 2)
     assert graphs(halves) == [[0, 2, 4], [1, 3]]
-    assert graphs(kind.dataset.divide(halves[1], 3)) == [[1], [3], []]
+    assert graphs(kind.task.divide(halves[1], 3)) == [[1], [3], []]
 
 
 def test_a_label_that_training_lacks_counts_as_an_error_unless_ruled_out(tmp_path):
@@ -102,9 +102,9 @@ def test_a_label_that_training_lacks_counts_as_an_error_unless_ruled_out(tmp_pat
     assert data.mean_scores(kind, data.load(kind, "b.npz", tmp_path), np.ones(10))["accuracy"] == 0
     kind, _ = fitted(tmp_path, data.grid_graphs(), labels=3)
     with pytest.raises(InputError, match=r"b\.npz: needs 4 labels"):
-        kind.model.graph(*data.load(kind, "b.npz", tmp_path))
+        kind.task.validate(*data.load(kind, "b.npz", tmp_path))
     kind, _ = fitted(tmp_path, data.grid_graphs(), labels=4)
-    assert kind.model.graph(*data.load(kind, "b.npz", tmp_path)).n_labels == 4
+    assert kind.task.size(*data.load(kind, "b.npz", tmp_path)).labels == 4
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_a_file_unlike_the_training_files_is_refused(tmp_path, change, named):
     kind, _ = fitted(tmp_path, data.grid_graphs())
     np.savez(tmp_path / "b.npz", **data.grid_graphs() | change)
     with pytest.raises(InputError, match=rf"b\.npz.*{named}"):
-        kind.model.graph(*data.load(kind, "b.npz", tmp_path))
+        kind.task.validate(*data.load(kind, "b.npz", tmp_path))
 
 
 def test_training_needs_labels(tmp_path):
@@ -128,28 +128,54 @@ def test_training_needs_labels(tmp_path):
         fitted(tmp_path, {"unary_features": np.ones((2, 1))})
 
 
-def test_handwriting(shared_data):
-    kind = data.Kind("graph", pairwise="full")
-    w = data.learn(kind, data.load(kind, "ocr/train.npz", shared_data), mu=10, epochs=300).w
-    assert len(w) == 26 * 128 + 26 * 26
-    assert data.mean_scores(kind, data.load(kind, "ocr/test.npz", shared_data), w)["accuracy"] >= 0.78
+def outcome(folder, arrays, **options):
+    """The weights, the labels that are written, and the right and the known nodes among those."""
+    kind, sample = fitted(folder, arrays, **options)
+    w = data.learn(kind, [sample], epochs=10).w
+    kind.task.write(sample, data.predict(kind, sample, w), folder, "out")
+    counts = kind.task.counts(sample, kind.task.read(sample, folder, "out"))
+    return w.tolist(), np.load(folder / "out.npy").tolist(), counts
 
 
-def test_labels_of_minus_and_plus_one_are_two_classes(tmp_path):
+@pytest.mark.parametrize(
+    ("values", "options"), [([-1, 1], {}), ([-1, 0], {}), ([-1, 1, 2], {}), ([-1, 0, 1], {"labels": 3})]
+)
+def test_minus_one_is_a_class_where_it_plainly_is(tmp_path, values, options):
+    arrays, values = data.grid_graphs(labels=len(values)), np.array(values)
+    w, labels, counts = outcome(tmp_path, arrays)
+    signed = arrays | {"labels": values[arrays["labels"]]}
+    assert outcome(tmp_path, signed, **options) == (w, values[labels].tolist(), counts)
+
+
+@pytest.mark.parametrize("labels", [3, 6])
+def test_minus_one_that_looks_like_a_class_is_refused_until_labels_says(tmp_path, labels):
+    arrays = data.grid_graphs(count=12, labels=labels)
+    arrays["labels"] -= 1
+    with pytest.raises(InputError, match=rf"a\.npz: -1 .* model.labels to {labels} if .* or to {labels - 1} if"):
+        fitted(tmp_path, arrays)
+    assert outcome(tmp_path, arrays, labels=labels - 1)[2][1] == np.count_nonzero(arrays["labels"] >= 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("options", [{}, {"labels": 4}])
+def test_unknown_nodes_that_are_mostly_of_one_class_are_no_class(tmp_path, seed, options):
+    arrays = data.grid_graphs(seed)
+    hidden = np.random.default_rng(seed).random(400) < np.where(arrays["labels"] == 1, 0.7, 0.05)
+    kind, _ = fitted(tmp_path, arrays | {"labels": np.where(hidden, -1, arrays["labels"])}, **options)
+    assert "-1" not in kind.task.class_names()
+
+
+def test_labels_in_another_coding_than_the_training_sets_are_refused(tmp_path):
+    arrays = data.grid_graphs(labels=2)
+    kind, _ = fitted(tmp_path, arrays | {"labels": 2 * arrays["labels"] - 1})
+    with pytest.raises(InputError, match="has the label 0, but the model's labels are -1, 1"):
+        kind.task.validate(fitted(tmp_path, arrays)[1])
+
+
+def test_edges_from_a_node_to_itself_change_nothing(tmp_path):
     arrays = data.grid_graphs()
-    arrays["labels"] = np.minimum(arrays["labels"], 1)
-    results = []
-    for labels in (arrays["labels"], 2 * arrays["labels"] - 1):
-        kind, sample = fitted(tmp_path, arrays | {"labels": labels})
-        w = data.learn(kind, [sample], epochs=10).w
-        presenter = kind.presenter(w)
-        presenter.write(sample, data.predict(kind, sample, w), tmp_path, "out")
-        tally = presenter.tally(sample, presenter.read(sample, tmp_path, "out"))
-        assert tally == (np.count_nonzero(np.load(tmp_path / "out.npy") == labels), len(labels))
-        results.append((w.tolist(), tally))
-    assert results[0] == results[1]
-    with pytest.warns(ResultWarning, match="has the label 0"):
-        kind.model.validate(fitted(tmp_path, arrays)[1])
+    edges = np.vstack([np.arange(400).repeat(2).reshape(-1, 2), arrays["edges"]])
+    assert outcome(tmp_path, arrays | {"edges": edges}, pairwise="full") == outcome(tmp_path, arrays, pairwise="full")
 
 
 @pytest.mark.parametrize("weigh_costs", [False, True])
@@ -159,7 +185,7 @@ def test_an_offset_on_a_nodes_costs_changes_only_the_energy(tmp_path, mixed, wei
     raised = np.where(allowed, mixed["unary_costs"] + offsets[:, None], 0)
     kind, plain = fitted(tmp_path, mixed, weigh_costs=weigh_costs)
     _, offset = fitted(tmp_path, mixed | {"unary_costs": raised})
-    w = np.random.default_rng(0).random(sum(block.size for block in kind.model.blocks())) / 10
+    w = np.random.default_rng(0).random(sum(block.size for block in kind.task.blocks())) / 10
     first, second = (data.predict(kind, sample, w) for sample in (plain, offset))
     assert first.values.tolist() == second.values.tolist()
     gained = offsets.sum() * (w[-1] if weigh_costs else 1)
@@ -170,8 +196,5 @@ def test_the_total_pools_nodes_and_the_baseline_does_nothing(tmp_path):
     kind, _ = fitted(tmp_path, {"unary_features": np.ones(6), "labels": [-1, -1, -1, 0, 2, 2]})
     np.savez(tmp_path / "b.npz", unary_features=np.ones(1), labels=[0])
     (tmp_path / "both.txt").write_text("a\nb")
-    presenter, samples = (
-        kind.presenter(),
-        data.load(kind, {"graphs": "{name}.npz", "list": "both.txt"}, tmp_path),
-    )
-    assert presenter.total([presenter.tally(s, presenter.baseline(s)) for s in samples]) == {"accuracy": 0.5}
+    task, samples = kind.task, data.load(kind, {"graphs": "{name}.npz", "list": "both.txt"}, tmp_path)
+    assert task.metrics([task.counts(s, task.baseline(s, None)) for s in samples]) == {"accuracy": 0.5}

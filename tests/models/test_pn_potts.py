@@ -3,9 +3,7 @@ import pytest
 from support import model_data as data
 
 from mrflearn.runtime.errors import InputError
-from mrflearn.tasks.pn_potts.model import WindowGrid
-from mrflearn.tasks.pn_potts.reading import read_field
-from mrflearn.tasks.pn_potts.synthetic import PnPottsData, make_data
+from mrflearn.tasks.pn_potts.grids import PnPottsData, WindowGrid, make_data, read_field
 
 
 def test_the_energy_is_the_papers(tmp_path):
@@ -21,7 +19,7 @@ def test_learning_recovers_the_true_weights(tmp_path):
     make_data(PnPottsData(train=12, test=3, size=30, labels=3, features=2), tmp_path)
     kind = data.Kind("pn-potts")
     w = data.learn(kind, data.load(kind, "train", tmp_path), epochs=300).w
-    assert np.corrcoef(w, kind.model.fitted["true_weights"].ravel())[0, 1] > 0.95
+    assert np.corrcoef(w, kind.task.statistics.true_weights.ravel())[0, 1] > 0.95
     scores = data.mean_scores(kind, data.load(kind, "test", tmp_path), w)
     assert 1 - scores["accuracy"] < (1 - scores["unary_accuracy"]) / 2
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse
 
 import mrflearn
 from mrflearn import GraphCRF, InputError
@@ -41,8 +42,8 @@ def test_unknown_labels(values, unknown):
 def test_minus_one_beside_0_and_1_is_in_doubt_until_labels_says():
     X, y = chains(4, 3)
     y = [labels - 1 for labels in y]
-    with pytest.warns(mrflearn.ResultWarning, match="-1 is taken as unknown"):
-        assert GraphCRF().fit(X, y).classes_.tolist() == [0, 1]
+    with pytest.raises(InputError, match="a class of their own"):
+        GraphCRF().fit(X, y)
     assert GraphCRF(labels=3).fit(X, y).classes_.tolist() == [-1, 0, 1]
     assert GraphCRF(labels=2).fit(X, y).classes_.tolist() == [0, 1]
 
@@ -59,6 +60,15 @@ def test_a_dict_with_the_arrays_of_a_file_and_edge_features():
     dicts = [{"unary_features": features, "edges": edges} for features, edges in X]
     weights = [GraphCRF().fit(form, y).w_ for form in (X, with_edges, dicts)]
     np.testing.assert_allclose(weights[1:], [weights[0]] * 2, rtol=1e-3)
+
+
+@pytest.mark.parametrize("sparse", [scipy.sparse.csr_matrix, scipy.sparse.coo_array])
+def test_sparse_features_give_what_dense_ones_do(sparse):
+    X, y = chains(3, 3)
+    dense = [(features.clip(0), edges, np.ones((29, 1))) for features, edges in X]
+    thin = [(sparse(features), edges, sparse(ones)) for features, edges, ones in dense]
+    first, second = GraphCRF(mu=1).fit(dense, y), GraphCRF(mu=1).fit(thin, y)
+    assert np.array_equal(first.w_, second.w_) and np.array_equal(first.predict(dense), second.predict(thin))
 
 
 def test_probabilities_are_calibrated_and_agree_with_the_prediction():

@@ -1,6 +1,5 @@
 """Conditional random fields on the user's own graphs."""
 
-from mrflearn.tasks.bridge import joined
-from mrflearn.tasks.graph.model import GraphModel
+from mrflearn.tasks.graph.task import GraphTask
 
-TASK = joined(GraphModel, __name__)
+TASK = GraphTask

@@ -1,6 +1,5 @@
 """Pⁿ Potts cliques on every window of a grid: the paper's third experiment."""
 
-from mrflearn.tasks.bridge import joined
-from mrflearn.tasks.pn_potts.model import PnPottsModel
+from mrflearn.tasks.pn_potts.task import PnPottsTask
 
-TASK = joined(PnPottsModel, __name__)
+TASK = PnPottsTask

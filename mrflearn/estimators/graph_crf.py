@@ -91,9 +91,7 @@ def _graphs(name: str, batch: Any) -> list[dict[str, np.ndarray]]:
                 f"{name}[{i}] must be (features, edges), (features, edges, edge_features) or a dict of "
                 f"arrays, not {came}"
             )
-        graphs.append(
-            {key: _dense(f"{name}[{i}]: {key}", a) for key, a in graph.items() if a is not None}
-        )
+        graphs.append({key: _dense(f"{name}[{i}]: {key}", a) for key, a in graph.items() if a is not None})
     return graphs
 
 

@@ -150,9 +150,7 @@ class _Arrays:
             raise self.wrong_shape(name, f"{rows} rows, one for each {item}, and at least one column")
         values = self.convert(name, array, np.float32)
         usable = np.isfinite(values) | (np.isposinf(array) if costs else False)
-        self.refuse(
-            name, ~usable, f"but must be finite in float32{', or +inf to forbid a label' * costs}"
-        )
+        self.refuse(name, ~usable, f"but must be finite in float32{', or +inf to forbid a label' * costs}")
         return self.convert(name, array, np.float64) if costs else values
 
     def per_node(self, name: str, n_nodes: int, dtype: type) -> np.ndarray | None:

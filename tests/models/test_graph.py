@@ -3,7 +3,9 @@ import pytest
 from support import model_data as data
 
 from mrflearn.learning.regularizers import positions
-from mrflearn.runtime.errors import InputError, ResultWarning
+from mrflearn.runtime.errors import InputError
+
+pytestmark = pytest.mark.filterwarnings("ignore:training reached")
 
 
 def fitted(folder, arrays, **options):
@@ -53,7 +55,9 @@ def test_the_energy_is_as_documented_whole_or_split(tmp_path, mixed, pairwise, w
     energy -= (learned["cliques"][[2, 1]] * mixed["clique_features"][:2]).sum()
 
     examples = list(kind.task.examples(sample))
-    assert kind.task.graph(sample.file, positions(kind.task.blocks()))[0].energy(x, w) == pytest.approx(energy, abs=1e-4)
+    assert kind.task.graph(sample.file, positions(kind.task.blocks()))[0].energy(x, w) == pytest.approx(
+        energy, abs=1e-4
+    )
     assert sum(example.graph.energy(example.truth, w) for example in examples) == pytest.approx(
         energy, abs=1e-4
     )
@@ -87,9 +91,7 @@ def test_one_file_is_divided_and_divided_again(tmp_path):
     kind = data.Kind("graph")
 
     def graphs(parts):
-        return [
-            [i for entry in part for i in np.unique(kind.task.load(entry).file.sample)] for part in parts
-        ]
+        return [[i for entry in part for i in np.unique(kind.task.load(entry).file.sample)] for part in parts]
 
     halves = kind.task.divide(data.find(kind, "a.npz", tmp_path), 2)
     assert graphs(halves) == [[0, 2, 4], [1, 3]]
@@ -151,7 +153,9 @@ def test_minus_one_is_a_class_where_it_plainly_is(tmp_path, values, options):
 def test_minus_one_that_looks_like_a_class_is_refused_until_labels_says(tmp_path, labels):
     arrays = data.grid_graphs(count=12, labels=labels)
     arrays["labels"] -= 1
-    with pytest.raises(InputError, match=rf"a\.npz: -1 .* model.labels to {labels} if .* or to {labels - 1} if"):
+    with pytest.raises(
+        InputError, match=rf"a\.npz: -1 .* model.labels to {labels} if .* or to {labels - 1} if"
+    ):
         fitted(tmp_path, arrays)
     assert outcome(tmp_path, arrays, labels=labels - 1)[2][1] == np.count_nonzero(arrays["labels"] >= 0)
 
@@ -175,7 +179,9 @@ def test_labels_in_another_coding_than_the_training_sets_are_refused(tmp_path):
 def test_edges_from_a_node_to_itself_change_nothing(tmp_path):
     arrays = data.grid_graphs()
     edges = np.vstack([np.arange(400).repeat(2).reshape(-1, 2), arrays["edges"]])
-    assert outcome(tmp_path, arrays | {"edges": edges}, pairwise="full") == outcome(tmp_path, arrays, pairwise="full")
+    assert outcome(tmp_path, arrays | {"edges": edges}, pairwise="full") == outcome(
+        tmp_path, arrays, pairwise="full"
+    )
 
 
 @pytest.mark.parametrize("weigh_costs", [False, True])

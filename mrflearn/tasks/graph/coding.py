@@ -44,7 +44,7 @@ class Census:
                 self.sums[value] = self.sums.get(value, 0) + total
 
     def classes(self, count: int, origin: object) -> np.ndarray | None:
-        """The value of each label if −1 is one. `count` is the number of labels, or 0 if nothing states it."""
+        """The value of each label if −1 is one. `count` is the number of labels, or 0 if unstated."""
         values, total = sorted(self.counts), len(self.counts)
         if UNKNOWN not in values or total < 2 or count not in (0, total):
             return None

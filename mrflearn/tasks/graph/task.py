@@ -1,6 +1,7 @@
 """The energy Σ (unary_costs + table · unary_features) + Σ tables · edge_features − Σ clique rewards."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -131,15 +132,15 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
             widths |= {name: max(widths[name], width) for name, width in sample.columns().items()}
             offered = max(offered, sample.labels_offered())
             census.add(sample.file)
-        count = options.labels or widths["unary_costs"]
-        if (values := sample.classes) is None:
-            values = census.classes(count, sample.origin["graph"])
-        seen = {value: n for value, n in sorted(census.counts.items()) if value != UNKNOWN}
-        if values is not None and sample.classes is None:
-            seen = {label: census.counts[value] for label, value in enumerate(values.tolist())}
-        labels = options.labels or max(offered, max(seen, default=0) + 1, 0 if values is None else len(values))
-        commonest = max(seen, key=seen.__getitem__, default=0)
-        task = cls(options, GraphStatistics(labels, commonest=commonest, classes=values, **widths))  # type: ignore[arg-type]
+        values, counts = sample.classes, census.counts
+        if values is None:
+            values = census.classes(options.labels or widths["unary_costs"], sample.origin["graph"])
+            if values is not None:
+                counts = Counter({label: counts[value] for label, value in enumerate(values.tolist())})
+        seen = sorted(counts.keys() - {UNKNOWN}) or [0]
+        labels = options.labels or max(offered, seen[-1] + 1 if values is None else len(values))
+        commonest = max(seen, key=counts.__getitem__)
+        task = cls(options, GraphStatistics(labels, commonest=commonest, classes=values, **widths))
         weights = sum(block.size for block in task.blocks()) + labels**2
         memory.require(64 * weights, f"a model of {labels} labels", "Number the labels from 0 up.")
         return task
@@ -225,7 +226,9 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
 
         # Potentials stay even when empty, since only graphs with the same potentials are batched.
         features = _or_ones(file.edge_features, len(file.edges), len(at["pairwise"]))
-        potentials = [classes.edge_potential(self.options.pairwise, labels, at["pairwise"], file.edges, features)]
+        potentials = [
+            classes.edge_potential(self.options.pairwise, labels, at["pairwise"], file.edges, features)
+        ]
         if "cliques" in at and file.cliques is not None:
             features = _or_ones(file.clique_features, len(file.cliques), at["cliques"].shape[1])
             potentials.append(classes.clique_rewards(at["cliques"], file.cliques, features))
@@ -253,7 +256,8 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
             truths.append(example.truth)
             if sum(map(len, truths)) >= _CALIBRATION_NODES:
                 break
-        return self.having(temperature=calibration.fit_temperature(*map(np.concatenate, (beliefs, truths))))
+        temperature = calibration.fit_temperature(np.concatenate(beliefs), np.concatenate(truths))
+        return self.having(temperature=temperature)
 
     def score(self, sample: Graphs, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
         alone = None if w is None else unary_labels(self.graph(sample.file, positions(self.blocks()))[0], w)
@@ -305,15 +309,21 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
         if "cliques" in learned:
             panels.append(Panel("Reward of a uniform clique", learned["cliques"], "label", "clique feature"))
         names = [f"edge feature {g}" for g in range(len(learned["pairwise"]))]
-        panels += classes.pairwise_panels(self.options.pairwise, self.statistics.labels, learned["pairwise"], names)
+        panels += classes.pairwise_panels(
+            self.options.pairwise, self.statistics.labels, learned["pairwise"], names
+        )
         draw_tables(figure, panels)
 
 
 def _shares(entry: Entry, parts: int) -> list[Entry]:
     """Deal out the graphs of an entry, which may be a share already, into at most `parts` entries."""
-    graphs = entry.settings.get("share") or range(read_graph_file(entry.files["graph"]).graph_numbers().max() + 1)
+    graphs = entry.settings.get("share") or range(
+        read_graph_file(entry.files["graph"]).graph_numbers().max() + 1
+    )
     return [
-        Entry(f"{entry.name} ({i + 1} of {parts})", entry.files, {**entry.settings, "share": graphs[i::parts]})
+        Entry(
+            f"{entry.name} ({i + 1} of {parts})", entry.files, {**entry.settings, "share": graphs[i::parts]}
+        )
         for i in range(min(parts, len(graphs)))
     ]
 

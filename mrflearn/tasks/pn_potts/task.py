@@ -123,7 +123,9 @@ class PnPottsTask(Task[PnPottsOptions, WindowGrid, PnPottsStatistics]):
             )
         return Prediction(values)
 
-    def pictures(self, sample: WindowGrid, prediction: Prediction, w: np.ndarray | None) -> dict[str, np.ndarray]:
+    def pictures(
+        self, sample: WindowGrid, prediction: Prediction, w: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
         unaries_alone = label_picture(self.baseline(sample, w).values)
         return {"unaries alone": unaries_alone} | label_pictures(prediction.values, sample.labels)
 

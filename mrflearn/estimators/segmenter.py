@@ -10,10 +10,10 @@ from mrflearn.estimators import batches
 from mrflearn.estimators.base import Estimator
 from mrflearn.io.entries import Samples
 from mrflearn.runtime.errors import InputError
-from mrflearn.tasks.segment.coding import is_binary, stored_mask
+from mrflearn.tasks.segment.masks import stored_mask
 from mrflearn.tasks.segment.model import Segment
 from mrflearn.tasks.segment.options import SegmentOptions
-from mrflearn.tasks.segment.scene import make_scene
+from mrflearn.tasks.segment.scene import make_scene, survey
 
 
 class Segmenter(Estimator):
@@ -93,12 +93,16 @@ def _samples(
 ) -> Samples:
     if scores is None and batches.are_pairs(images):
         images, scores = batches.unzip(f"{prefix}images", images, "(image, scores)")
-    binary = False
-    if masks is not None and options.stored is None:
-        names = [f"{prefix}masks[{i}]" for i in range(len(batches.images_in(f"{prefix}masks", masks)))]
-        binary = is_binary(map(batches.array, names, masks), names)
+
+    def arrays(name: str, batch: Any) -> Any:
+        if batch is None:
+            return None
+        items = batches.images_in(prefix + name, batch)
+        return Samples(range(len(items)), lambda i: batches.array(f"{prefix}{name}[{i}]", items[i]))
+
+    given = arrays("images", images), arrays("scores", scores), arrays("masks", masks)
     return batches.samples_of(
-        partial(make_scene, options, dimensions=dimensions, binary=binary),
+        partial(make_scene, options, dimensions=dimensions, **survey(options, *given, f"{prefix}masks")),
         image=(f"{prefix}images", images),
         scores=(f"{prefix}scores", scores),
         mask=(f"{prefix}masks", masks),

@@ -1,29 +1,24 @@
-"""Finding samples in folders, and naming their outputs."""
+"""Finding samples in folders and by patterns, and naming their outputs.
 
+In a pattern, `{name}` stands for a sample's name and `*` for anything, each within one component of a path.
+"""
+
+import difflib
+import fnmatch
+import glob
 import hashlib
 import os
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Container, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from mrflearn.runtime.errors import InputError
 
-IMAGE_SUFFIXES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".pgm",
-    ".ppm",
-    ".pnm",
-    ".pbm",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".gif",
-    ".webp",
-)
+IMAGE_SUFFIXES = tuple(".png .jpg .jpeg .pgm .ppm .pnm .pbm .bmp .tif .tiff .gif .webp".split())  # noqa: SIM905
 # File systems allow 255 bytes, and callers add suffixes.
 MAX_NAME_BYTES = 200
+NAME = "{name}"
 
 
 def visible_files(folder: Path | str) -> list[Path]:
@@ -56,9 +51,18 @@ def composed(name: str) -> str:
 
 def list_files(folder: Path | str, suffixes: Collection[str]) -> dict[str, Path]:
     """The files with one of `suffixes` in any case, by stem, sorted. There must be at least one."""
-    if files := _by_name(folder, suffixes):
-        return files
-    raise InputError(f"{folder}: holds no file ending in {', '.join(suffixes)}. Check the path.")
+    files: dict[str, Path] = {}
+    for path in visible_files(folder):
+        name, suffix = split_suffix(composed(path.name), suffixes)
+        if suffix:
+            if name in files:
+                raise InputError(
+                    f"{files[name]} and {path} are both the sample '{name}'. Rename or remove one."
+                )
+            files[name] = path
+    if not files:
+        raise InputError(f"{folder}: holds no file ending in {', '.join(suffixes)}. Check the path.")
+    return dict(sorted(files.items()))
 
 
 def safe_name(name: str) -> str:
@@ -78,14 +82,93 @@ def safe_name(name: str) -> str:
     return f"{start}%-{hashlib.sha256(escaped).hexdigest()[:16]}"
 
 
-def _by_name(folder: Path | str, suffixes: Collection[str]) -> dict[str, Path]:
-    files: dict[str, Path] = {}
-    for path in visible_files(folder):
-        name, suffix = split_suffix(composed(path.name), suffixes)
-        if suffix:
-            if name in files:
-                raise InputError(
-                    f"{files[name]} and {path} are both the sample '{name}'. Rename or remove one."
-                )
-            files[name] = path
-    return dict(sorted(files.items()))
+@dataclass(frozen=True)
+class Pattern:
+    """The files below `base` that fit `parts`. A last part without a suffix fits any of `suffixes`."""
+
+    base: Path
+    parts: tuple[str, ...]
+    suffixes: Collection[str]
+
+    @classmethod
+    def parse(cls, text: str, root: Path, suffixes: Collection[str]) -> "Pattern":
+        """A path without `{name}` or `*` is a folder of the files. `root` is never part of the pattern."""
+        parts = Path(text).expanduser().parts
+        fixed = next((i for i, part in enumerate(parts) if _is_open(part)), len(parts))
+        return cls(root.joinpath(*parts[:fixed]), tuple(map(composed, parts[fixed:])) or (NAME,), suffixes)
+
+    def __str__(self) -> str:
+        return str(self.base if self.parts == (NAME,) else self.base.joinpath(*self.parts))
+
+    def files(self, known: Container[str] = ()) -> dict[str, list[Path]]:
+        """The files of each name. Where a `*` allows several names, a `known` one wins, else the longest."""
+        found: dict[str, list[Path]] = {}
+        for path, outer in self.nearby():
+            if names := self._file_names(composed(path.name), outer):
+                name = max(names, key=lambda name: (name in known, len(name), name))
+                found.setdefault(name, []).append(path)
+        return dict(sorted(found.items()))
+
+    def nearby(self) -> Iterator[tuple[Path, set[str] | None]]:
+        """Every file in the folders that fit, with the names that its folder allows (None for any)."""
+        folders: list[tuple[Path, set[str] | None]] = [(self.base, None)]
+        for part in self.parts[:-1]:
+            folders = [inner for folder, names in folders for inner in _subfolders(folder, part, names)]
+        for folder, names in folders:
+            yield from ((folder / e.name, names) for e in visible_entries(folder) if not e.is_dir())
+
+    def _file_names(self, file: str, outer: set[str] | None) -> set[str] | None:
+        part, ending = split_suffix(self.parts[-1], (*self.suffixes, ".*"))
+        stem, suffix = split_suffix(file, self.suffixes)
+        if suffix and ending in (suffix, ".*", ""):
+            return _names(part, stem, outer)
+        spells_other_suffix = not ending and not part.endswith((NAME, "*"))
+        return _names(part, file, outer) if spells_other_suffix else set()
+
+
+def pairing_parts(name: str, stems: Collection[str]) -> Iterator[tuple[str, str, str]]:
+    """Guesses at why no stem is `name`: a near stem, and the patterns for the two that would pair them."""
+    holding = sorted((stem for stem in stems if name in stem), key=len)[:5]
+    yield from ((stem, NAME, stem.replace(name, NAME, 1)) for stem in holding)
+    for stem in difflib.get_close_matches(name, stems, n=5, cutoff=0.2):
+        match = difflib.SequenceMatcher(None, name, stem).find_longest_match()
+        shared = name[match.a : match.a + match.size].strip("_-. ")
+        if shared:
+            yield stem, name.replace(shared, NAME, 1), stem.replace(shared, NAME, 1)
+
+
+def _is_open(part: str) -> bool:
+    return NAME in part or "*" in part
+
+
+def _subfolders(folder: Path, part: str, outer: set[str] | None) -> Iterator[tuple[Path, set[str] | None]]:
+    if not _is_open(part) and (folder / part).is_dir():
+        yield folder / part, outer
+        return
+    for entry in visible_entries(folder):
+        if entry.is_dir() and (names := _names(part, composed(entry.name), outer)) != set():
+            yield folder / entry.name, names
+
+
+def _names(part: str, text: str, outer: set[str] | None) -> set[str] | None:
+    """Those of the `outer` names (None for any) with which one component of a pattern fits `text`."""
+    if NAME not in part:
+        return outer if _fits(part, text) else set()
+    if outer is None:
+        before, after = part.split(NAME)[0], part.split(NAME, 1)[1].replace(NAME, "*")
+        starts = range(len(text)) if "*" in before else [len(before)]
+        ends = range(len(text) + 1) if "*" in after else [len(text) - len(after)]
+        starts = [i for i in starts if _fits(before, text[:i])]
+        ends = [j for j in ends if _fits(after, text[j:])]
+        outer = {text[i:j] for i in starts for j in ends if i < j}
+        if part.count(NAME) == 1:
+            return outer
+    return {name for name in outer if _fits(part, text, name)}
+
+
+def _fits(part: str, text: str, name: str = "") -> bool:
+    """Only the pattern's own `*` is special: brackets and question marks stand for themselves."""
+    pieces = [piece.replace(NAME, name) for piece in part.split("*")]
+    if len(pieces) == 1:
+        return pieces[0] == text
+    return fnmatch.fnmatchcase(text, "*".join(map(glob.escape, pieces)))

@@ -1,18 +1,19 @@
 """Pairing the files of a source by name. A folder with a subfolder for each role is short for patterns."""
 
 import difflib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, create_model
 
-from mrflearn.io.folders import composed, split_suffix
-from mrflearn.io.lists import read_list
-from mrflearn.io.patterns import NAME, Pattern, pairing_parts
+from mrflearn.io.folders import NAME, Pattern, composed, pairing_parts, split_suffix
+from mrflearn.io.reading import read_text
 from mrflearn.runtime.errors import InputError, MissingTruth, warn
 from mrflearn.runtime.settings import Settings
+
+MAX_LIST_BYTES = 2**26
 
 Source = str | Mapping[str, str | None] | Settings
 Files = dict[str, list[Path]]
@@ -129,6 +130,28 @@ def _listed(path: Path, files: Files, pattern: Pattern) -> Collection[str]:
             f"A line holds what {NAME} stands for, such as '{next(iter(files))}'. Start others with #."
         )
     return lines
+
+
+def read_list(path: Path, known: Container[str], suffixes: Collection[str]) -> dict[str, int]:
+    """The line on which each name first stands. One that is not among the `known` names is kept as typed."""
+    lines: dict[str, int] = {}
+    for number, line in enumerate(composed(read_text(path, MAX_LIST_BYTES)).split("\n"), 1):
+        name = next((name for name in _readings(line, suffixes) if name in known), line.strip())
+        if name in known or (name.strip(',;"') and not name.startswith("#")):
+            lines.setdefault(name, number)
+    if not lines:
+        raise InputError(f"{path}: lists no sample. Write one name a line.")
+    return lines
+
+
+def _readings(line: str, suffixes: Collection[str]) -> Iterator[str]:
+    """The line as it is, then without what editors, spreadsheets and `ls` add around a name."""
+    yield line
+    yield line.strip()
+    cell = line.split(" #")[0].split("\t#")[0].strip().rstrip(",;\t").strip("\"'").strip()
+    if not cell.startswith("#"):
+        yield cell
+        yield split_suffix(cell.replace("\\", "/").rpartition("/")[2], suffixes)[0]
 
 
 def _sample(name: str, found: Mapping[str, Files], roles: Mapping[str, Role]) -> dict[str, Path]:

@@ -1,20 +1,109 @@
-"""Whether a sample is like those that a model was fitted to."""
+"""What a model remembers of how its training files were coded, and whether a later sample is like them."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from mrflearn.io.images import ambiguous_range
+from mrflearn.learning.losses import UNKNOWN
+from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError, warn
-from mrflearn.tasks.segment.coding import classes_example
+from mrflearn.tasks.base import Statistics
+from mrflearn.tasks.segment.coding import CERTAINTY, some_pixels
+from mrflearn.tasks.segment.file_options import WHITE, FileOptions
+from mrflearn.tasks.segment.masks import palette_error
 from mrflearn.tasks.segment.scene import Scene
-from mrflearn.tasks.segment.scores import check_form
+
+# Logits may be this many times wider, or narrower, than those of any training sample.
+_OTHER_SCALE = 2.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Codings(Statistics):
+    """Weights that are to take any files leave all of these unset."""
+
+    coding: str | None = None  # Of the scores.
+    spread: np.ndarray | None = None  # The least and the largest `_spread` of logits.
+    palette: np.ndarray | None = None  # [L, 3]: each class's colour in palette masks, or −1.
+    has_ignored: bool = False  # Whether 255 and −1 meant unknown.
+
+
+def codings_of(samples: Sequence[Scene]) -> dict[str, Any]:
+    """The fields of `Codings`, for a training set."""
+
+    def facts(i: int) -> tuple[str | None, float, dict[int, list[int]], bool]:
+        s = samples[i]
+        return s.coding, _spread(s), s.colours, not s.claimed and bool(np.any(s.truth == UNKNOWN))
+
+    codings, spreads, palettes, ignored = zip(*threads.each(facts, range(len(samples))), strict=True)
+    colours = {label: colour for palette in palettes for label, colour in palette.items()}
+    palette = [colours.get(label, [-1] * 3) for label in range(max(colours, default=-1) + 1)]
+    widths = [spread for spread in spreads if spread]
+    return {
+        "coding": Counter(codings).most_common(1)[0][0],
+        "spread": np.array([min(widths), max(widths)]) if widths else None,
+        "palette": np.array(palette) if palette else None,
+        "has_ignored": any(ignored),
+    }
+
+
+def require_alike(sample: Scene, trained: Codings) -> None:
+    """Refuse a sample that is coded otherwise than the training set, unless a key has said how."""
+    palette = [] if trained.palette is None else trained.palette.tolist()
+    for label, colour in sample.colours.items():
+        theirs = palette[label] if label < len(palette) else [-1] * 3
+        if colour != theirs and (colour in palette or theirs[0] >= 0):
+            cause = f"the value {label} has the colour {colour} here, but not there"
+            raise palette_error(sample.origin["mask"], "the training masks", cause, palette)
+    if sample.scores is None or trained.coding is None or sample.is_stated:
+        return
+    if sample.coding != trained.coding and not (
+        trained.coding in CERTAINTY and (sample.coding in CERTAINTY or sample.hard)
+    ):
+        key = sample.coding if sample.coding in ("logits", "costs", "labels") else "probabilities"
+        raise InputError(
+            f"{sample.origin['scores']}: holds {sample.coding}, but the training scores are "
+            f"{trained.coding}. Save all scores in the same way, or set model.scores: {key}."
+        )
+    if trained.spread is not None and (spread := _spread(sample)):
+        least, most = trained.spread
+        if not least / _OTHER_SCALE <= spread <= most * _OTHER_SCALE:
+            ratio = spread / np.sqrt(least * most)
+            raise InputError(
+                f"{sample.origin['scores']}: these logits are about {ratio:.2g} times as far apart as those "
+                f"that the model was trained on. Set model.scores_scale: {1 / ratio:.2g} to bring them to "
+                "that scale, or model.scores_scale: 1 if they do come from the same network."
+            )
+
+
+def _spread(sample: Scene) -> float:
+    """How far the best logit is above the middle one where the network is sure, or 0 for other codings."""
+    if sample.scores is None or sample.coding not in ("logits", "costs"):
+        return 0.0
+    pixels = np.sort(some_pixels(sample.scores), axis=1)
+    gaps = pixels[:, -1] - pixels[:, (pixels.shape[1] - 1) // 2]
+    gaps = gaps[gaps < 1e4]  # Larger ones stand for −inf.
+    return float(np.percentile(gaps, 90)) if len(gaps) else 0.0
+
+
+def truth_of(options: FileOptions, sample: Scene, trained: Codings | None) -> np.ndarray:
+    """What meant unknown in training is no class, even in a set whose masks have only two values."""
+    assert sample.truth is not None
+    if trained and trained.has_ignored:
+        if sample.claimed == WHITE and WHITE in options.ignored:
+            return np.where(sample.truth == 1, UNKNOWN, sample.truth)
+        if sample.claimed == UNKNOWN:
+            return np.where(sample.truth == 0, UNKNOWN, sample.truth)
+    return sample.truth
 
 
 def check_scene(sample: Scene, fitted: Mapping[str, np.ndarray]) -> None:
-    _check_image(sample, int(fitted["dimensions"]), int(fitted["channels"]), bool(fitted["colour"]))
-    if "palette" in fitted:
-        _check_palette(sample, fitted["palette"].tolist())
+    check_image(sample, int(fitted["dimensions"]), int(fitted["channels"]), bool(fitted["colour"]))
+    coding = ("probabilities" if fitted["probabilities"] else "logits") if fitted["scores"] else None
+    require_alike(sample, Codings(coding=coding, palette=fitted.get("palette")))
     if not fitted["scores"]:
         if sample.scores is not None:
             warn(
@@ -32,10 +121,9 @@ def check_scene(sample: Scene, fitted: Mapping[str, np.ndarray]) -> None:
             f"{sample.origin['scores']}: has scores for {sample.scores.shape[-1]} classes, but the "
             f"model has {fitted['labels']}. Save one score for each pixel and class."
         )
-    check_form(sample, bool(fitted["probabilities"]))
 
 
-def _check_image(sample: Scene, dimensions: int, channels: int, is_colour: bool) -> None:
+def check_image(sample: Scene, dimensions: int, channels: int, is_colour: bool) -> None:
     source, found = sample.origin["image"], sample.image.shape[-1]
     if len(sample.shape) != dimensions:
         raise InputError(
@@ -55,14 +143,3 @@ def _check_image(sample: Scene, dimensions: int, channels: int, is_colour: bool)
         raise InputError(
             f"{source}: {ambiguous_range(sample.image)} Or train with model.intensity: relative."
         )
-
-
-def _check_palette(sample: Scene, palette: list[list[int]]) -> None:
-    for label, colour in sample.colours.items():
-        if colour in palette and palette[label : label + 1] != [colour]:
-            raise InputError(
-                f"{sample.origin['mask']}: its palette differs from that of the training masks: the colour "
-                f"{colour} is stored as {label} here and as {palette.index(colour)} there. List the classes "
-                f"by colour in model.classes, as in {classes_example(palette)}, or by value if those are "
-                "right."
-            )

@@ -1,178 +1,197 @@
-"""How masks store classes: as indices, as other values, as colours, or as black and white."""
+"""What the numbers of a score map mean, and the same map as log-probabilities."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from mrflearn.learning.losses import UNKNOWN
-from mrflearn.runtime.errors import InputError, warn
-from mrflearn.tasks.segment.options import WHITE, SegmentOptions
+from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.base import spread
+from mrflearn.tasks.segment.masks import MAX_INFERRED_LABELS, distinct_values
 
-# Unless model.labels says so, a larger value in a mask is more likely a grey level than a class.
-MAX_INFERRED_LABELS = 64
-# What masks of two classes store for the object, at each bit depth.
-OBJECT_VALUES = (1, WHITE, 65535)
-_STRANGER = -2
-
-
-def is_binary(masks: Iterable[np.ndarray], names: Iterable[object]) -> bool:
-    """Whether a set's masks show an object in white. One mask cannot tell that from 255 meaning `ignore`.
-
-    Each mask may be given by its distinct values alone.
-    """
-    having: dict[int, list[object]] = {value: [] for value in OBJECT_VALUES}
-    others = []
-    for mask, name in zip(masks, names, strict=False):
-        top = np.max(mask, initial=0).item()
-        if top not in (0, *OBJECT_VALUES) or not ((mask == 0) | (mask == top)).all():
-            others.append(name)
-        elif top:
-            having[int(top)].append(name)
-    ones, whites = having[1], having[WHITE]
-    if others:
-        if len(whites) > len(ones) + len(others):
-            warn(
-                f"{others[0]}: holds other values than 0 and 255, unlike most masks. So 255 is not taken for "
-                "the object in any of them. Correct the file, or state the coding in model.classes."
-            )
-        return False
-    binary = len(whites) > len(ones) or not whites
-    if ones and whites:
-        odd, value, usual = (ones, 1, WHITE) if binary else (whites, WHITE, 1)
-        warn(
-            f"{odd[0]}{f' and {len(odd) - 1} more' * (len(odd) > 1)}: the mask holds 0 and {value}, but most "
-            f"hold 0 and {usual}. Its {value} is taken {'for the object too' if binary else 'as ignored'}. "
-            "Save all masks in one coding, or state it in model.classes."
-        )
-    return binary
+# The codings of probabilities, and what certainty is in each.
+CERTAINTY = {"probabilities": 1, "percent": 100, "levels": 255}
+# How far cubic and Lanczos resizing take a probability past its range.
+_OVERSHOOT = 0.3
+# What such a probability below 0 stands for: unlike an exact 0, it does not rule its class out.
+_TINY = 1e-12
+_PIXELS, _FILES = 4001, 12
 
 
-def whole_values(mask: np.ndarray, shape: tuple[int, ...], source: object, image: object) -> np.ndarray:
-    """Integers [*shape, 1], or [*shape, 3] for colours that are not all grey."""
-    if mask.shape not in (shape, (*shape, 1), (*shape, 3)):
-        flat = len(shape) == 3 and mask.shape in (shape[:2], shape[1:])
-        raise InputError(
-            f"These must have the same size, but {image} is {'×'.join(map(str, shape))}, "
-            f"{source} is {'×'.join(map(str, mask.shape))}."
-            + (" If the image's further axis holds channels, set model.dimensions: 2." if flat else "")
-        )
-    mask = mask.reshape(*shape, -1)
-    if mask.dtype.kind not in "biuf":
-        raise InputError(f"{source}: holds {mask.dtype}, but a mask holds whole numbers.")
-    if mask.dtype.kind in "bf":
-        with np.errstate(invalid="ignore"):
-            whole = np.rint(mask).astype(np.int32)
-        # NIfTI's slope and intercept leave rounding errors.
-        if (broken := ~(np.abs(whole - mask) < 1e-3)).any():
-            raise InputError(
-                f"{source}: holds {mask[broken][0]}, but a mask holds whole class indices. "
-                "Resize masks by the nearest neighbour."
-            )
-        mask = whole
-    return mask[..., :1] if mask.shape[-1] == 1 or (mask == mask[..., :1]).all() else mask
+def some_pixels(scores: np.ndarray) -> np.ndarray:
+    """float64 [N, L]: enough pixels of [..., L] to judge it by."""
+    shape = scores.shape[:-1]
+    count = int(np.prod(shape))
+    chosen = np.arange(count) if count <= _PIXELS else np.random.default_rng(0).integers(count, size=_PIXELS)
+    return scores[np.unravel_index(chosen, shape)].astype(float)
 
 
-def mask_labels(
-    mask: np.ndarray,
-    options: SegmentOptions,
-    labels: int | None,
-    source: object,
-    palette: np.ndarray | None = None,
-) -> np.ndarray:
-    """int16 labels, −1 where ignored, from whole values [*shape, 1] or colours [*shape, 3].
-
-    With a `palette` [indices, 3] the values are its indices, and classes may be given by either.
-    """
-    stored = options.stored or list(range(labels or MAX_INFERRED_LABELS))
-    by_colour = options.by_colour
-    if mask.shape[-1] == 3 and not by_colour:
-        raise InputError(
-            f"{source}: is a colour image, and colours do not say which class is which. List them in "
-            f"model.classes, as in {classes_example(_colours(_packed(mask)))}, or save the mask as a grey or "
-            "palette PNG whose values are the class indices."
-        )
-    # Each distinct value is decided once, in a table.
-    numbers = _packed(mask) if mask.shape[-1] == 3 else mask[..., 0]
-    codes = distinct_values(numbers)
-    if mask.shape[-1] == 3:
-        values, colours = [None] * len(codes), _unpacked(codes).tolist()
-    else:
-        values = codes.tolist()
-        colours = [[v] * 3 if palette is None else palette[v].tolist() for v in values]
-    ignored = _ignored(options, by_colour, colours if palette is not None else [])
-    table = np.full(len(codes), _STRANGER, np.int16)
-    for i, (value, colour) in enumerate(zip(values, colours, strict=True)):
-        key = colour if by_colour else value
-        left_out = value == UNKNOWN or value in ignored or colour in ignored
-        if key in stored and (options.stored or not left_out):
-            table[i] = stored.index(key)
-        elif left_out:
-            table[i] = UNKNOWN
-    if strangers := [(colours if by_colour else values)[i] for i in np.flatnonzero(table == _STRANGER)]:
-        raise InputError(f"{source}: {_explain(strangers, options, labels)}")
-    return table[np.searchsorted(codes, numbers)]
+def plausible_codings(scores: np.ndarray) -> list[str]:
+    """The codings that a map [..., L] may be in, the likeliest first."""
+    if scores.shape[-1] == 1:
+        return _of_one_channel(scores)
+    pixels = some_pixels(scores)
+    if not np.isfinite(pixels).all() and not pixels.min() >= 0:
+        return ["logits"]
+    if pixels.min() >= 0 and np.median(np.abs(np.exp(-pixels).sum(axis=1) - 1)) < 0.01:
+        return ["costs"]
+    low, high, totals = pixels.min(), pixels.max(), pixels.sum(axis=1)
+    if high == np.inf:
+        return ["logits"]
+    least, total, most = np.percentile(totals, [2, 50, 98])
+    if total > 0 and most - least < 0.05 * total and -_OVERSHOOT * total <= low < high:
+        return ["probabilities"]
+    if (low >= 0 and high <= 1) or (low >= -_OVERSHOOT and 0.9 < high <= 1 + _OVERSHOOT):
+        lacks_background = high > 0.75 and np.mean(totals < 0.25) > 0.05
+        return ["regions", "probabilities", "logits"][not lacks_background :]
+    return ["logits"]
 
 
-def stored_mask(labels: np.ndarray, options: SegmentOptions) -> np.ndarray:
-    """Labels in the coding of `model.classes`: values, or colours along a new last axis."""
-    if options.stored is None:
-        return labels.astype(np.uint8)
-    return np.array(options.stored, np.min_scalar_type(np.max(options.stored)))[labels]
-
-
-def classes_example(stored: Sequence[object]) -> str:
-    """A line for a spec that lists classes with these values or colours."""
-    entries = [f"{{name: {name}, stored: {value}}}" for name, value in zip("abc", stored, strict=False)]
-    return f"[{', '.join(entries)}{', ...' * (len(stored) > len(entries))}]"
-
-
-def _ignored(options: SegmentOptions, by_colour: bool, palette: list[list[int]]) -> list[object]:
-    """Three numbers are one colour if the classes are colours, or if a palette mask shows that colour."""
-    ignored = options.ignored
-    is_triple = len(ignored) == 3 and all(isinstance(value, int) for value in ignored)
-    return [ignored] if is_triple and (by_colour or ignored in palette) else [*ignored]
-
-
-def _explain(strangers: list[object], options: SegmentOptions, labels: int | None) -> str:
-    listed = ", ".join(map(str, strangers[:6])) + (", ..." if len(strangers) > 6 else "")
-    invented = "(JPEG and smooth resizing invent values)"
-    if options.stored:
-        return (
-            f"holds {listed}, which neither model.classes nor model.ignore lists. Add to one of them, or "
-            f"correct the mask {invented}."
-        )
-    if labels is None:
-        return (
-            f"holds the values {listed}, which look like grey levels and not like classes counted from 0. "
-            f"Say what each stands for in model.classes, as in {classes_example([0, *strangers])}, set "
-            f"model.ignore or model.labels, or correct the mask {invented}."
-        )
-    problem = f"holds the values {listed}, but with {labels} labels the classes are 0 to {labels - 1}."
-    if strangers == [labels]:
-        return (
-            f"{problem} If {labels} means unlabelled, set model.ignore: {labels}. If the classes are counted "
-            f"from 1, set model.ignore: 0 and model.classes: {classes_example(range(1, labels + 1))}."
-        )
-    return (
-        f"{problem} Say how the classes are stored in model.classes, list the values to leave out in "
-        f"model.ignore, or correct the mask {invented}."
+def _of_one_channel(scores: np.ndarray) -> list[str]:
+    low, high = float(scores.min()), float(scores.max())
+    codings = ["labels"] * (low >= -1 and _are_labels(scores))
+    if scores.dtype in (np.uint8, np.uint16):
+        return [*codings, "levels"]
+    ranges = [
+        name for name, top in CERTAINTY.items() if -_OVERSHOOT * top <= low and high <= (1 + _OVERSHOOT) * top
+    ]
+    # A range that the map fills is likelier than logits, and one that it barely enters less so.
+    likely = [name for name in ranges if name == "probabilities" or high > 0.6 * CERTAINTY[name]]
+    logarithms = ["log-probabilities"] * (high <= 0)
+    return list(
+        dict.fromkeys([*codings, *likely, *logarithms * (high > -0.05), "logits", *ranges, *logarithms])
     )
 
 
-def distinct_values(values: np.ndarray) -> np.ndarray:
-    """Sorted. Masks come in long runs, so this is much quicker than to sort every voxel."""
-    flat = values.ravel()
-    return np.unique(flat[np.append(True, flat[1:] != flat[:-1])])
+def _are_labels(scores: np.ndarray) -> bool:
+    """Labels are whole numbers, which are small or else lie in flat regions."""
+    pixels = some_pixels(scores)
+    if not np.isfinite(pixels).all() or (pixels != np.rint(pixels)).any():
+        return False
+    values = distinct_values(scores)
+    if (values != np.rint(values.astype(float))).any() or len(values) > 150 or values.tolist() == [-1, 1]:
+        return False
+    if ((values < MAX_INFERRED_LABELS) | (values == 255)).all() or values.tolist() == [0, 65535]:
+        return True
+    flat = np.searchsorted(values, scores.ravel())
+    repeats = np.bincount(flat[1:][flat[1:] == flat[:-1]], minlength=len(values))
+    return bool(np.median(repeats / np.bincount(flat)) > 0.5)
 
 
-def _packed(colours: np.ndarray) -> np.ndarray:
-    red, green, blue = np.moveaxis(colours.astype(np.int64), -1, 0)
-    return red << 32 | green << 16 | blue
+@dataclass(frozen=True)
+class ScoreSet:
+    """The score maps of a set, which are only looked at if one of them leaves a doubt."""
+
+    items: Sequence[Any]
+    read: Callable[[Any], np.ndarray]
+
+    @cached_property
+    def coding(self) -> str | None:
+        votes: Counter[str] = Counter()
+        for i in spread(len(self.items), _FILES):
+            with suppress(InputError):  # A bad file is reported when its turn comes.
+                scores = self.read(self.items[i])
+                if scores.min() < scores.max():
+                    # Where nothing was found, a picture of probabilities looks like labels too.
+                    coding = plausible_codings(scores)[0]
+                    votes[coding] += 1 if coding == "labels" else 4
+        return votes.most_common(1)[0][0] if votes else None
 
 
-def _unpacked(codes: np.ndarray) -> np.ndarray:
-    return codes[:, None] >> np.array([32, 16, 0]) & 0xFFFF
+def choose_coding(
+    scores: np.ndarray, stated: str | None, trained: str | None, peers: ScoreSet | None, source: object
+) -> str:
+    """The `stated` coding, or else that of the `trained` model or of the set if the map allows it."""
+    codings = plausible_codings(scores)
+    if stated == "probabilities":
+        codings = [name for name in codings if name in CERTAINTY] or [stated] * (scores.min() >= 0)
+        if not codings:
+            raise InputError(
+                f"{source}: holds {scores.min():g}, which is no probability. Correct model.scores."
+            )
+    elif stated:
+        return stated
+    if trained in codings:
+        return trained
+    coding = peers.coding if len(codings) > 1 and peers and peers.coding in codings else codings[0]
+    if coding == "regions":
+        raise InputError(
+            f"{source}: in much of the image every class has a score near 0, so these seem to be sigmoids "
+            "with none for the background. Set model.scores: regions to add it as the first class, or "
+            "model.scores: probabilities if no class is missing."
+        )
+    return coding
 
 
-def _colours(codes: np.ndarray) -> list[list[int]]:
-    return _unpacked(np.unique(codes)).tolist()
+def log_probabilities(scores: np.ndarray, coding: str, source: object) -> np.ndarray:
+    """float32 [..., L ≥ 2] in C order, up to a constant for each pixel. Such logits are not copied."""
+    with np.errstate(all="ignore"):
+        if coding == "regions" or scores.shape[-1] == 1:
+            logs = _with_background(scores, coding)
+        elif coding in CERTAINTY:
+            logs = _log(scores.astype(np.float32, order="C"))
+        elif coding == "costs":
+            logs = np.negative(scores, dtype=np.float32, order="C")
+        else:
+            logs = np.ascontiguousarray(scores, np.float32)
+    if np.isfinite([logs.min(), logs.max()]).all():
+        return logs
+    best = logs.max(axis=-1)
+    if coding in CERTAINTY:  # A pixel of zeros says nothing.
+        logs[best == -np.inf], best[best == -np.inf] = 0, 0
+    if (bad := np.isnan(best) | (best == -np.inf)).any():
+        place = tuple(np.argwhere(bad)[0].tolist())
+        raise InputError(
+            f"{source}: the scores at {place} are {scores[place].tolist()}. Replace NaN, and give each pixel "
+            "a class that is possible."
+        )
+    if (certain := best == np.inf).any():
+        logs = logs.copy() if np.may_share_memory(logs, scores) else logs
+        logs[certain] = np.where(logs[certain] == np.inf, 0, -np.inf)
+    return logs
+
+
+def one_hot(labels: np.ndarray, count: int) -> np.ndarray:
+    """float32 [..., count]: the log-probabilities of a hard mask, which says nothing where it is −1."""
+    return np.vstack([np.where(np.eye(count), 0, -np.inf), np.zeros(count)]).astype(np.float32)[labels]
+
+
+def is_hard(logs: np.ndarray) -> bool:
+    """Whether each pixel allows only one class."""
+    if (np.isfinite(some_pixels(logs)).sum(axis=1) > 1).any():
+        return False
+    return sum(np.count_nonzero(np.isfinite(part)) for part in logs) == logs[..., 0].size
+
+
+def _log(probabilities: np.ndarray) -> np.ndarray:
+    """In place."""
+    if probabilities.min() < 0:
+        for part in probabilities:
+            part[part < 0] = _TINY
+    return np.log(probabilities, out=probabilities)
+
+
+def _with_background(scores: np.ndarray, coding: str) -> np.ndarray:
+    """From a sigmoid for each further class, which wins where it says yes and no later one does."""
+    values = scores.astype(np.float32)
+    if coding == "regions":
+        fits = values.min() >= -_OVERSHOOT and values.max() <= 1 + _OVERSHOOT
+        coding = "probabilities" if fits else "levels" if scores.dtype.kind == "u" else "logits"
+    if coding in ("logits", "costs"):
+        values *= -1 if coding == "costs" else 1
+        if values.shape[-1] == 1:
+            return np.concatenate([np.zeros_like(values), values], axis=-1)
+        yes, no = -np.logaddexp(0, -values), -np.logaddexp(0, values)
+    else:
+        top = 65535 if (coding, scores.dtype) == ("levels", np.uint16) else CERTAINTY.get(coding)
+        values = values / np.float32(top) if top else np.exp(values)
+        no, yes = _log(1 - values), _log(values)
+    logs = np.zeros((*values.shape[:-1], values.shape[-1] + 1), np.float32)
+    logs[..., 1:] = yes
+    for k in range(values.shape[-1]):
+        logs[..., : k + 1] += no[..., k, None]
+    return logs

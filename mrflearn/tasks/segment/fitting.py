@@ -11,7 +11,7 @@ from mrflearn.runtime import threads
 from mrflearn.runtime.errors import warn
 from mrflearn.tasks.segment import holes, scores
 from mrflearn.tasks.segment.cells import cell_grid
-from mrflearn.tasks.segment.coding import distinct_values
+from mrflearn.tasks.segment.masks import distinct_values
 from mrflearn.tasks.segment.options import SegmentOptions
 from mrflearn.tasks.segment.scene import Scene
 
@@ -41,7 +41,7 @@ def fit_facts(options: SegmentOptions, samples: Sequence[Scene]) -> dict[str, np
         return _Facts(
             s.labels_needed(),
             set() if s.scores is None else set(distinct_values(s.scores.argmax(axis=-1)).tolist()),
-            s.scores is None or scores.are_probabilities(s.scores),
+            s.coding not in ("logits", "costs"),
             s.white is not None,
             (len(s.shape), s.image.shape[-1]),
             cell_grid(s.shape, options.max_size),

@@ -15,9 +15,10 @@ from mrflearn.tasks.calibration import fit_temperature, probabilities
 from mrflearn.tasks.grid import place_windows
 from mrflearn.tasks.segment import cues, holes, scores
 from mrflearn.tasks.segment.cells import resized, resized_labels
+from mrflearn.tasks.segment.checks import Codings, truth_of
 from mrflearn.tasks.segment.energy import SegmentEnergy
 from mrflearn.tasks.segment.fitting import MOST_NODES, evenly, fit_facts
-from mrflearn.tasks.segment.options import WHITE, SegmentOptions
+from mrflearn.tasks.segment.options import SegmentOptions
 from mrflearn.tasks.segment.patches import Patches
 from mrflearn.tasks.segment.scene import Scene
 from mrflearn.tasks.solving import solve
@@ -52,11 +53,7 @@ class Segment(SegmentEnergy):
         return self.options.class_names(self.labels)
 
     def truth(self, sample: Scene) -> np.ndarray:
-        """If 255 was ignored in training, it is no object even in masks of only 0 and 255."""
-        assert sample.truth is not None
-        if sample.black_and_white and WHITE in self.options.ignored and self.facts["has_ignored"]:
-            return np.where(sample.truth == 1, UNKNOWN, sample.truth)
-        return sample.truth
+        return truth_of(self.options, sample, Codings(has_ignored=bool(self.facts["has_ignored"])))
 
     def known(self, sample: Scene) -> np.ndarray:
         return self._truth(sample) != UNKNOWN

@@ -6,24 +6,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mrflearn.io.arrays import write_npy
-from mrflearn.io.images import write_png
-from mrflearn.io.nifti import write_nifti
-from mrflearn.io.raster import read_raster
-from mrflearn.io.tiff import write_stack
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.learning.regularizers import positions
-from mrflearn.runtime.errors import InputError
 from mrflearn.tasks import confusion, pictures
 from mrflearn.tasks.base import Prediction
 from mrflearn.tasks.bridge import Presenter
 from mrflearn.tasks.classes import accuracies, pairwise_panels
 from mrflearn.tasks.pictures import Panel, draw_tables
-from mrflearn.tasks.segment import cliques
+from mrflearn.tasks.segment import cliques, writing
 from mrflearn.tasks.segment.cells import resized_labels
-from mrflearn.tasks.segment.coding import mask_labels, stored_mask, whole_values
 from mrflearn.tasks.segment.model import Segment
-from mrflearn.tasks.segment.options import MAX_LABELS, SegmentOptions
+from mrflearn.tasks.segment.options import SegmentOptions
 from mrflearn.tasks.segment.scene import Scene
 from mrflearn.tasks.segment.slices import slices_through
 from mrflearn.tasks.solving import unary_labels
@@ -42,30 +35,10 @@ class SegmentPresenter(Presenter[SegmentOptions, Scene, Segment]):
     baseline_name = "the scores alone"
 
     def write(self, sample: Scene, prediction: Prediction, folder: Path, name: str) -> None:
-        # In folders of their own, so that the masks can serve as a folder of masks.
-        extras, suffix = prediction.extras, _suffix(sample)
-        if suffix == ".png":
-            overlay = 0.5 * sample.picture() + 0.5 * self._coloured(prediction.values)
-            write_png(folder / "overlays" / f"{name}.png", overlay)
-        if "confidence" in extras:
-            confidence = np.rint(255 * extras["confidence"]).astype(np.uint8)
-            _write(folder / "confidence" / f"{name}{suffix}", confidence, sample)
-            file = name + (suffix if sample.header else ".npy")
-            _write(folder / "probabilities" / file, extras["probabilities"], sample)
-        _write(folder / f"{name}{suffix}", stored_mask(prediction.values, self.options), sample)
+        writing.write(self.options, sample, prediction, folder, name)
 
     def read(self, sample: Scene, folder: Path, name: str) -> Prediction:
-        path = folder / f"{name}{_suffix(sample)}"
-        raster = read_raster(path, volumes=True)
-        values = whole_values(raster.values, sample.shape, path, "its input image")
-        count = self.options.stated_labels or MAX_LABELS
-        labels = mask_labels(values, self.options, count, path, raster.palette)
-        if UNKNOWN in labels:
-            # Without a coding, a label is its index, even if masks use that value for unknown.
-            if self.options.stored or values.min() < 0 or values.max() >= count:
-                raise InputError(f"{path}: gives some pixels no class, but a value that is ignored.")
-            labels = values[..., 0]
-        return Prediction(labels.astype(np.int32))
+        return writing.read(self.options, sample, folder, name)
 
     def baseline(self, sample: Scene) -> Prediction | None:
         return None if sample.scores is None else Prediction(sample.full_scores().argmax(axis=-1))
@@ -146,9 +119,7 @@ class SegmentPresenter(Presenter[SegmentOptions, Scene, Segment]):
         return self.model.truth(sample) if self.model else sample.truth
 
     def _coloured(self, labels: np.ndarray) -> np.ndarray:
-        return pictures.label_picture(
-            labels, np.array(self.options.stored) if self.options.by_colour else None
-        )
+        return writing.coloured(self.options, labels)
 
     def _foreground(self, matrix: np.ndarray, is_volume: bool) -> dict[str, float]:
         """Where the first class is a background, papers leave it out of the mean Dice."""
@@ -159,24 +130,6 @@ class SegmentPresenter(Presenter[SegmentOptions, Scene, Segment]):
             if has_background and np.isfinite(dices).any()
             else {}
         )
-
-
-def _suffix(sample: Scene) -> str:
-    """A volume's prediction has the format of its image."""
-    if sample.header:
-        return ".nii.gz"
-    if len(sample.shape) == 2:
-        return ".png"
-    return ".tif" if str(sample.origin["image"]).lower().endswith((".tif", ".tiff")) else ".npy"
-
-
-def _write(path: Path, values: np.ndarray, sample: Scene) -> None:
-    if sample.header:
-        write_nifti(path, values, sample.header)
-    elif path.suffix == ".tif":
-        write_stack(path, values, sample.spacing)
-    else:
-        (write_png if path.suffix == ".png" else write_npy)(path, values)
 
 
 PRESENTER = SegmentPresenter

@@ -1,18 +1,21 @@
 """An image or a volume to segment, and the checks that make one from a user's arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from mrflearn.io.images import known_white
+from mrflearn.io.raster import Raster
+from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Arrays, Origin
 from mrflearn.tasks.segment.cells import resized
-from mrflearn.tasks.segment.coding import mask_labels, whole_values
-from mrflearn.tasks.segment.layout import arranged_scores
-from mrflearn.tasks.segment.options import SegmentOptions
+from mrflearn.tasks.segment.coding import ScoreSet, choose_coding, is_hard, log_probabilities, one_hot
+from mrflearn.tasks.segment.file_options import MAX_LABELS, WHITE, FileOptions
+from mrflearn.tasks.segment.layout import arranged
+from mrflearn.tasks.segment.masks import Summary, mask_labels, survey_masks, whole_values
 
 MAX_PICTURE_CHANNELS = 4
 _ENOUGH_VOXELS = 100_003
@@ -21,13 +24,20 @@ _ENOUGH_VOXELS = 100_003
 @dataclass(frozen=True)
 class Scene(Arrays):
     image: np.ndarray  # [*shape, C], of any real type
-    scores: np.ndarray | None = None  # float32 [*coarse shape, L]: probabilities or logits
+    # float32 [*own shape, L], over the whole image: log-probabilities up to a constant for each pixel, and
+    # −inf where a class is impossible. It may be the caller's own array.
+    scores: np.ndarray | None = None
     truth: np.ndarray | None = None  # int16 [*shape], −1 where ignored
+    known: np.ndarray | None = None  # int16 [*shape]: the classes that the user has fixed, and −1 elsewhere
+    valid: np.ndarray | None = None  # bool [*shape], false where the image has no data and was filled in
     white: int | None = None  # the value of white, if this is a grey or RGB picture and that is known
     spacing: tuple[float, ...] | None = None
-    black_and_white: bool = False  # Whether class 1 was stored as 255, which might also mean "ignore".
+    coding: str | None = None  # What the scores were stored as.
+    is_stated: bool = False  # Whether a key gave their coding or scale.
+    hard: bool = False  # Whether the scores are only a mask. That may lack the last of a model's classes.
+    claimed: int = 0  # 255 or −1, if the mask's set stores a class as that, where it might mean "unknown".
     colours: dict[int, list[int]] = field(default_factory=dict)  # of the labels that a palette mask shows
-    header: Any = None  # of a NIfTI image, for its prediction
+    header: Any = None  # of the image's file, for its prediction
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -59,18 +69,55 @@ class Scene(Arrays):
     def full_scores(self) -> np.ndarray:
         """float32 [*shape, L], interpolated with the centres of the pixels aligned."""
         assert self.scores is not None
-        return resized(self.scores, self.shape)
+        return resized(self.stored_scores(), self.shape)
+
+    def stored_scores(self) -> np.ndarray:
+        assert self.scores is not None
+        if self.coding not in ("logits", "costs"):
+            return np.exp(self.scores)
+        best = self.scores.max(axis=-1, keepdims=True)
+        widest = np.max(best - self.scores, where=np.isfinite(self.scores), initial=30)
+        return np.maximum(self.scores, best - widest)
+
+
+def survey(
+    options: FileOptions,
+    images: Sequence[np.ndarray],
+    scores: Sequence[np.ndarray] | None,
+    masks: Sequence[np.ndarray] | None = None,
+    name: str = "masks",
+) -> dict[str, Any]:
+    """What `make_scene` needs to know of a sample's set. `name` is what messages call the masks."""
+    settings: dict[str, Any] = {}
+    if scores is not None:
+        settings["peers"] = ScoreSet(
+            range(len(scores)), lambda i: arranged_like(options, images[i], scores[i])
+        )
+    if masks is not None:
+        summaries = {f"{name}[{i}]": Summary.of(Raster(mask)) for i, mask in enumerate(masks)}
+        settings["binary"] = survey_masks(summaries, options)["black_and_white"]
+    return settings
+
+
+def arranged_like(
+    options: FileOptions, image: np.ndarray, scores: np.ndarray, dimensions: int | None = None
+) -> np.ndarray:
+    shape = _with_channels(image, options.dimensions or dimensions, "an image").shape[:-1]
+    return arranged(scores, shape, options.stated_labels, "scores")
 
 
 def make_scene(
-    options: SegmentOptions,
+    options: FileOptions,
     image: np.ndarray,
     scores: np.ndarray | None = None,
     mask: np.ndarray | None = None,
     *,
+    known: np.ndarray | None = None,
     dimensions: int | None = None,
     spacing: Sequence[float] | None = None,
     white: int | None = None,
+    coding: str | None = None,
+    peers: ScoreSet | None = None,
     binary: bool = False,
     palette: np.ndarray | None = None,
     origin: Origin | None = None,
@@ -78,8 +125,9 @@ def make_scene(
     """Check a user's arrays, and bring them into one form.
 
     image:   [H, W] or [D, H, W], with or without a last axis of channels.
-    mask:    stored values, colours, or indices into `palette`. `binary` is what `is_binary` says of its set.
+    mask:    stored values, colours, or indices into `palette`.
     spacing, white: as the image's header states them.
+    coding:  that of the training scores. `peers` and `binary` are what `survey` says of the sample's set.
     """
     origin = Origin() if origin is None else origin
     if dimensions is None and mask is not None and mask.ndim == 2:
@@ -92,36 +140,73 @@ def make_scene(
             f"{origin['image']}: has {len(shape)} dimensions, but the spacing is {list(spacing)}. Give one "
             "positive distance for each in model.spacing."
         )
+    white = known_white(image, white) if len(shape) == 2 and image.shape[-1] in (1, 3) else None
+    scene = Scene(image, white=white, spacing=None if spacing is None else tuple(spacing), origin=origin)
     if scores is not None:
-        scores = arranged_scores(scores, shape, labels, origin["scores"])
-        labels = scores.shape[-1]
-    truth, colours, black_and_white = None, {}, False
+        scores = arranged(scores, shape, labels, origin["scores"])
+        scene = _with_scores(scene, options, scores, coding, peers)
+        labels = labels if scene.coding == "labels" else scene.labels_needed()
     if mask is not None:
-        mask = whole_values(mask, shape, origin["mask"], origin["image"])
-        if (
-            binary
-            and options.stored is None
-            and labels in (None, 2)
-            and mask.shape[-1] == 1
-            and mask.max() > 1
-        ):
-            mask, palette, black_and_white = np.minimum(mask, 1), None, True
-        truth = mask_labels(mask, options, labels, origin["mask"], palette)
-        if palette is not None and options.stored is None:
-            shown = np.flatnonzero(np.bincount(truth[truth >= 0])).tolist()
-            colours = {label: palette[label].tolist() for label in shown}
-    is_picture = len(shape) == 2 and image.shape[-1] in (1, 3)
-    white = known_white(image, white) if is_picture else None
-    return Scene(
-        image,
-        scores,
-        truth,
-        white,
-        None if spacing is None else tuple(spacing),
-        black_and_white,
-        colours,
-        origin=origin,
-    )
+        scene = _with_truth(scene, options, mask, labels, binary, palette)
+    if known is not None:
+        values = whole_values(known, shape, origin["known"], origin["image"])
+        scene = replace(scene, known=mask_labels(values, options, labels or MAX_LABELS, origin["known"]))
+    if scene.coding == "labels":  # Its own values do not say how many classes there are.
+        assert scene.scores is not None
+        count = max(scene.labels_needed(), 0 if scene.known is None else int(scene.known.max()) + 1)
+        scene = replace(scene, scores=with_classes(scene.scores, count))
+    return scene
+
+
+def with_classes(scores: np.ndarray, count: int) -> np.ndarray:
+    """A hard mask's scores with at least `count` classes, the further ones impossible."""
+    more = [(0, 0)] * (scores.ndim - 1) + [(0, count - scores.shape[-1])]
+    return np.pad(scores, more, constant_values=-np.inf) if count > scores.shape[-1] else scores
+
+
+def _with_scores(
+    scene: Scene, options: FileOptions, scores: np.ndarray, trained: str | None, peers: ScoreSet | None
+) -> Scene:
+    source, count = scene.origin["scores"], options.stated_labels
+    coding = choose_coding(scores, options.scores, trained, peers, source)
+    if coding == "labels" and scores.shape[-1] == 1:
+        values = whole_values(scores, scores.shape[:-1], source, scene.origin["image"])
+        if options.stored is None and (top := values.max()) >= WHITE and np.isin(values, (0, top)).all():
+            values = np.minimum(values, 1)
+        labels = mask_labels(values, options, count or MAX_LABELS, source)
+        logs = one_hot(labels, count or max(int(labels.max()) + 1, 2))
+    else:
+        logs = log_probabilities(scores, coding, source)
+    if count not in (None, logs.shape[-1]):
+        raise InputError(
+            f"{source}: has scores for {logs.shape[-1]} classes, but the model has {count}. Save one score "
+            "for each class, or correct model.labels or model.classes."
+            + " If they are sigmoids with none for the background, set model.scores: regions."
+            * (count == scores.shape[-1] + 1)
+        )
+    if options.scores_scale not in (None, 1):
+        logs = logs * np.float32(options.scores_scale)
+    is_stated, hard = bool(options.scores or options.scores_scale), coding == "labels" or is_hard(logs)
+    return replace(scene, scores=logs, coding=coding, is_stated=is_stated, hard=hard)
+
+
+def _with_truth(
+    scene: Scene,
+    options: FileOptions,
+    mask: np.ndarray,
+    labels: int | None,
+    binary: bool,
+    palette: np.ndarray | None,
+) -> Scene:
+    mask, claimed = whole_values(mask, scene.shape, scene.origin["mask"], scene.origin["image"]), 0
+    if binary and options.stored is None and labels in (None, 2) and mask.shape[-1] == 1:
+        claimed = WHITE if mask.max() > 1 else UNKNOWN if mask.min() < 0 else 0
+        mask, palette = (np.clip(mask, 0, 1), None) if claimed else (mask, palette)
+    truth, colours = mask_labels(mask, options, labels, scene.origin["mask"], palette), {}
+    if palette is not None and options.stored is None:
+        shown = np.flatnonzero(np.bincount(truth[truth >= 0])).tolist()
+        colours = {label: palette[label].tolist() for label in shown}
+    return replace(scene, truth=truth, claimed=claimed, colours=colours)
 
 
 def _with_channels(image: np.ndarray, dimensions: int | None, source: object) -> np.ndarray:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.calibration import fit_temperature
 from mrflearn.tasks.segment.cells import resized
 from mrflearn.tasks.segment.filters import in_lanes
@@ -18,21 +17,6 @@ MAX_COST = float(-np.log(MIN_PROBABILITY))
 FLOOR = 0.01
 # Costs are divided by this, to be about as large as probabilities.
 UNIT = 3
-
-
-def are_probabilities(scores: np.ndarray) -> bool:
-    """Sigmoids do not sum to 1, but unlike logits they stay between 0 and 1."""
-    return bool(scores.min() >= 0 and scores.max() <= 1) or _are_shares(scores)
-
-
-def check_form(sample: Scene, probabilities: bool) -> None:
-    assert sample.scores is not None
-    if sample.scores.min() < 0 if probabilities else _are_shares(sample.scores):
-        found, expected = ("logits", "probabilities") if probabilities else ("probabilities", "logits")
-        raise InputError(
-            f"{sample.origin['scores']}: holds {found}, but the training scores are {expected}. "
-            "Save all scores in the same way."
-        )
 
 
 def gaps(scores: np.ndarray, probabilities: bool, least: float = MIN_PROBABILITY**3) -> np.ndarray:
@@ -70,7 +54,10 @@ def softened_costs(sample: Scene, cells: Sequence[int], fitted: Mapping[str, np.
     """float32 [N, L]: −log of each label's probability over the best one's, at the fitted temperature."""
     assert sample.scores is not None
     is_finer = sample.scores[..., 0].size > np.prod(cells)
-    costs = gaps(sample.scores if is_finer else resized(sample.scores, cells), bool(fitted["probabilities"]))
+    costs = gaps(
+        sample.stored_scores() if is_finer else resized(sample.stored_scores(), cells),
+        bool(fitted["probabilities"]),
+    )
     costs /= np.float32(fitted["softness"])
     return resized(np.minimum(costs, MAX_COST, out=costs), cells).reshape(-1, costs.shape[-1])
 
@@ -96,11 +83,3 @@ def filtered_costs(
             np.log(costs, out=costs)
             costs *= -1 / UNIT
             yield costs[:, :labels]
-
-
-def _are_shares(scores: np.ndarray) -> bool:
-    """Whether each pixel shares out the same total, such as 1, 100 or 255, and not always evenly."""
-    if scores.min() < 0:
-        return False
-    totals = np.einsum("...l->...", scores)
-    return bool(np.ptp(totals) < 0.05 * totals.max() and np.ptp(scores) > 0)

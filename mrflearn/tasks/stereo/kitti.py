@@ -3,8 +3,7 @@
 import re
 from pathlib import Path
 
-from mrflearn.io.folders import visible_files
-from mrflearn.io.patterns import NAME
+from mrflearn.io.folders import NAME, visible_files
 from mrflearn.runtime.errors import MissingTruth
 
 # The left and the right images of 2015, of 2012, and of 2012 in grey.

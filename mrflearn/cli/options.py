@@ -1,5 +1,6 @@
 """The options that several commands share, and the job that they describe."""
 
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -84,6 +85,7 @@ def start(threads: int | None, quiet: bool, alone: bool = False) -> "Communicato
     comm, cores = join_ranks(False if alone else context.meta.get("mpi"), context.params.get("shard"))
     context.with_resource(using(threads or cores))
     context.with_resource(progress.showing(not quiet and comm.rank == 0))
+    logging.getLogger("mrflearn").setLevel(logging.ERROR if quiet or comm.rank else logging.NOTSET)
     return comm
 
 

@@ -34,17 +34,18 @@ def compare(vary: str, snapshots: int, **arguments: Any) -> None:
 @click.command()
 @click.argument("kind", type=click.Choice(KINDS, case_sensitive=False))
 @click.option("-o", "--output", type=options.UserPath(), metavar="FILE", help="[default: standard output]")
-def init(kind: str, output: Path | None) -> None:
+@click.option("--all", "every_key", is_flag=True, help="Show every key, and not only the usual ones.")
+def init(kind: str, output: Path | None, every_key: bool) -> None:
     """Write a commented spec to start from."""
     from mrflearn.experiment.spec.starter import starter_spec
     from mrflearn.io.atomic import write_text
 
     if output is None:
-        click.echo(starter_spec(kind).encode(), nl=False)
+        click.echo(starter_spec(kind, every_key).encode(), nl=False)
     elif output.exists():
         raise InputError(f"{output}: already exists. Remove it, or choose another name.")
     else:
-        write_text(output, starter_spec(kind))
+        write_text(output, starter_spec(kind, every_key))
 
 
 @click.command()

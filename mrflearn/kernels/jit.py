@@ -1,24 +1,14 @@
-"""The two decorators that compile kernels, and their cache on disk."""
+"""The decorators that compile kernels."""
 
-import contextlib
-import functools
-import hashlib
-import pickle
-import re
-import sys
 import time
-import uuid
-from collections.abc import Callable, Iterator
-from enum import Enum
-from pathlib import Path
-from types import ModuleType
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import event, serialize
-from numba.core.caching import FunctionCache, UserProvidedCacheLocator
-from numba.core.runtime import rtsys
+from numba.core import event
+
+from mrflearn.kernels.cache import cached
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,12 +23,12 @@ event.register("numba:compiler_lock", _compiling)
 
 def kernel(function: Function) -> Function:
     """Compile a function that releases the GIL, and keep the machine code on disk."""
-    return _cached(numba.njit(**_OPTIONS)(function))
+    return cached(numba.njit(**_OPTIONS)(function))
 
 
 def hot_kernel(function: Function) -> Function:
     """Like `kernel`, without reference counting: it cannot allocate, and passing arrays around is free."""
-    return _cached(numba.njit(_nrt=False, **_OPTIONS)(function))
+    return cached(numba.njit(_nrt=False, **_OPTIONS)(function))
 
 
 def inline(function: Function) -> Function:
@@ -49,111 +39,3 @@ def inline(function: Function) -> Function:
 def running_time() -> float:
     """A clock in seconds that stands still while numba compiles a kernel or loads one from disk."""
     return time.perf_counter() - getattr(_compiling, "duration", 0.0)
-
-
-def _cached(dispatcher: Any) -> Any:
-    # numba raises RuntimeError when no folder is writable; the kernel is then compiled in each process.
-    with contextlib.suppress(RuntimeError, OSError):
-        dispatcher._cache = _Cache(dispatcher.py_func)
-    return dispatcher
-
-
-class _Cache(FunctionCache):
-    """numba's cache, with each file named by a hash of all that decides its code, and with no index.
-
-    numba's own overlooks changes in other modules, and its index can come to name the wrong file. It has no
-    public way to mend either, so pyproject.toml bounds its version.
-    """
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            # numba would first import all that compiling needs, which takes half a second.
-            rtsys.initialize(context)
-            stored = self._file(signature, context.codegen()).read_bytes()
-            if hashlib.sha256(stored[32:]).digest() != stored[:32]:
-                return None
-            return self._impl.rebuild(context, pickle.loads(stored[32:]))
-        except Exception:  # A kernel that cannot be loaded is compiled.
-            return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(Exception):  # A full disk costs only time.
-            if self._impl.check_cachable(compiled):
-                code = serialize.dumps(self._impl.reduce(compiled))
-                path = self._file(signature, compiled.codegen)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                partial = path.with_suffix(f".{uuid.uuid4().hex}")
-                try:
-                    partial.write_bytes(hashlib.sha256(code).digest() + code)
-                    partial.replace(path)
-                finally:
-                    partial.unlink(missing_ok=True)
-
-    def _file(self, signature: Any, codegen: Any) -> Path:
-        function, (_, processor, code) = self._py_func, self._index_key(signature, codegen)
-        versions = numba.__version__, np.__version__, sys.implementation.cache_tag
-        source = function.__module__, function.__qualname__, code, _fingerprint(function.__module__)
-        key = hashlib.sha256(repr((_layout(signature), processor, versions, source)).encode()).hexdigest()
-        # Names depend on content alone, so every installation can share the folder that a user gives.
-        folder = Path(numba.config.CACHE_DIR, "mrflearn") if self._is_shared else Path(self.cache_path)
-        return folder / f"{function.__name__}-{key[:32]}.kernel"
-
-    @property
-    def _is_shared(self) -> bool:
-        return isinstance(self._impl.locator, UserProvidedCacheLocator)
-
-
-def _layout(kind: Any) -> Any:
-    """A signature as plain values. The name of a named tuple's type leaves out its module and its fields."""
-    if not isinstance(kind, tuple | numba.types.BaseTuple):
-        return str(kind)
-    record = getattr(kind, "instance_class", tuple)
-    return record.__module__, record.__name__, getattr(kind, "fields", ()), [*map(_layout, kind)]
-
-
-@functools.cache
-def _fingerprint(name: str) -> str:
-    """A hash of a module and of every module whose compiled code it can call: sources and constants."""
-    parts: dict[str, tuple[bytes, list[tuple[str, str]]]] = {}
-    waiting = [name, __name__]
-    while waiting:
-        if (module := waiting.pop()) in parts:
-            continue
-        source = Path(str(sys.modules[module].__file__)).read_bytes()
-        values = dict(_named_values(sys.modules[module], set(re.findall(r"\b[A-Za-z_]\w*", source.decode()))))
-        parts[module] = source, sorted((key, text) for key in values if (text := _constant(values[key])))
-        for value in values.values():
-            if isinstance(value, ModuleType) and value.__name__.startswith(f"{__package__}."):
-                waiting.append(value.__name__)
-            elif (compiled := getattr(value, "py_func", None) or getattr(value, "_defn", None)) is not None:
-                waiting.append(compiled.__module__)
-    return hashlib.sha256(repr(sorted(parts.items())).encode()).hexdigest()
-
-
-def _named_values(module: ModuleType, words: set[str]) -> Iterator[tuple[str, Any]]:
-    """The globals that a source mentions, and the attributes that it may take from imported modules."""
-    seen, waiting = {module}, [module]
-    while waiting:
-        holder = waiting.pop()
-        for word in words & vars(holder).keys():
-            value = vars(holder)[word]
-            if not word.startswith("__"):
-                yield f"{holder.__name__}.{word}", value
-            if isinstance(value, ModuleType) and value not in seen and not _is_library(value):
-                seen.add(value)
-                waiting.append(value)
-
-
-def _is_library(module: ModuleType) -> bool:
-    return module.__name__.partition(".")[0] in {*sys.stdlib_module_names, "numba", "numpy", "scipy"}
-
-
-def _constant(value: Any) -> str:
-    """The text of a value that numba would freeze into machine code, and nothing for any other."""
-    if isinstance(value, np.ndarray):
-        return f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
-    if isinstance(value, tuple):
-        return repr([_constant(item) for item in value])
-    if isinstance(value, type) and issubclass(value, tuple):
-        return repr(getattr(value, "_fields", ()))
-    return repr(value) if isinstance(value, int | float | complex | str | np.generic | Enum) else ""

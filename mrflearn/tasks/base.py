@@ -26,6 +26,8 @@ class ModelOptions(Settings):
 
     # The keys that act when a sample is read, predicted or written, and so may change after training.
     AT_PREDICTION: ClassVar[tuple[str, ...]] = ()
+    # The two or three keys that most users set, which `mrflearn init` shows.
+    USUAL: ClassVar[tuple[str, ...]] = ()
 
     kind: str
     """Which model this is."""
@@ -106,6 +108,8 @@ class Task(ABC, Generic[Options, Sample, Stats]):
     statistics_type: ClassVar[type[Statistics]] = Statistics
     # The type of `data.train`, `data.validation` and `data.test`. Paths in it are strings.
     source_type: ClassVar[Any] = str
+    # What such a source is, as a sentence for `mrflearn init` and the manual.
+    layout: ClassVar[str] = ""
     # For `data.synthetic`: its settings, and the function that writes `train` and `test` into a folder
     # and returns the sources that name them, relative to that folder: {"train": ..., "test": ...}.
     synthetic: ClassVar[tuple[type[Settings], Callable[[Any, Path], dict[str, Any]]] | None] = None

@@ -64,7 +64,8 @@ def test_weights_predict_and_score_as_they_did(case, no_figures):
     then = Path(case, "finished/predictions")
     # The other pictures are previews.
     pattern = "*.pfm" if "stereo" in case else "*.csv" if case == "shape" else "*.*"
-    assert (paths := [path for path in then.rglob(pattern) if "overlays" not in path.parts])
+    paths = [path for path in then.rglob(pattern) if "overlays" not in path.parts]
+    assert paths
     for path in paths:
         now = values(Path("new/predictions", path.relative_to(then)))
         np.testing.assert_allclose(now, values(path), atol=1 if "confidence" in path.parts else 1e-3)

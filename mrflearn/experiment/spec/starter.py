@@ -1,40 +1,46 @@
-"""A spec to start from, with every key explained."""
+"""A spec to start from, with its keys explained."""
 
 import textwrap
 from collections.abc import Iterator
-from pathlib import Path
 
 from mrflearn.experiment.spec.keys import Key, keys_of
 from mrflearn.experiment.spec.sections import spec_class
 from mrflearn.tasks import task_class
 
+_USUAL = ("model.kind", "data.root", "data.train", "data.test", "train.max_seconds")
 
-def starter_spec(kind: str) -> str:
-    model = {"kind": kind, **task_class(kind).implied_options({}, "train", Path())}
-    given = {**model, "root": "data", "train": "train", "test": "test"}
+
+def starter_spec(kind: str, every_key: bool) -> str:
+    given = {"kind": kind, "root": "data", "train": "train", "test": "test"}
+    usual = {*_USUAL, *(f"model.{name}" for name in task_class(kind).options_type.USUAL)}
+    rest = "" if every_key else f" `mrflearn init {kind} --all` shows the rest."
     lines = [
         f"# A {kind} experiment. Point `data` at your files, then try `mrflearn check` and `mrflearn run`.",
-        "# Keys that are commented out show their defaults.",
+        f"# Keys that are commented out show their defaults.{rest}",
     ]
-    for section in keys_of(spec_class(kind, task_class(kind).options_type(**model))):
-        for inner in section.inner:
+    for section in keys_of(spec_class(kind)):
+        keys = [
+            key for inner in section.inner for key in keys_of(inner) if key.name != "synthetic" or key.inner
+        ]
+        if keys := [key for key in keys if every_key or f"{section.name}.{key.name}" in usual]:
             lines += ["", f"{section.name}:"]
-            for key in keys_of(inner):
-                if key.name != "synthetic" or key.inner:
-                    lines += _key_lines(key, given.get(key.name))
+        for key in keys:
+            text = key.description + (f" Choices: {', '.join(key.choices)}." if len(key.choices) > 1 else "")
+            text += f" {task_class(kind).layout}" if key.name == "train" else ""
+            lines += _comment(text, "  ## ") if key.name != "kind" else []
+            lines += _inner_keys(key) if every_key and key.name not in ("validation", "test") else []
+            value = given.get(key.name)
+            lines.append(f"  {key.name}: {value}" if value else f"  # {key.name}: {key.default}")
     return "\n".join(lines) + "\n"
 
 
-def _key_lines(key: Key, value: str | None) -> Iterator[str]:
-    text = key.description + (f" Choices: {', '.join(key.choices)}." if len(key.choices) > 1 else "")
-    yield from _comment(text, "  ## ")
-    for section in key.inner if key.name not in ("validation", "test") else []:
+def _inner_keys(key: Key) -> Iterator[str]:
+    for section in key.inner:
         yield "  ## It may also be, or list, a mapping of:" if key.name == "train" else "  ## Its keys:"
         for inner in keys_of(section):
             yield from _comment(
                 f"{inner.name} ({inner.default or 'required'}): {inner.description}", "  ##   "
             )
-    yield f"  {key.name}: {value or ''}" if value or not key.default else f"  # {key.name}: {key.default}"
 
 
 def _comment(text: str, prefix: str) -> list[str]:

@@ -1,15 +1,14 @@
 """A random field whose energy is linear in the weights."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mrflearn.kernels.jit import hot_kernel
-from mrflearn.kernels.simd import FORBIDDEN, LANES, aligned, padded, splat, store
+from mrflearn.energy import Energy
 from mrflearn.potentials import Potential, extended
-from mrflearn.potentials.unary import UnaryFeatures
+from mrflearn.potentials.unary import UnaryFeatures, padded_costs
 from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError
 
@@ -25,13 +24,11 @@ class Graph:
                 get differing label counts.
     potentials: families of cliques.
     unaries:    learned unary energies, added to `costs`.
-    schedule:   a subclass of `inference.driver.Schedule` that predicts in place of the default.
     """
 
     costs: np.ndarray
     potentials: Sequence[Potential] = ()
     unaries: Sequence[UnaryFeatures] = ()
-    schedule: Callable[["Graph", np.ndarray], Any] | None = None
 
     def __post_init__(self) -> None:
         self.costs = arguments.numbers("costs", self.costs)
@@ -55,26 +52,32 @@ class Graph:
 
     def unary(self, w: np.ndarray, lo: int = 0, hi: int | None = None) -> np.ndarray:
         """The unary energies of nodes lo to hi, float32 [n, padded L], as kernels want them."""
-        costs = self.costs[lo:hi]
-        out = aligned(len(costs), padded(self.n_labels))
-        _pad(arguments.plain(costs), out)
+        out = padded_costs(self.costs[lo:hi])
         for unary in self.unaries:
             unary.add_costs(w, self.n_labels, lo, out)
         return out
+
+    def at(self, w: np.ndarray) -> Energy:
+        """The energy at weights that have come through `checked_weights`."""
+        graph, constant = self, 0.0
+        if self.costs.itemsize > 1:  # float32 holds bytes exactly.
+            costs, offsets = without_offsets(self.costs, large=0)
+            graph, constant = replace(self, costs=costs), float(offsets.sum())
+        return Energy(graph.unary(w), self.n_labels, constant, [p for p in self.potentials if len(p)], w)
 
     def joint_features(self, labels: np.ndarray, n_weights: int) -> np.ndarray:
         """The features of a labelling, [n_weights + 2]. The last entry is its fixed cost."""
         labels = self.labelling(labels)
         nodes = np.arange(self.n_nodes, dtype=np.int32)
-        counts = np.zeros(n_weights + 2)
-        counts[-1] = self.costs[nodes, labels].sum(dtype=np.float64)
-        if counts[-1] == np.inf:  # A table need have no state for a forbidden label.
-            return counts
+        features = np.zeros(n_weights + 2)
+        features[-1] = self.costs[nodes, labels].sum(dtype=np.float64)
+        if features[-1] == np.inf:  # A table need have no state for a forbidden label.
+            return features
         for unary in self.unaries:
-            unary.add_features(nodes, labels, np.ones(self.n_nodes), counts)
+            unary.add_features(nodes, labels, np.ones(self.n_nodes), features)
         for potential in self.potentials:
-            potential.add_features(labels, counts)
-        return counts
+            potential.add_features(labels, features)
+        return features
 
     def energy(self, labels: np.ndarray, w: np.ndarray, *, check: bool = True) -> float:
         """`inf` if a label is forbidden. Without `check`, w must have come through `checked_weights`."""
@@ -90,8 +93,7 @@ class Graph:
         for potential in self.potentials:
             chosen = np.append(keep, True)[potential.cliques].all(axis=1)
             potentials.append(potential.take(chosen, number[potential.cliques[chosen]]))
-        unaries = [replace(unary, features=unary.features[keep]) for unary in self.unaries]
-        return Graph(self.costs[keep], potentials, unaries, self.schedule)
+        return Graph(self.costs[keep], potentials, [unary.take(keep) for unary in self.unaries])
 
     def labelling(self, labels: np.ndarray) -> np.ndarray:
         """The argument `labels` as int32 [N], if it has a label for each node."""
@@ -115,11 +117,11 @@ class Graph:
             if len(bad):
                 raise InputError(f"a graph's costs hold NaN or -inf, or forbid every label, at node {bad[0]}")
         for i, unary in enumerate(self.unaries):
-            if fault := unary.validate(costs, n_weights):
-                raise InputError(f"the unary features of unaries[{i}] {fault}")
+            if problem := unary.validate(costs, n_weights):
+                raise InputError(f"the unary features of unaries[{i}] {problem}")
         for i, potential in enumerate(self.potentials):
-            if len(potential) and (fault := potential.validate(costs, n_weights)):
-                raise InputError(f"potentials[{i}], a {type(potential).__name__} potential, {fault}")
+            if len(potential) and (problem := potential.validate(costs, n_weights)):
+                raise InputError(f"potentials[{i}], a {type(potential).__name__} potential, {problem}")
 
     def checked_weights(self, w: np.ndarray) -> np.ndarray:
         """The argument `w` as float64, once it and the graph are found fit for kernels."""
@@ -155,12 +157,22 @@ def _members(name: str, given: Any, kind: type) -> list[Any]:
     return members
 
 
-@hot_kernel
-def _pad(costs: np.ndarray, out: np.ndarray) -> None:
-    for p in range(len(out)):
-        store(out, p, out.shape[1] - LANES, splat(FORBIDDEN))
-        for label in range(costs.shape[1]):
-            out[p, label] = min(np.float32(costs[p, label]), FORBIDDEN)
+def without_offsets(
+    costs: np.ndarray, allowed: np.ndarray | None = None, large: float = 2**10
+) -> tuple[np.ndarray, np.ndarray]:
+    """Costs [..., L] in float32, and the float64 amount [...] that was first taken from each node's.
+
+    What all of a node's `allowed` costs have in common changes no choice, and would use up their digits. It
+    is taken out if it is `large`: by default, where float32 would keep differences to worse than 1e-4.
+    """
+    open_costs = costs if allowed is None else np.where(allowed, costs, np.inf)
+    # This is quicker than `min`.
+    least = np.take_along_axis(open_costs, open_costs.argmin(axis=-1)[..., None], -1).astype(float)
+    offsets = np.where((np.abs(least) >= large) & np.isfinite(least), least, 0)
+    rest = np.empty(costs.shape, np.float32)
+    with np.errstate(over="ignore"):  # A cost beyond float32 forbids its label.
+        np.subtract(costs, offsets, out=rest, dtype=float, casting="unsafe")
+    return rest, offsets[..., 0]
 
 
 def join(graphs: Sequence[Graph]) -> Graph:
@@ -173,8 +185,7 @@ def join(graphs: Sequence[Graph]) -> Graph:
     return Graph(
         np.concatenate([graph.costs for graph in graphs]),
         [parts[0].join(parts, offsets) for parts in potentials],
-        [replace(parts[0], features=np.concatenate([part.features for part in parts])) for parts in unaries],
-        graphs[0].schedule,
+        [parts[0].join(parts) for parts in unaries],
     )
 
 
@@ -197,6 +208,17 @@ def grid_edges(height: int, width: int) -> np.ndarray:
     if height * width >= 2**31:
         raise InputError(f"height × width must be below 2³¹, not {height * width:,}")
     nodes = np.arange(height * width, dtype=np.int32).reshape(height, width)
-    across = np.stack([nodes[:, :-1].ravel(), nodes[:, 1:].ravel()], axis=1)
-    down = np.stack([nodes[:-1].ravel(), nodes[1:].ravel()], axis=1)
-    return np.concatenate([across, down])
+    return np.column_stack(edge_ends(nodes, np.array([[0, 1], [1, 0]])))
+
+
+def edge_ends(values: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Values [*grid, ...] at the first and at the second end of each edge of a grid, [E, ...] each.
+
+    Edges come a row of `steps` [D, axes] at a time, and within one in the order of their first nodes.
+    """
+
+    def end(step: np.ndarray) -> np.ndarray:
+        inside = tuple(slice(-by, None) if by <= 0 else slice(-by) for by in step)
+        return values[inside].reshape(-1, *values.shape[len(step) :])
+
+    return np.concatenate([*map(end, steps)]), np.concatenate([*map(end, -steps)])

@@ -3,24 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from mrflearn.inference.incumbent import Incumbent
 from mrflearn.inference.options import InferOptions
+from mrflearn.inference.solution import Solution as Solution
 from mrflearn.runtime.progress import within_step
 
 # A gap that stays wide shows a loose relaxation, and then small gains in the bound are not worth waiting for.
 _LOOSE = 5
-
-
-class Solution(NamedTuple):
-    """A labelling, int32 [N], its energy, and a lower bound on any labelling's, if one is known."""
-
-    labels: np.ndarray
-    energy: float
-    lower_bound: float | None
 
 
 @dataclass

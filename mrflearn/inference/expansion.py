@@ -1,15 +1,14 @@
 """Alpha-expansion (Boykov, Veksler and Zabih 2001), with the Pⁿ Potts moves of Kohli, Kumar and Torr."""
 
 from collections.abc import Iterator
+from itertools import cycle, islice
 
 import numpy as np
 
-from mrflearn.graph import Graph
-from mrflearn.inference.driver import Progress, Schedule
-from mrflearn.inference.frozen import FrozenGraph
-from mrflearn.inference.incumbent import Fusion
+from mrflearn.energy import Energy
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.pn_potts import Cliques
+from mrflearn.inference.solution import Best, Solution
 from mrflearn.kernels.jit import hot_kernel
 from mrflearn.kernels.maxflow import Network, min_cut
 from mrflearn.potentials.messages import JUMPS, EdgeCosts, edge_cost
@@ -19,54 +18,39 @@ from mrflearn.runtime.errors import InputError
 _ROUNDING = 1e-6
 
 
-class Expansion(Schedule):
+def expansion(energy: Energy, options: InferOptions) -> Iterator[Solution]:
     """Let each label in turn take over the nodes where it pays, until none can."""
-
-    def __init__(self, graph: Graph, w: np.ndarray) -> None:
-        self._graph, self._w, self._frozen = graph, w, FrozenGraph(graph, w)
-        if reason := _objection(self._frozen):
-            raise InputError(
-                f"infer.method expansion does not fit this model: {reason}; use dual-decomposition"
-            )
-        n_nodes, links = graph.n_nodes, self._frozen.adjacency.nodes.reshape(-1, 2)
-        if (cliques := self._frozen.cliques) is not None:
-            # Two more nodes for each clique: one says that all its nodes move, and the other that some do.
-            hubs = np.column_stack([cliques.nodes, n_nodes + 2 * cliques.owners])
-            links = np.concatenate([links, hubs, hubs + np.array([0, 1])])
-            n_nodes += 2 * len(cliques.mixed)
-        self._network = Network.of(n_nodes, links)
-        self._rounds = self._settled = 0  # The latter counts the labels in a row that cannot expand.
-
-    def start(self, options: InferOptions) -> Progress:
-        unary = self._frozen.unary
-        return Progress(
-            Fusion(self._graph, self._w, unary, unary.argmin(axis=1).astype(np.int32)), -np.inf, options
-        )
-
-    def polish(self, progress: Progress) -> Iterator[np.ndarray]:
-        frozen, network, best = self._frozen, self._network, progress.best
-        edges = frozen.adjacency.nodes.reshape(-1, 2)
-        self._rounds += 1
-        for alpha in range(self._graph.n_labels):
-            if self._settled == self._graph.n_labels or self._rounds > progress.options.iterations:
-                return
-            capacity, excess, before = (
-                np.zeros(network.arcs.size),
-                np.zeros(len(network.first) - 1),
-                best.labels.copy(),
-            )
-            _wire_edges(frozen.edges, edges, frozen.unary, before, alpha, network.arcs, capacity, excess)
-            if frozen.cliques is not None:
-                _wire_cliques(frozen.cliques, before, alpha, network.arcs[len(edges) :], capacity, excess)
-            yield np.where(min_cut(network, capacity, excess)[: len(before)], np.int32(alpha), before)
-            self._settled = self._settled + 1 if np.array_equal(best.labels, before) else 1
+    edges, cliques = energy.pairwise.cliques, Cliques.of(energy)
+    if reason := _objection(energy, cliques):
+        raise InputError(f"infer.method expansion does not fit this model: {reason}; use dual-decomposition")
+    network = _network(energy, cliques)
+    best = Best(energy, options, -np.inf, energy.unary.argmin(axis=1).astype(np.int32))
+    settled = 0  # The labels in a row that cannot expand.
+    for alpha in islice(cycle(range(energy.n_labels)), options.iterations * energy.n_labels):
+        labels, capacity, excess = best.labels, np.zeros(network.arcs.size), np.zeros(len(network.first) - 1)
+        _wire_edges(energy.edges, edges, energy.unary, labels, alpha, network.arcs, capacity, excess)
+        if cliques is not None:
+            _wire_cliques(cliques, labels, alpha, network.arcs[len(edges) :], capacity, excess)
+        yield best.offer(np.where(min_cut(network, capacity, excess)[: len(labels)], np.int32(alpha), labels))
+        settled = settled + 1 if np.array_equal(best.labels, labels) else 1
+        if settled == energy.n_labels:
+            return
 
 
-def _objection(frozen: FrozenGraph) -> str | None:
+def _network(energy: Energy, cliques: Cliques | None) -> Network:
+    if cliques is None:
+        return Network.of(energy.n_nodes, energy.pairwise.cliques)
+    # Two more nodes for each clique: one says that all its nodes move, and the other that some do.
+    hubs = np.column_stack([cliques.nodes, energy.n_nodes + 2 * cliques.owners])
+    links = np.concatenate([energy.pairwise.cliques, hubs, hubs + np.array([0, 1])])
+    return Network.of(energy.n_nodes + 2 * len(cliques.mixed), links)
+
+
+def _objection(energy: Energy, cliques: Cliques | None) -> str | None:
     """Why some move would not be a minimum cut."""
-    if frozen.cliques is not None and frozen.cliques.repulsive.any():
+    if cliques is not None and cliques.repulsive.any():
         return "a Pⁿ Potts clique costs more when its nodes agree than when they do not"
-    edges, distinct = frozen.edges, np.arange(len(frozen.adjacency.ends) // 2)
+    edges, distinct = energy.edges, np.arange(len(energy.pairwise))
     if edges.factors.shape[1] == 1 and len(distinct):  # A positive factor changes nothing.
         distinct = np.unique(3 * edges.bins + np.sign(edges.factors[:, 0]).astype(int), return_index=True)[1]
     elif len(edges.factors) == len(edges.bins) == 1:

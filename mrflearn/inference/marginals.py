@@ -3,17 +3,13 @@
 import numpy as np
 
 from mrflearn.graph import Graph
-from mrflearn.inference.frozen import FrozenGraph, other_potentials
-from mrflearn.inference.local_costs import LocalCosts
-from mrflearn.inference.message_passing import MessagePassing
-from mrflearn.inference.predict import predict
-from mrflearn.kernels.simd import FORBIDDEN
+from mrflearn.inference.predict import BELIEF_PASSES, beliefs_of, predict, without_messages
 from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError
 
 
 def min_marginals(
-    graph: Graph, w: np.ndarray, labels: np.ndarray | None = None, passes: int = 30
+    graph: Graph, w: np.ndarray, labels: np.ndarray | None = None, passes: int = BELIEF_PASSES
 ) -> np.ndarray:
     """How much the least energy rises if a node must take a label: float32 [N, L], `inf` where forbidden.
 
@@ -28,13 +24,6 @@ def min_marginals(
             raise InputError(
                 f"labels must be allowed ones, but the costs forbid label {labels[bad[0]]} at node {bad[0]}"
             )
-    frozen = FrozenGraph(graph, w)
-    if others := other_potentials(graph):
-        labels = predict(graph, w).labels if labels is None else labels
-        LocalCosts(others, w, graph.n_labels).add(labels, frozen.unary)
-    messages = MessagePassing(frozen)
-    if not frozen.is_forest:
-        messages.ascend(passes)
-    beliefs = messages.beliefs()[:, : graph.n_labels]
-    beliefs[beliefs > FORBIDDEN / 2] = np.inf
-    return beliefs - beliefs.min(axis=1, keepdims=True)
+    elif without_messages(graph.potentials):
+        labels = predict(graph, w).labels
+    return beliefs_of(graph.at(w), labels, passes)

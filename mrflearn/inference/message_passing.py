@@ -6,10 +6,22 @@ among the chains through it; belief propagation gives each of them all of it, an
 
 import numpy as np
 
-from mrflearn.inference.frozen import Adjacency, FrozenGraph
+from mrflearn.energy import Energy
 from mrflearn.inference.pn_potts import Cliques, add_given_behind, note_label, receive, send_share
+from mrflearn.kernels.adjacency import Adjacency
 from mrflearn.kernels.jit import ONE, ZERO, hot_kernel
-from mrflearn.kernels.simd import LANES, aligned, load, row_add, row_argmin, row_copy, row_min, splat, store
+from mrflearn.kernels.simd import (
+    FORBIDDEN,
+    LANES,
+    aligned,
+    load,
+    row_add,
+    row_argmin,
+    row_copy,
+    row_min,
+    splat,
+    store,
+)
 from mrflearn.potentials.messages import EdgeCosts, add_costs, send
 
 # Slack spreads over flat regions as slowly as heat does. Momentum takes it there in a quarter of the passes.
@@ -18,19 +30,21 @@ _MOMENTUM = 0.88
 _MOMENTUM_DECAY = 0.9
 
 
-class MessagePassing:
-    """Keeps a row for each edge (the message that the next sweep reads, then replaces) and clique place."""
+class Messages:
+    """Keeps a row for each edge (the message that the next sweep reads, then replaces) and clique place.
 
-    def __init__(self, frozen: FrozenGraph) -> None:
-        self._frozen = frozen
-        self._n_edges = len(frozen.adjacency.ends) // 2
-        degrees, places = np.diff(frozen.adjacency.starts).reshape(-1, 2), 0
-        if frozen.cliques is not None:
-            degrees, places = degrees + frozen.cliques.degrees(), len(frozen.cliques.nodes)
+    The energy may have edges and Pⁿ Potts cliques.
+    """
+
+    def __init__(self, energy: Energy) -> None:
+        self._energy, self._cliques, self._n_edges = energy, Cliques.of(energy), len(energy.pairwise)
+        degrees, places = np.diff(energy.sweep.adjacency.starts).reshape(-1, 2), 0
+        if self._cliques is not None:
+            degrees, places = degrees + self._cliques.degrees(), len(self._cliques.nodes)
         # In a forest, whole beliefs sent from the leaves to the roots are dynamic programming.
-        chains = np.ones(len(degrees)) if frozen.is_forest else np.maximum(*degrees.T).clip(1)
+        chains = np.ones(len(degrees)) if energy.sweep.is_forest else np.maximum(*degrees.T).clip(1)
         self._shares = (1 / chains).astype(np.float32)
-        self._messages = aligned(self._n_edges + places, frozen.unary.shape[1])
+        self._messages = aligned(self._n_edges + places, energy.unary.shape[1])
         self._previous: np.ndarray | None = None
         self._momentum, self._bound = _MOMENTUM, -np.inf
         self._labels = np.zeros(len(degrees), np.int32)
@@ -41,7 +55,7 @@ class MessagePassing:
         for left in reversed(range(passes)):
             if self._bound > -np.inf:
                 self._apply_momentum()
-            bound = self._frozen.constant + self._pass(self._shares, decide=not left)
+            bound = self._energy.constant + self._pass(self._messages, self._shares, decide=not left)
             if bound < self._bound:
                 self._momentum *= _MOMENTUM_DECAY
             self._bound, best = bound, max(best, bound)
@@ -50,15 +64,20 @@ class MessagePassing:
     def propagate(self, blend: float = 1) -> np.ndarray:
         """The labels after a pass whose shares lie between those of TRW-S (0) and belief propagation (1)."""
         self._previous = None
-        self._pass(self._shares + np.float32(blend) * (1 - self._shares), decide=True)
+        self._pass(self._messages, self._shares + np.float32(blend) * (1 - self._shares), decide=True)
         return self._labels
 
     def beliefs(self) -> np.ndarray:
-        """Each node's unary plus its incoming messages after one more pass, float32 [N, padded labels]."""
+        """The `beliefs` of a `Solution`: unaries plus incoming messages after one more pass.
+
+        It is made on a copy, in the room that the momentum had, so that asking changes no labels.
+        """
         self._previous = None
-        beliefs = aligned(*self._frozen.unary.shape)
-        self._pass(self._shares, beliefs=beliefs)
-        return beliefs
+        beliefs = aligned(*self._energy.unary.shape)
+        self._pass(self._messages.copy(), self._shares, beliefs=beliefs)
+        beliefs = beliefs[:, : self._energy.n_labels]
+        beliefs[beliefs > FORBIDDEN / 2] = np.inf
+        return beliefs - beliefs.min(axis=1, keepdims=True)
 
     def _apply_momentum(self) -> None:
         """Carry on the way that the last pass went. A sweep's bound holds whatever it starts from."""
@@ -67,11 +86,13 @@ class MessagePassing:
         else:
             _extrapolate(self._messages, self._previous, np.float32(self._momentum))
 
-    def _pass(self, shares: np.ndarray, *, decide: bool = False, beliefs: np.ndarray | None = None) -> float:
+    def _pass(
+        self, rows: np.ndarray, shares: np.ndarray, *, decide: bool = False, beliefs: np.ndarray | None = None
+    ) -> float:
         """Sweep down the ranks and up again."""
-        frozen, width = self._frozen, self._messages.shape[1]
-        layout = frozen.edges, frozen.adjacency, frozen.cliques, frozen.order, frozen.unary, shares
-        messages = self._messages[: self._n_edges], self._messages[self._n_edges :]
+        energy, width, (order, adjacency, is_forest) = self._energy, rows.shape[1], self._energy.sweep
+        layout = energy.edges, adjacency, self._cliques, order, energy.unary, shares
+        messages = rows[: self._n_edges], rows[self._n_edges :]
         scratch = (
             aligned(1, width) if beliefs is None else beliefs,
             aligned(2, width),
@@ -79,7 +100,7 @@ class MessagePassing:
         )
         down = _sweep(*layout, *messages, 0, self._labels[:0], *scratch)
         up = _sweep(*layout, *messages, 1, self._labels if decide else self._labels[:0], *scratch)
-        return down if frozen.is_forest else up
+        return down if is_forest else up
 
 
 @hot_kernel

@@ -4,11 +4,11 @@ Every place in a clique has a row: what its node sent the clique, less its minim
 visited, the row holds the clique's message instead. A clique keeps the sums of the rows ahead and behind.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from mrflearn.energy import Energy
 from mrflearn.kernels.jit import inline
 from mrflearn.kernels.simd import (
     FORBIDDEN,
@@ -24,7 +24,6 @@ from mrflearn.kernels.simd import (
     splat,
     store,
 )
-from mrflearn.potentials import Potential
 
 _MIXED = -1
 
@@ -54,10 +53,13 @@ class Cliques(NamedTuple):
     common: np.ndarray
 
     @classmethod
-    def of(cls, potentials: Sequence[Potential], w: np.ndarray, n_nodes: int) -> "Cliques":
+    def of(cls, energy: Energy) -> "Cliques | None":
+        """The energy's Pⁿ Potts cliques, if it has any."""
+        if not (potentials := [p for p in energy.potentials if p.by_agreement]):
+            return None
         nodes = np.concatenate([p.cliques[p.cliques >= 0] for p in potentials])
         sizes = np.concatenate([(p.cliques >= 0).sum(axis=1) for p in potentials])
-        costs = np.concatenate([np.broadcast_to(p.costs(w), (len(p), p.n_states)) for p in potentials])
+        costs = np.concatenate([np.broadcast_to(p.costs(energy.w), (len(p), p.n_states)) for p in potentials])
         count, labels = len(costs), costs.shape[1] - 1
         uniform, ahead, behind = (aligned(count, padded(labels)) for _ in range(3))
         uniform[:, :labels] = costs[:, :labels]
@@ -67,7 +69,7 @@ class Cliques(NamedTuple):
             np.append(0, np.cumsum(sizes)),
             nodes,
             np.repeat(np.arange(count, dtype=np.int32), sizes),
-            np.append(0, np.cumsum(np.bincount(nodes, minlength=n_nodes))),
+            np.append(0, np.cumsum(np.bincount(nodes, minlength=energy.n_nodes))),
             np.argsort(nodes, kind="stable").astype(np.int32),
             uniform,
             mixed,

@@ -28,7 +28,7 @@ class Scratch(NamedTuple):
     places: np.ndarray
 
 
-class Plan(NamedTuple):
+class Trees(NamedTuple):
     """Junction trees for some subgraphs. All arrays are int64, and each `x_at` cuts a flat array into runs.
 
     nodes, counts: [slots], the node in each slot and its number of labels.
@@ -54,7 +54,7 @@ class Plan(NamedTuple):
     @classmethod
     def of(
         cls, subgraphs: Iterable[tuple[Separators, Sequence[Sequence[int]]]], counts: Sequence[int]
-    ) -> "Plan":
+    ) -> "Trees":
         """From each subgraph's separators and its factors' nodes, and every node's label count."""
         nodes: list[int] = []
         clusters, scopes, runs, starts, factors_at = [], [], [], [0], [0]
@@ -77,7 +77,7 @@ class Plan(NamedTuple):
         return Scratch(tables, np.empty(self.runs.max()), np.empty(np.diff(self.table_at).max(), np.uint32))
 
 
-class Factors(NamedTuple):
+class Tables(NamedTuple):
     """Entry i of factor f's C-ordered table is `values[value_at[f] + states[state_at[f] + i]]` (float64)."""
 
     values: np.ndarray
@@ -86,7 +86,7 @@ class Factors(NamedTuple):
     state_at: np.ndarray
 
     @classmethod
-    def dense(cls, tables: Sequence[np.ndarray]) -> "Factors":
+    def dense(cls, tables: Sequence[np.ndarray]) -> "Tables":
         sizes = [table.size for table in tables]
         values = np.concatenate([np.empty(0), *tables], axis=None)
         states = np.arange(max(sizes, default=0), dtype=np.uint32)
@@ -115,69 +115,71 @@ def _depth_first(separators: Separators) -> list[int]:
 
 
 @inline
-def _separator(plan: Plan, s: int) -> slice:
-    return slice(plan.cluster_at[s] + 1, plan.cluster_at[s + 1])
+def _separator(trees: Trees, s: int) -> slice:
+    return slice(trees.cluster_at[s] + 1, trees.cluster_at[s + 1])
 
 
 @inline
-def _parent(plan: Plan, s: int) -> int:
+def _parent(trees: Trees, s: int) -> int:
     """-1 for a root."""
-    return plan.clusters[plan.cluster_at[s] + 1] if plan.cluster_at[s] + 1 < plan.cluster_at[s + 1] else -1
+    return (
+        trees.clusters[trees.cluster_at[s] + 1] if trees.cluster_at[s] + 1 < trees.cluster_at[s + 1] else -1
+    )
 
 
 @inline
-def _table(plan: Plan, first: int, s: int) -> slice:
-    return slice(plan.table_at[s] - plan.table_at[first], plan.table_at[s + 1] - plan.table_at[first])
+def _table(trees: Trees, first: int, s: int) -> slice:
+    return slice(trees.table_at[s] - trees.table_at[first], trees.table_at[s + 1] - trees.table_at[first])
 
 
 @hot_kernel
-def _align(plan: Plan, s: int, scope: np.ndarray, places: np.ndarray) -> None:
+def _align(trees: Trees, s: int, scope: np.ndarray, places: np.ndarray) -> None:
     """For each entry of the table of slot s, its place in a table over `scope`, a part of the cluster."""
     places[0], done = 0, 1
-    for axis in range(plan.cluster_at[s + 1] - 1, plan.cluster_at[s] - 1, -1):
-        slot, stride = plan.clusters[axis], 0
+    for axis in range(trees.cluster_at[s + 1] - 1, trees.cluster_at[s] - 1, -1):
+        slot, stride = trees.clusters[axis], 0
         for other in scope:
-            stride = 1 if other == slot else stride * plan.counts[other]
-        for label in range(1, plan.counts[slot]):
+            stride = 1 if other == slot else stride * trees.counts[other]
+        for label in range(1, trees.counts[slot]):
             block, shift = places[label * done :], np.uint32(label * stride)
             for j in range(done):
                 block[j] = places[j] + shift
-        done *= plan.counts[slot]
+        done *= trees.counts[slot]
 
 
 @hot_kernel
-def _send_up(plan: Plan, first: int, s: int, scratch: Scratch) -> None:
+def _send_up(trees: Trees, first: int, s: int, scratch: Scratch) -> None:
     """Move the minima for each labelling of its separator from the table of slot s to its parent's."""
-    table, separator = scratch.tables[_table(plan, first, s)], plan.clusters[_separator(plan, s)]
-    message, places = scratch.message[: plan.runs[s]], scratch.places
+    table, separator = scratch.tables[_table(trees, first, s)], trees.clusters[_separator(trees, s)]
+    message, places = scratch.message[: trees.runs[s]], scratch.places
     message.fill(np.inf)
-    for label in range(plan.counts[s]):
+    for label in range(trees.counts[s]):
         row = table[label * len(message) :]
         for j in range(len(message)):
             message[j] = min(message[j], row[j])
-    for label in range(plan.counts[s]):
+    for label in range(trees.counts[s]):
         row = table[label * len(message) :]
         for j in range(len(message)):
             row[j] -= message[j]
-    above = scratch.tables[_table(plan, first, separator[0])]
-    _align(plan, separator[0], separator, places)
+    above = scratch.tables[_table(trees, first, separator[0])]
+    _align(trees, separator[0], separator, places)
     for j in range(len(above)):
         above[j] += message[places[j]]
 
 
 @hot_kernel
-def _send_down(plan: Plan, first: int, s: int, scratch: Scratch) -> None:
+def _send_down(trees: Trees, first: int, s: int, scratch: Scratch) -> None:
     """The reverse: move the minima for each labelling of the separator of slot s from its parent to it."""
-    table, separator = scratch.tables[_table(plan, first, s)], plan.clusters[_separator(plan, s)]
-    message, places = scratch.message[: plan.runs[s]], scratch.places
-    above = scratch.tables[_table(plan, first, separator[0])]
-    _align(plan, separator[0], separator, places)
+    table, separator = scratch.tables[_table(trees, first, s)], trees.clusters[_separator(trees, s)]
+    message, places = scratch.message[: trees.runs[s]], scratch.places
+    above = scratch.tables[_table(trees, first, separator[0])]
+    _align(trees, separator[0], separator, places)
     message.fill(np.inf)
     for j in range(len(above)):
         message[places[j]] = min(message[places[j]], above[j])
     for j in range(len(above)):
         above[j] -= message[places[j]]
-    for label in range(plan.counts[s]):
+    for label in range(trees.counts[s]):
         row = table[label * len(message) :]
         for j in range(len(message)):
             row[j] += message[j]
@@ -185,64 +187,64 @@ def _send_down(plan: Plan, first: int, s: int, scratch: Scratch) -> None:
 
 @hot_kernel
 def eliminate(
-    plan: Plan, i: int, factors: Factors, unary: np.ndarray, labels: np.ndarray, scratch: Scratch
+    trees: Trees, i: int, factors: Tables, unary: np.ndarray, labels: np.ndarray, scratch: Scratch
 ) -> float:
     """Minimise subgraph i, and return its minimum.
 
     `unary` (float64, finite, laid out by `unary_at`) and `labels` (int32) start at the subgraph's first slot.
     """
-    first, end, places = plan.starts[i], plan.starts[i + 1], scratch.places
+    first, end, places = trees.starts[i], trees.starts[i + 1], scratch.places
     for s in range(first, end):
-        table, run = scratch.tables[_table(plan, first, s)], plan.runs[s]
-        for label in range(plan.counts[s]):
+        table, run = scratch.tables[_table(trees, first, s)], trees.runs[s]
+        for label in range(trees.counts[s]):
             table[label * run : (label + 1) * run].fill(
-                unary[plan.unary_at[s] - plan.unary_at[first] + label]
+                unary[trees.unary_at[s] - trees.unary_at[first] + label]
             )
-    for f in range(plan.factors_at[i], plan.factors_at[i + 1]):
-        scope, home = plan.scopes[plan.scope_at[f] : plan.scope_at[f + 1]], first
+    for f in range(trees.factors_at[i], trees.factors_at[i + 1]):
+        scope, home = trees.scopes[trees.scope_at[f] : trees.scope_at[f + 1]], first
         for s in scope:
             home = max(home, s)
-        table = scratch.tables[_table(plan, first, home)]
+        table = scratch.tables[_table(trees, first, home)]
         values, states = factors.values[factors.value_at[f] :], factors.states[factors.state_at[f] :]
-        _align(plan, home, scope, places)
+        _align(trees, home, scope, places)
         for j in range(len(table)):
             table[j] += values[states[places[j]]]
     for s in range(end - 1, first, -1):
-        if _parent(plan, s) >= 0:
-            _send_up(plan, first, s, scratch)
+        if _parent(trees, s) >= 0:
+            _send_up(trees, first, s, scratch)
 
     minimum = 0.0
     for s in range(first, end):
-        table, place, best = scratch.tables[_table(plan, first, s)], 0, np.inf
-        for other in plan.clusters[_separator(plan, s)]:
-            place = place * plan.counts[other] + labels[other - first]
-        for label in range(plan.counts[s]):
-            if table[label * plan.runs[s] + place] < best:
-                best, labels[s - first] = table[label * plan.runs[s] + place], label
+        table, place, best = scratch.tables[_table(trees, first, s)], 0, np.inf
+        for other in trees.clusters[_separator(trees, s)]:
+            place = place * trees.counts[other] + labels[other - first]
+        for label in range(trees.counts[s]):
+            if table[label * trees.runs[s] + place] < best:
+                best, labels[s - first] = table[label * trees.runs[s] + place], label
         minimum += best
     return minimum
 
 
 @hot_kernel
-def find_slack(plan: Plan, i: int, shared: np.ndarray, slack: np.ndarray, scratch: Scratch) -> None:
+def find_slack(trees: Trees, i: int, shared: np.ndarray, slack: np.ndarray, scratch: Scratch) -> None:
     """After `eliminate`: what can be taken off the unaries with no change to the minimum or its minimisers.
 
     Only slots that are `shared` (bool) have any. `slack` is laid out like `unary`.
     """
-    first, end, waiting = plan.starts[i], plan.starts[i + 1], 0
+    first, end, waiting = trees.starts[i], trees.starts[i + 1], 0
     for s in range(first, end):
         waiting += shared[s - first]
     # Walk round the tree with the minima in hand, so that the table `here` holds true min-marginals.
     here = first
     for s in range(first, end):
-        if _parent(plan, s) >= 0:
-            while here != _parent(plan, s):
-                _send_up(plan, first, here, scratch)
-                here = _parent(plan, here)
-            _send_down(plan, first, s, scratch)
+        if _parent(trees, s) >= 0:
+            while here != _parent(trees, s):
+                _send_up(trees, first, here, scratch)
+                here = _parent(trees, here)
+            _send_down(trees, first, s, scratch)
         here = s
-        table, run, low = scratch.tables[_table(plan, first, s)], plan.runs[s], np.inf
-        own = slack[plan.unary_at[s] - plan.unary_at[first] :][: plan.counts[s]]
+        table, run, low = scratch.tables[_table(trees, first, s)], trees.runs[s], np.inf
+        own = slack[trees.unary_at[s] - trees.unary_at[first] :][: trees.counts[s]]
         own.fill(0)
         if not shared[s - first]:
             continue

@@ -1,10 +1,8 @@
 """Families of cliques, held as flat arrays."""
 
 from mrflearn.potentials.base import FIXED, NONE, Potential, extended, higher_order
+from mrflearn.potentials.cliques import Pattern, PnPotts, Table
 from mrflearn.potentials.distance import Distance, potts
-from mrflearn.potentials.pattern import Pattern
-from mrflearn.potentials.pn_potts import PnPotts
-from mrflearn.potentials.table import Table
 
 __all__ = [
     "FIXED",

@@ -12,7 +12,6 @@ from mrflearn.kernels.jit import hot_kernel, inline
 from mrflearn.potentials.messages import DENSE, SPARSE, EdgeCosts, add_local_costs, dense_tables
 from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError
-from mrflearn.slaves.base import Slaves
 
 # Two values of `Potential.index` that name no weight. They count from the end of `extended(w)`.
 NONE = -2  # The feature is left out.
@@ -32,7 +31,7 @@ def _span(values: np.ndarray) -> str:
 
 
 def extended(w: np.ndarray) -> np.ndarray:
-    """The weights followed by 0 and 1. An energy is `extended(w) @ counts`, fixed costs included."""
+    """The weights followed by 0 and 1. An energy is this times the joint features, fixed costs included."""
     return np.concatenate([w, [0.0, 1.0]])
 
 
@@ -60,10 +59,8 @@ class Potential(ABC):
     # Whether the states are those of `Distance`, or those of `PnPotts`. Both allow quick messages.
     by_distance: ClassVar[bool] = False
     by_agreement: ClassVar[bool] = False
-    # The slaves that solve its cliques. Edges need none: they go into trees.
-    slaves: ClassVar[type[Slaves] | None] = None
-    # A subclass of `inference.driver.Schedule` that predicts graphs which have this potential.
-    schedule: ClassVar[type | None] = None
+    # For a user's own potential, the subclass of `Slaves` that solves its cliques.
+    slaves: ClassVar[type | None] = None
 
     def __post_init__(self) -> None:
         self.cliques = arguments.indices("cliques", self.cliques)
@@ -149,9 +146,9 @@ class Potential(ABC):
             raise InputError(f"{name} must be {len(self)} states from 0 to {self.n_states - 1}, not {states}")
         return states
 
-    def add_features(self, labels: np.ndarray, counts: np.ndarray) -> None:
-        """Add the features of a labelling to `counts`, float64 [weights + 2]."""
-        _add_counts(self.checked_states(labels), self.features, self.index, self.bins, counts)
+    def add_features(self, labels: np.ndarray, joint: np.ndarray) -> None:
+        """Add the features of a labelling to `joint`, float64 [weights + 2]."""
+        _add_features(self.checked_states(labels), self.features, self.index, self.bins, joint)
 
     def pair_states(self, labels: int) -> np.ndarray:
         """For a pairwise potential, the state of each pair of labels, int32 [labels, labels]."""
@@ -173,10 +170,7 @@ class Potential(ABC):
         """A pairwise potential at weights w, as message kernels read it, in a graph with this many labels."""
         factors = np.ones((1, 1), np.float32)
         if len(self.features) == 1 and self.features.shape[1:] != (1, 1):
-            tables, bins = (
-                (extended(w)[self.index] * self.features).sum(axis=2),
-                self.bins,
-            )  # One for each bin.
+            tables, bins = (extended(w)[self.index] * self.features).sum(axis=2), self.bins
         elif self.features.shape[1] == 1:
             tables = extended(w)[self.index].transpose(0, 2, 1).reshape(-1, self.n_states)
             factors, bins = self.features[:, 0], self.bins
@@ -277,21 +271,21 @@ def higher_order(potentials: Iterable[Potential]) -> list[Potential]:
 
 @inline
 def add_state(
-    features: np.ndarray, index: np.ndarray, bins: np.ndarray, c: int, s: int, mass: float, counts: np.ndarray
+    features: np.ndarray, index: np.ndarray, bins: np.ndarray, c: int, s: int, mass: float, joint: np.ndarray
 ) -> None:
-    """Add to `counts` the features of clique c in state s, times `mass`."""
+    """Add to `joint` the features of clique c in state s, times `mass`."""
     b, row, column = bins[min(c, len(bins) - 1)], min(c, len(features) - 1), min(s, features.shape[1] - 1)
     for g in range(index.shape[2]):
         if index[b, s, g] != NONE and features[row, column, g]:
-            counts[index[b, s, g]] += mass * features[row, column, g]
+            joint[index[b, s, g]] += mass * features[row, column, g]
 
 
 @hot_kernel
-def _add_counts(
-    states: np.ndarray, features: np.ndarray, index: np.ndarray, bins: np.ndarray, counts: np.ndarray
+def _add_features(
+    states: np.ndarray, features: np.ndarray, index: np.ndarray, bins: np.ndarray, joint: np.ndarray
 ) -> None:
     for c in range(len(states)):
-        add_state(features, index, bins, c, states[c], 1.0, counts)
+        add_state(features, index, bins, c, states[c], 1.0, joint)
 
 
 @hot_kernel

@@ -17,9 +17,9 @@ def add_coupled_counts(
     starts: np.ndarray,
     labels: np.ndarray,
     masses: np.ndarray,
-    counts: np.ndarray,
+    joint: np.ndarray,
 ) -> None:
-    """Add the expected features of a pairwise potential to `counts`.
+    """Add the expected features of a pairwise potential to `joint`.
 
     Node p takes `labels[i]` with probability `masses[i]`, for i in `starts[p]:starts[p + 1]`. Each edge gets
     a joint distribution with exactly those marginals, and a low energy at w.
@@ -29,7 +29,7 @@ def add_coupled_counts(
         size = max(2 * n_labels, _MOST_TRADERS + 2)
         pairs, plan = np.empty((size, 2), np.int32), np.empty(size)
         arrays = (potential.cliques, potential.features, potential.index, potential.bins)
-        _couple(edges, *arrays, states, starts, labels, masses, pairs, plan, counts)
+        _couple(edges, *arrays, states, starts, labels, masses, pairs, plan, joint)
 
 
 @hot_kernel
@@ -45,7 +45,7 @@ def _couple(
     masses: np.ndarray,
     pairs: np.ndarray,
     plan: np.ndarray,
-    counts: np.ndarray,
+    joint: np.ndarray,
 ) -> None:
     for e in range(len(cliques)):
         # Start with both ends' labels in order, which is optimal for convex costs.
@@ -76,4 +76,4 @@ def _couple(
                     n += 2
             x += 1
         for x in range(n):
-            add_state(features, index, bins, e, states[pairs[x, 0], pairs[x, 1]], plan[x], counts)
+            add_state(features, index, bins, e, states[pairs[x, 0], pairs[x, 1]], plan[x], joint)

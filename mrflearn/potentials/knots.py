@@ -61,12 +61,12 @@ class Residuals(UnaryFeatures):
         _add_residual_costs(self.features[lo : lo + len(out), 0].clip(0, labels - 1), table, out)
 
     def add_features(
-        self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
+        self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, joint: np.ndarray
     ) -> None:
         labels, shares = labels[: len(nodes)], shares[: len(nodes)]
         around, parts = interpolation(np.abs(labels - self.features[nodes, 0]), self.knots)
         sums = np.bincount(around.ravel(), (parts * shares[:, None]).ravel(), len(self.knots))
-        counts[self.offset : self.offset + len(sums)] += sums
+        joint[self.offset : self.offset + len(sums)] += sums
 
 
 @hot_kernel

@@ -1,14 +1,14 @@
 """Learned unary energies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from mrflearn.kernels.jit import hot_kernel
-from mrflearn.kernels.simd import LANES, load, splat, store
+from mrflearn.kernels.simd import FORBIDDEN, LANES, aligned, load, padded, splat, store
 from mrflearn.potentials.base import ORDINARY, TINY, magnitude
 from mrflearn.runtime import arguments
 
@@ -22,6 +22,8 @@ class UnaryFeatures(ABC):
 
     # Whether `features` has a third axis, over the labels.
     per_label: ClassVar[bool] = False
+    # The fields whose first axis runs over nodes.
+    PER_NODE: ClassVar[tuple[str, ...]] = ("features",)
 
     def __post_init__(self) -> None:
         features = arguments.numbers("features", self.features)
@@ -47,13 +49,25 @@ class UnaryFeatures(ABC):
         sizes = np.abs(self.features).reshape(*self.features.shape[:2], -1).max(axis=(0, 2), initial=0)
         return own @ np.maximum(sizes, TINY, dtype=float)[self.columns(labels)]
 
+    def take(self, nodes: np.ndarray) -> Self:
+        """The features of some nodes."""
+        return replace(self, **{name: getattr(self, name)[nodes] for name in self.PER_NODE})
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """The nodes of several that differ in nothing else, one after the other."""
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in cls.PER_NODE
+        }
+        return replace(parts[0], **arrays)
+
     @abstractmethod
     def columns(self, labels: int) -> np.ndarray:
         """For each weight, the position on the second axis of `features` that it multiplies."""
 
     @abstractmethod
     def table(self, labels: int) -> tuple[np.ndarray, np.ndarray]:
-        """Positions in w, [G, L or 1], and the features that they multiply, [N, G, L or 1]."""
+        """Positions in w, [G, L or 1] or [N, G, L], and the features that they multiply, [N, G, L or 1]."""
 
     def moments(self, labels: int) -> np.ndarray:
         """[2, weights]: the sum of the squares of each weight's features, and how many are not zero."""
@@ -67,10 +81,10 @@ class UnaryFeatures(ABC):
         """Positions in w, [R, G], and features [any, G] that each row multiplies, if they can correlate."""
         return iter(())
 
-    def add_expected_counts(self, marginals: np.ndarray, counts: np.ndarray) -> None:
-        """Add to `counts` the expected features under each node's probabilities of the labels, [N, L]."""
+    def add_expected_counts(self, marginals: np.ndarray, joint: np.ndarray) -> None:
+        """Add to `joint` the expected features under each node's probabilities of the labels, [N, L]."""
         nodes, labels = (axis.astype(np.int32) for axis in np.nonzero(marginals > 1e-9))
-        self.add_features(nodes, labels, marginals[nodes, labels], counts)
+        self.add_features(nodes, labels, marginals[nodes, labels], joint)
 
     @abstractmethod
     def add_costs(self, w: np.ndarray, labels: int, lo: int, out: np.ndarray) -> None:
@@ -78,9 +92,9 @@ class UnaryFeatures(ABC):
 
     @abstractmethod
     def add_features(
-        self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
+        self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, joint: np.ndarray
     ) -> None:
-        """Add to `counts` the features of `nodes[i]` taking `labels[i]`, times `shares[i]`."""
+        """Add to `joint` the features of `nodes[i]` taking `labels[i]`, times `shares[i]`."""
 
 
 class NodeFeatures(UnaryFeatures):
@@ -98,8 +112,8 @@ class NodeFeatures(UnaryFeatures):
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield self.table(labels)[0].T, self.features
 
-    def add_expected_counts(self, marginals: np.ndarray, counts: np.ndarray) -> None:
-        counts[self.table(marginals.shape[1])[0]] += self.features.T @ marginals
+    def add_expected_counts(self, marginals: np.ndarray, joint: np.ndarray) -> None:
+        joint[self.table(marginals.shape[1])[0]] += self.features.T @ marginals
 
     def add_costs(self, w: np.ndarray, labels: int, lo: int, out: np.ndarray) -> None:
         table = np.zeros((self.features.shape[1], out.shape[1]), np.float32)
@@ -107,9 +121,9 @@ class NodeFeatures(UnaryFeatures):
         _add_node_costs(self.features[lo : lo + len(out)], table, out)
 
     def add_features(
-        self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
+        self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, joint: np.ndarray
     ) -> None:
-        _add_node_counts(self.features, nodes, labels, shares, counts[self.offset :])
+        _add_node_features(self.features, nodes, labels, shares, joint[self.offset :])
 
 
 class LabelFeatures(UnaryFeatures):
@@ -136,9 +150,24 @@ class LabelFeatures(UnaryFeatures):
         _add_label_costs(self.features[lo : lo + len(out)], weights, out)
 
     def add_features(
-        self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
+        self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, joint: np.ndarray
     ) -> None:
-        _add_label_counts(self.features, nodes, labels, shares, counts[self.offset :])
+        _add_label_features(self.features, nodes, labels, shares, joint[self.offset :])
+
+
+def padded_costs(costs: np.ndarray) -> np.ndarray:
+    """Fixed costs [N, L] as kernels want them: float32 [N, padded L], with `FORBIDDEN` for `inf`."""
+    out = aligned(len(costs), padded(costs.shape[1]))
+    _pad(arguments.plain(costs), out)
+    return out
+
+
+@hot_kernel
+def _pad(costs: np.ndarray, out: np.ndarray) -> None:
+    for p in range(len(out)):
+        store(out, p, out.shape[1] - LANES, splat(FORBIDDEN))
+        for label in range(costs.shape[1]):
+            out[p, label] = min(np.float32(costs[p, label]), FORBIDDEN)
 
 
 @hot_kernel
@@ -162,15 +191,15 @@ def _add_node_costs(features: np.ndarray, table: np.ndarray, out: np.ndarray) ->
 
 
 @hot_kernel
-def _add_node_counts(
-    features: np.ndarray, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
+def _add_node_features(
+    features: np.ndarray, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, joint: np.ndarray
 ) -> None:
     width = features.shape[1]
     for i in range(len(nodes)):
         p, start = nodes[i], labels[i] * width
         share = shares[i]
         for f in range(width):
-            counts[np.uintp(start + f)] += share * features[p, f]
+            joint[np.uintp(start + f)] += share * features[p, f]
 
 
 @hot_kernel
@@ -183,10 +212,10 @@ def _add_label_costs(features: np.ndarray, weights: np.ndarray, out: np.ndarray)
 
 
 @hot_kernel
-def _add_label_counts(
-    features: np.ndarray, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, counts: np.ndarray
+def _add_label_features(
+    features: np.ndarray, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, joint: np.ndarray
 ) -> None:
     for i in range(len(nodes)):
         p = nodes[i]
         for k in range(features.shape[1]):
-            counts[k] += shares[i] * features[p, k, labels[i]]
+            joint[k] += shares[i] * features[p, k, labels[i]]

@@ -6,15 +6,17 @@ A *slot* is one slave's copy of one node. It holds that slave's share of the nod
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from mrflearn.kernels.jit import inline
 from mrflearn.kernels.simd import LANES, load, maximum, minimum, splat, store
+from mrflearn.potentials import Potential
+from mrflearn.runtime.errors import InputError
 
-if TYPE_CHECKING:  # Potentials name their slaves.
-    from mrflearn.potentials import Potential
+# The cost of a forbidden label is shared among the node's slaves, and is still above this.
+_FORBIDDEN_FROM = 1e11
 
 
 class Slots(NamedTuple):
@@ -47,14 +49,14 @@ class Slaves(ABC):
 
     nodes: np.ndarray
     starts: np.ndarray
-    potentials: Sequence["Potential"]
+    potentials: Sequence[Potential]
     n_labels: int
 
     # Whether these slaves bound the energy no more tightly than their cliques would one by one.
     is_local: ClassVar[bool] = False
 
     @classmethod
-    def of_cliques(cls, potential: "Potential", n_labels: int) -> Self:
+    def of_cliques(cls, potential: Potential, n_labels: int) -> Self:
         """One slave for each clique."""
         present = potential.cliques >= 0
         slots = np.where(present, np.cumsum(present, dtype=np.int32).reshape(present.shape) - 1, -1)
@@ -62,7 +64,7 @@ class Slaves(ABC):
         return cls(potential.cliques[present], starts, [replace(potential, cliques=slots)], n_labels)
 
     @classmethod
-    def of_rows(cls, potential: "Potential", n_labels: int) -> Self:
+    def of_rows(cls, potential: Potential, n_labels: int) -> Self:
         """Rows of overlapping cliques, if this kind of slave can solve them."""
         return cls.of_cliques(potential, n_labels)
 
@@ -86,11 +88,41 @@ class Slaves(ABC):
         return np.empty(0, int)
 
 
+class CliqueSlaves(Slaves):
+    """One clique to a slave, in plain Python; see docs/custom-slave.md.
+
+    Write `minimizer`, and name the class in your potential's `slaves` attribute.
+    """
+
+    @abstractmethod
+    def minimizer(self, unary: np.ndarray, costs: np.ndarray) -> np.ndarray:
+        """The labels [k] that minimise Σ_i unary[i, labels[i]] + costs[state of labels], exactly.
+
+        `unary` is float64 [k, labels], with `inf` for a forbidden label. `costs` is float64 [S], of any sign.
+        """
+
+    def prepare(self, w: np.ndarray) -> np.ndarray:
+        return self.potentials[0].costs(w)
+
+    def minimize(self, prepared: np.ndarray, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
+        for c in range(lo, hi):
+            own = slice(self.starts[c], self.starts[c + 1])
+            unary = theta[own, : self.n_labels].astype(float)
+            unary[unary > _FORBIDDEN_FROM] = np.inf
+            found = np.asarray(self.minimizer(unary, prepared[min(c, len(prepared) - 1)].astype(float)))
+            if found.shape != (len(unary),) or not np.isin(found, np.arange(self.n_labels)).all():
+                raise InputError(
+                    f"{type(self).__name__}.minimizer must return {len(unary)} labels from 0 to "
+                    f"{self.n_labels - 1}, but returned {found}"
+                )
+            labels[own] = found
+
+
 class Exchanging(Slaves):
     """Slaves that also know their min-marginals, and so can improve the duals without a step size."""
 
     @abstractmethod
-    def average(self, prepared: Any, slots: Slots, base: int, lo: int, hi: int) -> None:
+    def exchange(self, prepared: Any, slots: Slots, base: int, lo: int, hi: int) -> None:
         """Minimise slaves lo to hi in turn, and `transfer` a part of their min-marginals to other slaves.
 
         This family's slots start at `base`. A slave's minimum and its minimiser must not change.
@@ -106,8 +138,21 @@ class Sweeping(Exchanging):
     def minimize(self, prepared: Any, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
         self.sweep(prepared, Slots(theta, labels[:0], labels, theta[0, :0]), 0, lo, hi, exchange=False)
 
-    def average(self, prepared: Any, slots: Slots, base: int, lo: int, hi: int) -> None:
+    def exchange(self, prepared: Any, slots: Slots, base: int, lo: int, hi: int) -> None:
         self.sweep(prepared, slots, base, lo, hi, exchange=True)
+
+
+class LoneNodes(Exchanging):
+    """Each slave is one node that lies in no clique."""
+
+    is_local = True
+
+    def minimize(self, prepared: np.ndarray, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
+        labels[lo:hi] = theta[lo:hi].argmin(axis=1)
+
+    def exchange(self, prepared: np.ndarray, slots: Slots, base: int, lo: int, hi: int) -> None:
+        self.minimize(prepared, slots.theta, slots.labels, base + lo, base + hi)
+        slots.energies[base + lo : base + hi] = slots.theta[base + lo : base + hi].min(axis=1)
 
 
 @inline

@@ -8,16 +8,25 @@ import numpy as np
 
 from mrflearn.graph import Graph
 from mrflearn.kernels.jit import hot_kernel
-from mrflearn.potentials import Potential
+from mrflearn.potentials import Pattern, PnPotts, Potential, Table
 from mrflearn.runtime.errors import InputError
 from mrflearn.slaves.base import Slaves
 from mrflearn.slaves.forest import Forest
 from mrflearn.slaves.graph_cut import GraphCut, submodular
 from mrflearn.slaves.junction_trees import JunctionTrees, clique_scopes, label_counts
-from mrflearn.slaves.regions import cover, entries
+from mrflearn.slaves.pattern_chains import PatternChains
+from mrflearn.slaves.pn_potts_cliques import PnPottsCliques
+from mrflearn.slaves.subgraphs import cover, entries
+from mrflearn.slaves.table_cliques import TableCliques
 
 # A decomposition must put every clique in a slave, with shares that sum to 1 if it is in several.
 Decomposition = Callable[[Graph], list[Slaves]]
+
+_SLAVES: dict[type[Potential], type[Slaves]] = {
+    Table: TableCliques,
+    PnPotts: PnPottsCliques,
+    Pattern: PatternChains,
+}
 
 # The directions of a grid with 8 neighbours, and of one with 26.
 _IMAGE_LAYERS, _VOLUME_LAYERS = 4, 13
@@ -35,6 +44,9 @@ def single_cliques(potential: Potential, n_labels: int) -> list[Slaves]:
 def _slave_class(potential: Potential) -> type[Slaves]:
     if kind := Forest if potential.is_pairwise else potential.slaves:
         return kind
+    for known, slaves in _SLAVES.items():
+        if isinstance(potential, known):
+            return slaves
     raise InputError(
         f"no slave solves a {type(potential).__name__} potential; "
         "set its `slaves` attribute to a subclass of CliqueSlaves"
@@ -150,8 +162,8 @@ def loops(graph: Graph) -> list[Slaves]:
     ]
     if not scopes:
         return _the_rest(graph, taken)
-    cliques, regions = list(scopes), cover(list(scopes.values()), counts, limit, _LOOP_NODES)
-    trees, groups = [tree for tree, _ in regions], [[cliques[i] for i in held] for _, held in regions]
+    cliques, subgraphs = list(scopes), cover(list(scopes.values()), counts, limit, _LOOP_NODES)
+    trees, groups = [tree for tree, _ in subgraphs], [[cliques[i] for i in held] for _, held in subgraphs]
     return [JunctionTrees.of_trees(graph, trees, groups), *_the_rest(graph, taken)]
 
 

@@ -8,14 +8,14 @@ from typing import Self
 import numpy as np
 
 from mrflearn.graph import Graph
-from mrflearn.kernels.elimination import Factors, Plan, Scratch, Separators, eliminate, find_slack, offsets
+from mrflearn.kernels.elimination import Scratch, Separators, Tables, Trees, eliminate, find_slack, offsets
 from mrflearn.kernels.jit import ZERO, hot_kernel
 from mrflearn.kernels.simd import aligned
 from mrflearn.potentials import Potential
 from mrflearn.runtime import arguments, memory
 from mrflearn.runtime.errors import InputError
 from mrflearn.slaves.base import Slots, Sweeping, transfer
-from mrflearn.slaves.regions import min_fill
+from mrflearn.slaves.subgraphs import min_fill
 
 # A clique of a graph: the position of its potential, and its own position in that.
 Clique = tuple[int, int]
@@ -25,10 +25,10 @@ LARGEST_TABLE = 2**22
 
 @dataclass(eq=False)
 class JunctionTrees(Sweeping):
-    """`plan` holds the trees, and `factors` finds each clique's table among the costs of the potentials."""
+    """`trees` says how to eliminate, and `factors` finds each clique's table among the potentials' costs."""
 
-    plan: Plan
-    factors: Factors
+    trees: Trees
+    factors: Tables
 
     @classmethod
     def of(cls, graph: Graph, groups: Iterable[Iterable[Clique]], limit: int = LARGEST_TABLE) -> Self:
@@ -40,17 +40,17 @@ class JunctionTrees(Sweeping):
         graph.check(2**31)  # Any weights will do.
         counts, scopes = label_counts(graph), [clique_scopes(potential) for potential in graph.potentials]
         lists, limit = _checked_groups(graph, groups), arguments.whole_number("limit", limit, 1)
-        trees = [min_fill((scopes[k][c] for k, c in group), counts, limit) for group in lists]
-        return cls.of_trees(graph, trees, lists)
+        orders = [min_fill((scopes[k][c] for k, c in group), counts, limit) for group in lists]
+        return cls.of_trees(graph, orders, lists)
 
     @classmethod
-    def of_trees(cls, graph: Graph, trees: Sequence[Separators], groups: Sequence[Sequence[Clique]]) -> Self:
+    def of_trees(cls, graph: Graph, orders: Sequence[Separators], groups: Sequence[Sequence[Clique]]) -> Self:
         """Like `of`, with each group's order of elimination already chosen."""
         scopes = [clique_scopes(potential) for potential in graph.potentials]
-        subgraphs = zip(trees, ([scopes[k][c] for k, c in group] for group in groups), strict=True)
-        plan = Plan.of(subgraphs, label_counts(graph))
+        subgraphs = zip(orders, ([scopes[k][c] for k, c in group] for group in groups), strict=True)
+        trees = Trees.of(subgraphs, label_counts(graph))
         memory.require(
-            8 * np.diff(plan.table_at[plan.starts]).max(), "a junction tree", "Use smaller subgraphs."
+            8 * np.diff(trees.table_at[trees.starts]).max(), "a junction tree", "Use smaller subgraphs."
         )
 
         cliques = [clique for group in groups for clique in group]
@@ -65,26 +65,26 @@ class JunctionTrees(Sweeping):
             own, whole = np.flatnonzero(kinds == kind), graph.potentials[kind]
             present = whole.cliques[positions[own]] >= 0
             slots = np.full(present.shape, -1)
-            slots[present] = plan.scopes[(plan.scope_at[own, None] + np.arange(whole.order))[present]]
+            slots[present] = trees.scopes[(trees.scope_at[own, None] + np.arange(whole.order))[present]]
             part = whole.take(positions[own], slots, shares[own])
-            tables, table_of = _state_tables(part, np.where(present, plan.counts[slots], 0))
+            tables, table_of = _state_tables(part, np.where(present, trees.counts[slots], 0))
             state_at[own] = sum(map(len, states)) + offsets([len(table) for table in tables])[table_of]
             rows = max(len(part.features), len(part.bins))  # As many as `costs` has.
             value_at[own] = n_values + np.minimum(np.arange(len(own)), rows - 1) * part.n_states
             n_values += rows * part.n_states
             potentials.append(part)
             states += tables
-        factors = Factors(np.empty(0), value_at, np.concatenate(states).astype(np.uint32), state_at)
-        return cls(plan.nodes.astype(np.int32), plan.starts, potentials, graph.n_labels, plan, factors)
+        factors = Tables(np.empty(0), value_at, np.concatenate(states).astype(np.uint32), state_at)
+        return cls(trees.nodes.astype(np.int32), trees.starts, potentials, graph.n_labels, trees, factors)
 
-    def prepare(self, w: np.ndarray) -> Factors:
+    def prepare(self, w: np.ndarray) -> Tables:
         costs = [potential.costs(w) for potential in self.potentials]
         return self.factors._replace(values=np.concatenate(costs, axis=None, dtype=float))
 
-    def sweep(self, factors: Factors, slots: Slots, base: int, lo: int, hi: int, exchange: bool) -> None:
+    def sweep(self, factors: Tables, slots: Slots, base: int, lo: int, hi: int, exchange: bool) -> None:
         size, width = int(np.diff(self.starts).max()), slots.theta.shape[1]
-        scratch = self.plan.scratch(), np.empty(size * width), np.empty(size, bool), aligned(1, width)
-        _solve(self.plan, factors, slots, base, lo, hi, exchange, *scratch)
+        scratch = self.trees.scratch(), np.empty(size * width), np.empty(size, bool), aligned(1, width)
+        _solve(self.trees, factors, slots, base, lo, hi, exchange, *scratch)
 
 
 def _checked_groups(graph: Graph, groups: Iterable[Iterable[Clique]]) -> list[list[Clique]]:
@@ -139,8 +139,8 @@ def _state_tables(potential: Potential, shapes: np.ndarray) -> tuple[list[np.nda
 
 @hot_kernel
 def _solve(
-    plan: Plan,
-    factors: Factors,
+    trees: Trees,
+    factors: Tables,
     slots: Slots,
     base: int,
     lo: int,
@@ -152,19 +152,19 @@ def _solve(
     delta: np.ndarray,
 ) -> None:
     for i in range(lo, hi):
-        first, end = plan.starts[i], plan.starts[i + 1]
+        first, end = trees.starts[i], trees.starts[i + 1]
         for s in range(first, end):
-            for label in range(plan.counts[s]):
-                flat[plan.unary_at[s] - plan.unary_at[first] + label] = slots.theta[base + s, label]
-        eliminate(plan, i, factors, flat, slots.labels[base + first :], scratch)
+            for label in range(trees.counts[s]):
+                flat[trees.unary_at[s] - trees.unary_at[first] + label] = slots.theta[base + s, label]
+        eliminate(trees, i, factors, flat, slots.labels[base + first :], scratch)
         if not exchange:
             continue
         for s in range(base + first, base + end):
             slots.energies[s] = slots.theta[s, slots.labels[s]]
             shared[s - base - first] = slots.successor[s] != s
-        find_slack(plan, i, shared, flat, scratch)
+        find_slack(trees, i, shared, flat, scratch)
         for s in range(first, end):
             delta[0].fill(0)
-            for label in range(plan.counts[s]):
-                delta[0, label] = flat[plan.unary_at[s] - plan.unary_at[first] + label]
+            for label in range(trees.counts[s]):
+                delta[0, label] = flat[trees.unary_at[s] - trees.unary_at[first] + label]
             transfer(slots, base + s, delta, ZERO, np.float32(0), np.float32(1))

@@ -1,21 +1,55 @@
 """Rows of overlapping pattern cliques, solved by the Viterbi algorithm. One clique is a row too."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Self, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
 from mrflearn.kernels.jit import ZERO, hot_kernel, inline
 from mrflearn.kernels.simd import FORBIDDEN, aligned
+from mrflearn.potentials import Pattern, Potential
 from mrflearn.slaves.base import Slots, Sweeping, transfer
-from mrflearn.slaves.pattern_automaton import Automaton
-from mrflearn.slaves.windows import sliding_rows
-
-if TYPE_CHECKING:
-    from mrflearn.potentials import Pattern, Potential
 
 # The least part of its min-marginals that a node transfers; the rest is left for the nodes after it.
 _PART = 0.25
+# The cliques whose neighbours are searched for a way of sliding.
+_PROBES = 8
+
+
+class Automaton(NamedTuple):
+    """The automaton of Aho and Corasick, for patterns that may start only at every `stride`-th node.
+
+    It reads a chain's labels one by one. Its state is the longest start of a pattern that is under way.
+
+    phases:    int64 [stride + 1]. Before node t, the state is one of the rows `phases[f]:phases[f + 1]`,
+               where f = t mod stride. The first of them means that no pattern is under way.
+    following: int32 [states, labels], the next state, counted from the first row of its phase.
+    completed: int32 [states, labels], the pattern that the label completes, or the number of patterns.
+    """
+
+    phases: np.ndarray
+    following: np.ndarray
+    completed: np.ndarray
+
+    @classmethod
+    def of(cls, patterns: np.ndarray, stride: int, n_labels: int) -> "Automaton":
+        """For `patterns`, [P, k], in the order of reading. There are at most P · k + stride states."""
+        count, order = patterns.shape
+        # following[f] holds the rows of phase f. Each pattern's present state is a row of its phase.
+        following = [np.zeros((1, n_labels), np.int32) for _ in range(stride)]
+        states = np.zeros(count, np.intp)
+        for depth in range(order - 1):
+            here, there = depth % stride, (depth + 1) % stride
+            steps, states = np.unique(states * n_labels + patterns[:, depth], return_inverse=True)
+            # Where a pattern breaks off, go on as the longest shorter start would: the step's target so far.
+            fallbacks = following[here].flat[steps]
+            following[here].flat[steps] = len(following[there]) + np.arange(len(steps))
+            states += len(following[there])
+            following[there] = np.concatenate([following[there], following[there][fallbacks]])
+        phases = np.cumsum([0] + [len(rows) for rows in following])
+        completed = np.full((phases[-1], n_labels), count, np.int32)
+        completed[phases[(order - 1) % stride] + states, patterns[:, -1]] = np.arange(count)
+        return cls(phases, np.concatenate(following), completed)
 
 
 class PatternChains(Sweeping):
@@ -26,7 +60,7 @@ class PatternChains(Sweeping):
     """
 
     @classmethod
-    def of_rows(cls, potential: "Potential", n_labels: int) -> Self:
+    def of_rows(cls, potential: Potential, n_labels: int) -> Self:
         """The rows in which the potential's cliques overlap as sliding windows."""
         reading, stride, rows = sliding_rows(potential.cliques)
         chosen, lengths = np.concatenate(rows), np.array([len(row) for row in rows])
@@ -40,7 +74,7 @@ class PatternChains(Sweeping):
 
     @cached_property
     def _automaton(self) -> Automaton:
-        potential = cast("Pattern", self.potentials[0])
+        potential = cast(Pattern, self.potentials[0])
         # Each slave starts with a whole window, and every further one adds a stride.
         further = len(potential) - len(self)
         stride = (len(self.nodes) - len(self) * potential.order) // further if further else potential.order
@@ -61,6 +95,59 @@ class PatternChains(Sweeping):
             aligned(1, slots.theta.shape[1]),
         )
         _solve(automaton, costs, order, self.starts, slots, base, lo, hi, exchange, *scratch)
+
+
+def sliding_rows(cliques: np.ndarray) -> tuple[np.ndarray, int, list[list[int]]]:
+    """An order in which to read a clique's nodes, a stride, and rows of cliques that hold each one once.
+
+    Read in that order, a clique is the one before it in its row moved on by `stride` new nodes. So a 3×3
+    window that moves right is read by columns, with stride 3. A clique that overlaps no other is its own row.
+    """
+    reading, stride = _best_slide(cliques)
+    windows, overlap = cliques[:, reading].tolist(), cliques.shape[1] - stride
+    if not overlap:
+        return reading, stride, [[c] for c in range(len(windows))]
+    by_start = {tuple(window[:overlap]): c for c, window in enumerate(windows)}
+    after = [by_start.get(tuple(window[stride:])) for window in windows]
+    followers, taken, rows = set(after), set(), []
+    for start in sorted(range(len(windows)), key=followers.__contains__):
+        row: list[int] = []
+        c: int | None = start
+        seen = set(windows[start][:overlap])
+        # A row ends before it comes back to one of its nodes, as it would on a ring.
+        while c is not None and c not in taken and seen.isdisjoint(windows[c][overlap:]):
+            seen.update(windows[c][overlap:])
+            taken.add(c)
+            row.append(c)
+            c = after[c]
+        if row:
+            rows.append(row)
+    return reading, stride, rows
+
+
+def _best_slide(cliques: np.ndarray) -> tuple[np.ndarray, int]:
+    """The reading order and stride of the largest overlap between a few cliques and their neighbours."""
+    order = cliques.shape[1]
+    best = np.arange(order), order
+    for probe in cliques[:: -(-len(cliques) // _PROBES)]:
+        shared = np.isin(cliques, probe).sum(axis=1)
+        for other in np.argsort(-shared, kind="stable")[: 2 * _PROBES]:
+            stride = order - int(shared[other])
+            if 0 < stride < best[1] and (reading := _reading(probe.tolist(), cliques[other].tolist())):
+                best = np.array(reading), stride
+    return best
+
+
+def _reading(window: list[int], moved: list[int]) -> list[int] | None:
+    """The order of positions in which `moved` starts with the end of `window`, if there is one."""
+    tracks = [[i] for i, node in enumerate(window) if node not in moved]
+    for track in tracks:
+        while moved[track[-1]] in window:
+            track.append(window.index(moved[track[-1]]))
+    tracks.sort(key=len, reverse=True)
+    if sum(map(len, tracks)) < len(window) or len(tracks[0]) > len(tracks[-1]) + 1:
+        return None
+    return [tracks[i % len(tracks)][i // len(tracks)] for i in range(len(window))]
 
 
 @inline

@@ -30,7 +30,7 @@ class PnPottsCliques(Exchanging):
     def minimize(self, prepared: np.ndarray, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
         _minimize(prepared, self.starts, theta, labels, lo, hi, aligned(2, theta.shape[1]))
 
-    def average(self, prepared: np.ndarray, slots: Slots, base: int, lo: int, hi: int) -> None:
+    def exchange(self, prepared: np.ndarray, slots: Slots, base: int, lo: int, hi: int) -> None:
         _exchange(prepared, self.starts, slots, base, lo, hi, aligned(2, slots.theta.shape[1]))
 
 

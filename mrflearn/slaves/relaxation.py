@@ -11,8 +11,7 @@ from mrflearn.kernels.jit import ZERO, hot_kernel, inline
 from mrflearn.kernels.simd import LANES, aligned, load, padded, row_add, row_copy, row_subtract, splat, store
 from mrflearn.potentials import extended
 from mrflearn.runtime import threads
-from mrflearn.slaves.base import Exchanging, Slaves, Slots
-from mrflearn.slaves.lone_nodes import LoneNodes
+from mrflearn.slaves.base import Exchanging, LoneNodes, Slaves, Slots
 
 # Unaries are computed this many values at a time, so that no whole copy of them ever exists.
 _UNARY_CHUNK = 1 << 16
@@ -28,7 +27,7 @@ class Minima(NamedTuple):
 class Relaxation:
     """The duals are kept as the slaves' own unaries θ = λ + u / |I_p| (eq. 7), one row for each slot.
 
-    Call `set_weights`, then `minimize` or `exchange`, which leave the minimisers in `slots.labels`.
+    Call `set_weights`, then `minimize` or `average`, which leave the minimisers in `slots.labels`.
     `unary(w, lo, hi)` replaces the graph's own unaries, for example with loss-augmented ones.
     """
 
@@ -115,7 +114,7 @@ class Relaxation:
         """
         for f, slaves in enumerate(self.families):
             assert isinstance(slaves, Exchanging)
-            run = partial(slaves.average, self._prepared[f], self.slots, self.bases[f])
+            run = partial(slaves.exchange, self._prepared[f], self.slots, self.bases[f])
             threads.split(run, len(slaves), self._work(f) if self._disjoint[f] else 0)
         return self._minima()
 

@@ -5,7 +5,7 @@ as a matrix [first node's label, the other nodes' labels], it is read in long ru
 """
 
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
@@ -22,10 +22,8 @@ from mrflearn.kernels.simd import (
     splat,
     store,
 )
+from mrflearn.potentials import Table, extended
 from mrflearn.slaves.base import Slots, Sweeping, transfer
-
-if TYPE_CHECKING:
-    from mrflearn.potentials import Table
 
 # Nodes that lie in more slaves than this, on average, are crowded.
 _CROWD = 16
@@ -39,7 +37,7 @@ class TableCliques(Sweeping):
     is_local = True
 
     def prepare(self, w: np.ndarray) -> np.ndarray:
-        return np.append(w, [0, 1]).astype(np.float32)  # As `extended` does.
+        return extended(w).astype(np.float32)
 
     @cached_property
     def _index(self) -> np.ndarray:
@@ -55,7 +53,7 @@ class TableCliques(Sweeping):
         return (np.ones(order) if crowded else 1 / np.arange(order, 0, -1)).astype(np.float32)
 
     def sweep(self, weights: np.ndarray, slots: Slots, base: int, lo: int, hi: int, exchange: bool) -> None:
-        table = cast("Table", self.potentials[0])
+        table = cast(Table, self.potentials[0])
         run = table.n_states // table.shape[0] + LANES
         scratch = (
             aligned(1, table.n_states + LANES),

@@ -48,7 +48,7 @@ def test_loops_hold_every_cell_of_a_grid_in_small_tables(labels):
     held = [set(map(tuple, slaves.nodes[edges.cliques[owners == i]].tolist())) for i in np.unique(owners)]
     for a, b, c, d in windows(12, 12, (2, 2)).tolist():
         assert any({(a, b), (c, d), (a, c), (b, d)} <= own for own in held)
-    assert np.diff(slaves.plan.table_at).max() <= max(64, labels**3)
+    assert np.diff(slaves.trees.table_at).max() <= max(64, labels**3)
 
 
 def test_loops_leave_large_cliques_to_their_usual_slaves():

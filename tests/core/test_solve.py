@@ -15,7 +15,7 @@ from mrflearn.inference.solve.dual import Dual
 from mrflearn.inference.solve.factor_graph import FactorGraph
 from mrflearn.io.uai import UaiModel
 from mrflearn.runtime.errors import ResultWarning
-from mrflearn.slaves.regions import cover
+from mrflearn.slaves.subgraphs import cover
 
 MINIMA = {
     "Grids_11": -387.894789,

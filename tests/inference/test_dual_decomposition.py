@@ -8,13 +8,11 @@ from support.problems import SEEDS, mixed_graph, random_forest, windows
 from support.random_graphs import PAIRWISE, brute_force, random_weights
 
 from mrflearn.graph import Graph, grid_edges, join
-from mrflearn.inference.by_messages import PolishedTrws
-from mrflearn.inference.by_slaves import SlaveAscent
-from mrflearn.inference.driver import minimize
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.predict import predict
+from mrflearn.inference.solvers import slave_ascent, trws
 from mrflearn.potentials import FIXED, NONE, Distance, PnPotts, Table, potts
-from mrflearn.slaves.custom import CliqueSlaves
+from mrflearn.slaves.base import CliqueSlaves
 
 THOROUGH = InferOptions(tolerance=1e-6, iterations=200)
 BY_MESSAGES = [
@@ -29,14 +27,17 @@ BY_SLAVES = [[("table", 3)], [("table", 1), ("potts", 2)], [("pattern", 3), ("pn
 
 @pytest.mark.parametrize("kinds", BY_MESSAGES + BY_SLAVES, ids=str)
 def test_bound_and_energy_enclose_the_minimum(kinds):
-    # The predictors are called directly, because `predict` would trim a bound that is above the energy.
-    schedule, solved = PolishedTrws if kinds in BY_MESSAGES else SlaveAscent, 0
+    # The solvers are called directly, because `predict` would trim a bound that is above the energy.
+    solver, solved = trws if kinds in BY_MESSAGES else slave_ascent, 0
     for seed in SEEDS:
         rng = np.random.default_rng(seed)
         graph, w = mixed_graph(rng, kinds), random_weights(rng)
-        least, (labels, energy, bound) = brute_force(graph, w), minimize(schedule(graph, w), THOROUGH)
-        assert energy == pytest.approx(graph.energy(labels, w), abs=1e-4)
-        assert bound - 1e-4 <= least <= energy + 1e-4
+        least, before = brute_force(graph, w), np.inf
+        for labels, energy, bound in list(solver(graph.at(w), THOROUGH)):
+            assert energy == pytest.approx(graph.energy(labels, w, check=False), abs=1e-4)
+            assert bound - 1e-4 <= least <= energy + 1e-4
+            assert energy <= before
+            before = energy
         solved += energy <= least + 1e-4
     assert solved >= 0.9 * len(SEEDS)
 
@@ -157,6 +158,6 @@ def test_slaves_without_min_marginals_reach_the_bound_of_those_with():
         rng = np.random.default_rng(seed)
         graph, w = mixed_graph(rng, [("table", 3)]), random_weights(rng)
         own = replace(graph, potentials=[_OwnTable(**vars(graph.potentials[0]))])
-        least, (_, energy, bound) = brute_force(graph, w), minimize(SlaveAscent(own, w), InferOptions())
+        least, (*_, (_, energy, bound)) = brute_force(graph, w), slave_ascent(own.at(w), InferOptions())
         assert energy == pytest.approx(least, abs=1e-4)
         assert predict(graph, w).lower_bound - 0.05 <= bound <= least + 1e-4

@@ -1,28 +1,34 @@
 """MAP inference on a UAI file: dual decomposition with ever larger slaves. See docs/solve.md."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from mrflearn.inference.driver import Solution, minimize
 from mrflearn.inference.options import InferOptions
+from mrflearn.inference.solution import Solution
 from mrflearn.inference.solve.dual import Dual
-from mrflearn.inference.solve.factor_graph import FactorGraph
-from mrflearn.inference.solve.pruning import Contradiction, prune
-from mrflearn.inference.solve.schedules import Exploration, Stage, is_proved
+from mrflearn.inference.solve.factor_graph import Contradiction, FactorGraph, prune
 from mrflearn.inference.solve.search import Search
 from mrflearn.io.uai import read_evidence, read_uai
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError, warn
-from mrflearn.slaves.regions import cover, entries, min_fill
+from mrflearn.runtime.progress import within_step
+from mrflearn.slaves.subgraphs import cover, entries, min_fill
 
 # The largest table of a slave in each stage, and of a subgraph in the final search.
 _LIMITS = (2**6, 2**10, 2**14)
 _WIDEST = 2**18
 # The table entries that one pass may fill, and that the ascent or the search of one stage may.
 _PASS_WORK, _STAGE_WORK = 2**26, 2**27
+# Labels are read off once in this many passes. The ascent has stalled when those close less than this part
+# of the gap.
+_STRIDE, _STALLED = 10, 1e-4
+# Energies closer than this, relative to their size, count as equal.
+_EQUAL = 1e-9
+# The tries in one round of the search for a local minimum, and of that for a way out of one.
+_SWEEPS, _PERTURBATIONS = 2, 100
 
 
 def solve_uai(
@@ -54,7 +60,7 @@ def solve_uai(
             "try a solver that searches exhaustively, or replace the zeros by small numbers"
         )
     labels = np.array([own[label] for own, label in zip(kept, labels, strict=True)], np.int32)
-    is_rounding = math.isclose(bound, energy, rel_tol=1e-9, abs_tol=1e-9)
+    is_rounding = math.isclose(bound, energy, rel_tol=_EQUAL, abs_tol=_EQUAL)
     return Solution(labels, energy, min(bound, energy) if is_rounding else bound)
 
 
@@ -69,22 +75,64 @@ def _evidence_file(model: Path, evidence: Path | str | bool) -> Path | None:
 
 
 def _minimize(graph: FactorGraph, options: InferOptions) -> tuple[np.ndarray, float]:
+    """The best labels found, and a lower bound."""
     # The stages are cheap and often prove the minimum, so only a tolerance that was asked for skips them.
-    asked = (
-        options if "tolerance" in options.model_fields_set else options.model_copy(update={"tolerance": 0})
-    )
+    tolerance = options.tolerance if "tolerance" in options.model_fields_set else 0
     rng = np.random.default_rng(0)
     best, bound = np.zeros(len(graph.counts), np.int32), -math.inf
     for dual, limit in _stages(graph):
-        stage = Stage(dual, Search(graph, limit, _STAGE_WORK // 2, rng), _STAGE_WORK // dual.work)
-        labels, _, reached = minimize(stage, asked)
-        graph.fuse(best, labels)
-        assert reached is not None
+        labels, reached = _ascend(dual, options.iterations, tolerance)
+        search = Search(graph, limit, _STAGE_WORK // 2, rng)
+        graph.fuse(best, _improve(search, search.sweep, _SWEEPS, labels, reached, tolerance))
         bound = max(bound, reached)
-        if is_proved(graph.energy(best), bound, asked) or bound > graph.ceiling:
+        if _is_proved(graph.energy(best), bound, tolerance) or bound > graph.ceiling:
             return best, bound
     search = Search(graph, max(limit, _WIDEST), 4 * _STAGE_WORK, rng)
-    return minimize(Exploration(search, best, bound), options).labels, bound
+    return _improve(search, search.perturb, _PERTURBATIONS, best, bound, options.tolerance), bound
+
+
+def _is_proved(energy: float, bound: float, tolerance: float) -> bool:
+    return energy - bound <= _EQUAL * max(1, abs(bound)) + tolerance * abs(bound)
+
+
+def _ascend(dual: Dual, iterations: int, tolerance: float) -> tuple[np.ndarray, float]:
+    """The best labels and bound of one decomposition, once they meet, or the bound stalls."""
+    graph, more = dual.graph, _STAGE_WORK // dual.work - 1
+    stride = min(max(more, 1), _STRIDE)
+    bound, best = dual.ascend(1)
+    least, gain = graph.energy(best), math.inf
+    for done in range(1, min(iterations, 1 + more // stride * stride), stride):
+        # Labels that meet a zero entry make the gap huge, so the bound's own height is a scale too.
+        if _is_proved(least, bound, tolerance) or gain <= _STALLED * min(
+            least - bound, bound - graph.constant
+        ):
+            break
+        within_step(f"pass {done}")
+        reached, labels = dual.ascend(min(stride, iterations - done))
+        gain, bound = max(reached - bound, 0), max(reached, bound)
+        if (energy := graph.energy(labels)) <= least:
+            best, least = labels, energy
+    return best, bound
+
+
+def _improve(
+    search: Search,
+    move: Callable[[np.ndarray], np.ndarray],
+    tries: int,
+    best: np.ndarray,
+    bound: float,
+    tolerance: float,
+) -> np.ndarray:
+    """Rounds of some `tries` of one of the search's moves, while they pay and work is left."""
+    before, least = math.inf, search.graph.energy(best)
+    while before - least > _EQUAL * len(best):
+        before = least
+        for _ in range(tries):
+            if search.work <= 0 or _is_proved(least, bound, tolerance):
+                return best
+            if (energy := search.graph.energy(labels := move(best))) <= least:
+                best, least = labels, energy
+    return best
 
 
 def _stages(graph: FactorGraph) -> Iterator[tuple[Dual, int]]:

@@ -5,8 +5,8 @@ from collections import deque
 import numpy as np
 
 from mrflearn.inference.solve.factor_graph import FactorGraph
-from mrflearn.kernels.elimination import Factors, Plan, Separators, eliminate
-from mrflearn.slaves.regions import Region
+from mrflearn.kernels.elimination import Separators, Tables, Trees, eliminate
+from mrflearn.slaves.subgraphs import Subgraph
 
 # A subgraph stops growing at this many variables, or when its tables have this many entries.
 _NODES, _ENTRIES = 2**11, 2**22
@@ -54,25 +54,25 @@ class Search:
             scope = graph.scopes[f]
             scopes.append([p for p in scope if p in inside])
             tables.append(graph.tables[f][tuple(slice(None) if p in inside else labels[p] for p in scope)])
-        plan, factors = Plan.of([(inside, scopes)], graph.counts), Factors.dense(tables)
+        trees, factors = Trees.of([(inside, scopes)], graph.counts), Tables.dense(tables)
         if temperature:
             np.minimum(factors.values, graph.scale * 2 ** self.rng.uniform(-1, 2), out=factors.values)
-        noise = max(temperature, _JITTER) * self.rng.random(plan.unary_at[-1])
+        noise = max(temperature, _JITTER) * self.rng.random(trees.unary_at[-1])
         found = np.empty(len(inside), np.int32)
-        eliminate(plan, 0, factors, graph.unary[graph.entries(plan.nodes)] + noise, found, plan.scratch())
-        labels[plan.nodes] = found
-        self.work -= int(plan.table_at[-1]) + _OVERHEAD * (len(plan.scopes) + len(plan.nodes))
-        return plan.nodes
+        eliminate(trees, 0, factors, graph.unary[graph.entries(trees.nodes)] + noise, found, trees.scratch())
+        labels[trees.nodes] = found
+        self.work -= int(trees.table_at[-1]) + _OVERHEAD * (len(trees.scopes) + len(trees.nodes))
+        return trees.nodes
 
     def _grow(self, seed: int, limit: int) -> Separators:
         """Breadth first in random order, passing over variables that do not fit."""
         graph, waiting, offered = self.graph, deque([seed]), {seed}
-        region = Region(graph.counts, limit)
-        inside = region.separators
-        while waiting and len(inside) < _NODES and region.size < _ENTRIES:
+        subgraph = Subgraph(graph.counts, limit)
+        inside = subgraph.separators
+        while waiting and len(inside) < _NODES and subgraph.size < _ENTRIES:
             node = waiting.popleft()
             scopes = [graph.scopes[f] for f in graph.factors_of[node]]
-            if region.add([[node], *([p for p in scope if p in inside or p == node] for scope in scopes)]):
+            if subgraph.add([[node], *([p for p in scope if p in inside or p == node] for scope in scopes)]):
                 new = sorted({p for scope in scopes for p in scope} - offered)
                 self.rng.shuffle(new)
                 offered.update(new)

@@ -18,7 +18,7 @@ Scope = Sequence[int]
 _NEIGHBOURS = 4
 
 
-class Region:
+class Subgraph:
     """A subgraph that grows while no table passes `limit` entries. Newer nodes are eliminated first."""
 
     def __init__(self, counts: Sequence[int], limit: int) -> None:
@@ -29,7 +29,7 @@ class Region:
         self._sizes: dict[int, int] = {}
 
     def add(self, scopes: Iterable[Scope]) -> bool:
-        """Take in all of these cliques if they fit, and otherwise none. An empty region takes anything."""
+        """Take in all of these cliques if they fit, and otherwise none. An empty subgraph takes anything."""
         rank, before = self._rank, len(self._rank)
         changed: dict[int, frozenset[int]] = {}
         sizes: dict[int, int] = {}
@@ -64,10 +64,10 @@ def entries(nodes: Iterable[int], counts: Sequence[int]) -> int:
 def cover(
     scopes: Sequence[Scope], counts: Sequence[int], limit: int, most_nodes: int
 ) -> list[tuple[Separators, list[int]]]:
-    """Regions, each with its positions in `scopes`, that hold every clique, and short cycles of edges whole.
+    """Subgraphs that hold every clique, and short cycles of edges whole, with their positions in `scopes`.
 
     No table passes `limit` entries unless one clique alone does. Cycles that share an edge may be in
-    different regions; the edge is then in both.
+    different subgraphs; the edge is then in both.
     """
     by_nodes = defaultdict(list)
     for c, scope in enumerate(scopes):
@@ -81,23 +81,23 @@ def cover(
         for node in {p for scope in unit for p in scope}:
             touching[node].append(u)
 
-    regions, left = [], set(range(len(units)))
+    subgraphs, left = [], set(range(len(units)))
     for seed in range(len(units)):
         if seed not in left:
             continue
-        region, waiting, offered, held = Region(counts, limit), deque([seed]), {seed}, {}
-        while waiting and len(region.separators) < most_nodes:
+        subgraph, waiting, offered, held = Subgraph(counts, limit), deque([seed]), {seed}, {}
+        while waiting and len(subgraph.separators) < most_nodes:
             unit = units[u := waiting.popleft()]
-            new = {p for scope in unit for p in scope if p not in region.separators}
-            if region.add(unit):
+            new = {p for scope in unit for p in scope if p not in subgraph.separators}
+            if subgraph.add(unit):
                 left.remove(u)
                 held.update(dict.fromkeys(unit))
                 for node in sorted(new):
                     touching[node] = [v for v in touching[node] if v in left]
                     waiting.extend(v for v in touching[node] if v not in offered)
                     offered.update(touching[node])
-        regions.append((region.separators, [c for scope in held for c in by_nodes[scope]]))
-    return list(regions)
+        subgraphs.append((subgraph.separators, [c for scope in held for c in by_nodes[scope]]))
+    return list(subgraphs)
 
 
 def _cycles(edges: Sequence[Scope]) -> Iterator[list[tuple[int, ...]]]:

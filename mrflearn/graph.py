@@ -158,18 +158,17 @@ def _members(name: str, given: Any, kind: type) -> list[Any]:
 
 
 def without_offsets(
-    costs: np.ndarray, allowed: np.ndarray | None = None, large: float = 2**10
+    costs: np.ndarray, large: float = 2**10, dtype: type = np.float32
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Costs [..., L] in float32, and the float64 amount [...] that was first taken from each node's.
+    """Costs [..., L] as `dtype`, and the float64 amount [...] that was first taken from each node's.
 
-    What all of a node's `allowed` costs have in common changes no choice, and would use up their digits. It
+    What all of a node's costs have in common changes no choice, and would use up their digits. It
     is taken out if it is `large`: by default, where float32 would keep differences to worse than 1e-4.
     """
-    open_costs = costs if allowed is None else np.where(allowed, costs, np.inf)
     # This is quicker than `min`.
-    least = np.take_along_axis(open_costs, open_costs.argmin(axis=-1)[..., None], -1).astype(float)
+    least = np.take_along_axis(costs, costs.argmin(axis=-1)[..., None], -1).astype(float)
     offsets = np.where((np.abs(least) >= large) & np.isfinite(least), least, 0)
-    rest = np.empty(costs.shape, np.float32)
+    rest: np.ndarray = np.empty(costs.shape, dtype)
     with np.errstate(over="ignore"):  # A cost beyond float32 forbids its label.
         np.subtract(costs, offsets, out=rest, dtype=float, casting="unsafe")
     return rest, offsets[..., 0]

@@ -16,8 +16,8 @@ from mrflearn.learning.method import Method
 from mrflearn.learning.problem import Evaluation, Term
 from mrflearn.potentials.couplings import add_coupled_counts
 from mrflearn.runtime import memory, threads
+from mrflearn.slaves.base import LoneNodes
 from mrflearn.slaves.forest import Forest
-from mrflearn.slaves.lone_nodes import LoneNodes
 
 _FIRST_EPOCH = 24
 _MOST_VOTES = 255

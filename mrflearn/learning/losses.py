@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mrflearn.graph import Graph, join
+from mrflearn.graph import Graph, join, without_offsets
 from mrflearn.kernels.simd import padded
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.settings import Name
@@ -17,7 +17,6 @@ LossName = Annotated[Literal["hamming", "absolute", "squared", "tolerance"], Nam
 UNKNOWN = -1
 # Beyond this, a loss could be mistaken for the cost of a forbidden label.
 _LARGEST_LOSS = 1e12
-_LARGE_OFFSET = 2**10
 
 
 @dataclass(eq=False)
@@ -107,9 +106,10 @@ class Example:
 
 def _without_offsets(graph: Graph) -> Graph:
     """What all of a node's costs have in common cancels in F, and would only use up float32's digits."""
-    least = graph.costs.min(axis=1, keepdims=True).astype(float)
-    large = np.abs(least) >= _LARGE_OFFSET
-    return replace(graph, costs=(graph.costs - least * large).astype(np.float32)) if large.any() else graph
+    if graph.costs.itemsize == 1:
+        return graph
+    costs, offsets = without_offsets(graph.costs)
+    return replace(graph, costs=costs) if offsets.any() else graph
 
 
 def _labels(name: str, values: ArrayLike, graph: Graph, least: int) -> np.ndarray:

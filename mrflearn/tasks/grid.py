@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mrflearn.graph import edge_ends
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Options, Region, Sample, Size, Stats, Task
 
@@ -57,13 +58,7 @@ class Grid:
 
     def ends(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Values [*shape, ...] at the first and at the second end of each edge, [E, ...] each."""
-
-        def end(steps: np.ndarray) -> np.ndarray:
-            inside = tuple(slice(-step, None) if step <= 0 else slice(-step) for step in steps)
-            return values[inside].reshape(-1, *values.shape[len(self.shape) :])
-
-        first, second = (np.concatenate([*map(end, sign * self.stride * self.offsets)]) for sign in (1, -1))
-        return first, second
+        return edge_ends(values, self.stride * self.offsets)
 
     def edges(self) -> np.ndarray:
         """int32 [E, 2]."""

@@ -9,13 +9,12 @@ from mrflearn.inference.options import InferOptions
 from mrflearn.inference.predict import predict
 from mrflearn.tasks.base import Prediction
 
-# From here on, float32 keeps a difference between costs to worse than 1e-4.
-LARGE_COST = 2**10
 
-
-def solve(graph: Graph, w: np.ndarray, options: InferOptions, shape: tuple[int, ...] = (-1,)) -> Prediction:
+def solve(
+    graph: Graph, w: np.ndarray, options: InferOptions, shape: tuple[int, ...] = (-1,), polish: bool = True
+) -> Prediction:
     """The predicted labels, arranged in `shape`, with their energy and its lower bound if there is one."""
-    solution = predict(graph, w, options)
+    solution = predict(graph, w, options, polish=polish)
     figures = {"energy": float(solution.energy)}
     if solution.lower_bound is not None:
         figures["lower_bound"] = float(solution.lower_bound)
@@ -25,13 +24,6 @@ def solve(graph: Graph, w: np.ndarray, options: InferOptions, shape: tuple[int, 
 def unary_labels(graph: Graph, w: np.ndarray) -> np.ndarray:
     """Each node's best label when the cliques are left out, [N]."""
     return graph.unary(w)[:, : graph.n_labels].argmin(axis=1)
-
-
-def without_offsets(costs: np.ndarray, allowed: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """Costs [..., L] in float32, and the float64 amount [...] taken from each node where all were large."""
-    least = costs.astype(np.float64, copy=False).min(axis=-1, where=allowed, initial=np.inf)
-    offsets = np.where((np.abs(least) >= LARGE_COST) & np.isfinite(least), least, 0)
-    return np.ascontiguousarray(costs - offsets[..., None] if offsets.any() else costs, np.float32), offsets
 
 
 def with_offset(prediction: Prediction, offset: float) -> Prediction:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrflearn.graph import Graph, grid_edges
+from mrflearn.graph import Graph, grid_edges, without_offsets
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.predict import predict
 from mrflearn.learning.losses import UNKNOWN
@@ -40,7 +40,7 @@ class Hinge(NamedTuple):
 def best_labels(grid: GridCosts, options: InferOptions) -> np.ndarray:
     """A labelling of low energy, [N]."""
     potential, _ = _layout(grid.height, grid.width, grid.unary.shape[1])
-    return predict(Graph(_centred(grid.unary), [potential]), grid.edges, options).labels
+    return predict(Graph(grid.unary, [potential]), grid.edges, options).labels
 
 
 def completed(grid: GridCosts, truth: np.ndarray) -> np.ndarray:
@@ -68,7 +68,8 @@ def hinge(
     present = known[first] & known[second]
     edges = grid.edges * present
     wrong = np.arange(n_labels) != truth[:, None]
-    unary = _centred(np.where(known[:, None], grid.unary, 0) - (wrong & scored[:, None]))
+    augmented = np.where(known[:, None], grid.unary, 0) - (wrong & scored[:, None])
+    unary, _ = without_offsets(augmented, large=0, dtype=float)
 
     relaxation = Relaxation(Graph(unary, [potential]), families)
     relaxation.set_weights(edges)
@@ -96,11 +97,6 @@ def hinge(
     margins = unary[nodes, truth] - (unary[nodes, rows] + unary[nodes, columns]) / 2
     value = margins.sum() + (edges * edge_gradient).sum() - dual_energy
     return Hinge(max(value, 0), unary_gradient, edge_gradient, (theta[in_row] - theta[in_column]) / 2)
-
-
-def _centred(unary: np.ndarray) -> np.ndarray:
-    """An offset on a node's costs changes nothing, but would swallow their differences in float32."""
-    return unary - unary.min(axis=1, keepdims=True)
 
 
 @lru_cache(maxsize=4)

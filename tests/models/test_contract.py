@@ -5,9 +5,8 @@ import pytest
 from matplotlib.figure import Figure
 from support import model_data as data
 
-from mrflearn.inference.driver import minimize
 from mrflearn.inference.options import InferOptions
-from mrflearn.inference.predict import choose_schedule
+from mrflearn.inference.predict import solutions
 from mrflearn.io.images import write_png
 from mrflearn.runtime.errors import InputError
 
@@ -71,7 +70,7 @@ def test_prediction_needs_no_truth_and_no_training_data(case):
 def test_the_bound_is_below_the_energy_before_predict_trims_it(case):
     kind, w, sample, _ = case
     graph = kind.model.graph(sample)
-    labels, _, bound = minimize(choose_schedule(graph, w), InferOptions())
+    *_, (labels, _, bound) = solutions(graph.at(w), InferOptions())
     energy = graph.energy(labels, w)
     assert bound <= energy + 1e-4 * (1 + abs(energy))
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from pydantic import Field
 
-from mrflearn.graph import Graph
+from mrflearn.graph import Graph, without_offsets
 from mrflearn.inference.marginals import min_marginals
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.arrays import read_npy, write_npy
@@ -26,7 +26,7 @@ from mrflearn.tasks import calibration, classes
 from mrflearn.tasks.base import Arrays, ModelOptions, Origin, Prediction, Region, Size, Statistics, Task
 from mrflearn.tasks.graph.coding import Census
 from mrflearn.tasks.pictures import Panel, draw_tables
-from mrflearn.tasks.solving import solve, unary_labels, with_offset, without_offsets
+from mrflearn.tasks.solving import solve, unary_labels, with_offset
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

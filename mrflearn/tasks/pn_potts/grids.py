@@ -9,7 +9,7 @@ import pydantic
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import NonNegativeInt, PositiveInt
 
-from mrflearn.graph import Graph
+from mrflearn.graph import Graph, without_offsets
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.arrays import read_npz, write_npz
 from mrflearn.io.entries import refuse_strangers
@@ -19,7 +19,7 @@ from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.settings import Settings
 from mrflearn.tasks.base import Arrays, Origin
-from mrflearn.tasks.solving import solve, without_offsets
+from mrflearn.tasks.solving import solve
 
 # The spread of the unary costs. It is large so that the margin of 1 hardly biases the learned weights.
 UNARY_SCALE = 100.0

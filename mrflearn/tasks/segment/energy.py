@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from mrflearn.graph import Graph
-from mrflearn.inference.by_messages import Trws
 from mrflearn.kernels.simd import padded
 from mrflearn.learning.regularizers import Block, positions
 from mrflearn.potentials import Potential, potts
@@ -124,8 +123,8 @@ class SegmentEnergy(GridBridge[SegmentOptions, Scene]):
         costs = np.zeros((math.prod(guide.shape), self.labels), np.float32)
         for trust, plane in zip(w[at["trust"]].tolist(), self._evidence(sample, guide), strict=True):
             costs += trust * plane
-        whole, schedule = Patches.of(guide.shape), None if self.options.superpixels else Trws
-        return Graph(costs, self._potentials(guide, whole), self._looks(guide, whole), schedule)
+        whole = Patches.of(guide.shape)
+        return Graph(costs, self._potentials(guide, whole), self._looks(guide, whole))
 
     def _guide(self, sample: Scene) -> Guide:
         self.validate(sample)

@@ -101,7 +101,7 @@ class Segment(SegmentEnergy):
     def predict(self, sample: Scene, w: np.ndarray, options: InferOptions) -> Prediction:
         """If asked, the extras are `probabilities` [*shape, L] and the `confidence` in each label."""
         graph, cells, extras = self.graph_at(sample, w), self.cells(sample), {}
-        coarse = solve(graph, w, options, cells)
+        coarse = solve(graph, w, options, cells, polish=bool(self.options.superpixels))
         if self.options.confidence:
             marginals = self._marginals(graph, w, coarse.values.ravel()).reshape(*cells, -1)
             shares = probabilities(marginals, float(self.facts["temperature"]))

@@ -26,7 +26,7 @@ from mrflearn.inference.options import InferOptions
 from mrflearn.inference.predict import predict
 from mrflearn.runtime import threads
 from mrflearn.tasks import task_of
-from mrflearn.tasks.stereo.model import Stereo
+from mrflearn.tasks.stereo import Stereo, paper
 
 Result = TypeVar("Result")
 
@@ -58,7 +58,8 @@ def compare(scene: Path, weights_file: Path, output: Path) -> None:
     model, f = weights.task, weights.w
     assert isinstance(model, Stereo)
     dataset = task_of(model.options)
-    graph = model.graph(dataset.load(dataset.from_paths([scene])[0]))
+    pair = dataset.load(dataset.from_paths([scene])[0])
+    graph = paper.graph(model.options, pair, range(pair.labels))
 
     rows = {}  # name: energy, seconds
     for method in METHODS:

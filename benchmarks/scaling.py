@@ -83,7 +83,9 @@ def growth(folder: Path, data: Path | None) -> None:
             write_png(scene / f"{name}.png", image.clip(0, 255).astype(np.uint8))
         entry = "[{name: a, left: l.png, right: r.png, truth: t.png, scale: 1}]"
         spec = scene / "spec.yaml"
-        spec.write_text(f"model: {{kind: stereo, labels: 16}}\ndata: {{train: {entry}, test: {entry}}}\n")
+        spec.write_text(
+            f"model: {{kind: stereo, energy: paper, labels: 16}}\ndata: {{train: {entry}, test: {entry}}}\n"
+        )
         train = mrflearn("train", spec, "-o", scene / "out", **EPOCHS).peak_bytes - idle_bytes(folder)
         infer = mrflearn("infer", spec, "-o", scene / "out")
         results.append([history(scene / "out")[-1]["seconds"], train, infer.seconds, infer.peak_bytes])

@@ -20,6 +20,8 @@ import cv2
 import numpy as np
 from common import arguments, measure, mrflearn
 from matplotlib.figure import Figure
+from mrflearn.tasks.stereo.occlusion import fill_from_background
+from mrflearn.tasks.stereo.offset import offset_of
 
 from mrflearn.experiment.report.plots import render
 from mrflearn.experiment.spec.loading import Request, find_spec
@@ -28,8 +30,6 @@ from mrflearn.io.entries import Entry
 from mrflearn.runtime import threads
 from mrflearn.runtime.limits import allowed_cores
 from mrflearn.tasks.base import Model, Prediction
-from mrflearn.tasks.stereo.occlusion import fill_from_background
-from mrflearn.tasks.stereo.offset import offset_of
 from mrflearn.tasks.stereo.pair import Pair
 from mrflearn.tasks.stereo.reading import Pairs
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from mrflearn.tasks.stereo.occlusion import fill_from_background
 
 from mrflearn.tasks.base import Prediction
-from mrflearn.tasks.stereo.occlusion import fill_from_background
 from mrflearn.tasks.stereo.options import StereoOptions
 from mrflearn.tasks.stereo.pair import Pair
 from mrflearn.tasks.stereo.reading import Pairs

@@ -1,12 +1,7 @@
-# Learned stereo on a pair that comes with scikit-image: train on its top, test on its bottom.
+# Stereo on a pair that comes with scikit-image: train on its top, test on its bottom.
 model:
   kind: stereo
-  matching: [colour, birchfield-tomasi, gradient, census]
-  small_jumps: true
-  gradient_bins: 6
-  occlusions: true
 data:
-  synthetic: {shrink: 2, strips: 2}
+  synthetic: {shrink: 1, strips: 2}
 train:
-  loss: tolerance
-  mu: 1
+  crops: {size: [48, 64], count: 10}

@@ -2,7 +2,6 @@
 # docs/stereo.md shows how to split the official download instead.
 model:
   kind: stereo
-  energy: real-scenes
 data:
   root: data/kitti2015
   train: train

@@ -2,6 +2,7 @@
 # Get the scenes with `mrflearn fetch-data middlebury`, or point --data at a copy.
 model:
   kind: stereo
+  energy: paper
   matching: [colour, birchfield-tomasi, gradient, census]
   small_jumps: true
   gradient_bins: 6

@@ -1,7 +1,6 @@
 # Stereo on scenes of Middlebury 2014. Point --data at MiddEval3's quarter-size trainingQ/, with its truth.
 model:
   kind: stereo
-  energy: real-scenes
 data:
   root: data/middeval3
   train: [Motorcycle, Piano, Shelves]

@@ -2,6 +2,7 @@
 # Get the scenes with `mrflearn fetch-data middlebury`, or point --data at a copy.
 model:
   kind: stereo
+  energy: paper
 data:
   root: data/middlebury2001
   train: [tsukuba, map]

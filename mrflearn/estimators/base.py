@@ -7,7 +7,6 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -288,8 +287,6 @@ def sections(kind: str, given: Mapping[str, Any], model: ModelOptions | None = N
             lambda path: dotted((names[title, str(path[0])], *path[1:])) if path else title,
         )
 
-    # Arrays imply what a folder of the newest layout does.
-    implied = task_class(kind).implied_options(given, "arrays", Path())
-    model = model or section("model", task_class(kind).options_type, {"kind": kind, **implied})
+    model = model or section("model", task_class(kind).options_type, {"kind": kind})
     fields = spec_class(kind, model).model_fields
     return _Sections(model, *(section(title, fields[title].annotation, {}) for title in ("train", "infer")))

@@ -8,8 +8,7 @@ from mrflearn.estimators import batches
 from mrflearn.estimators.base import Estimator
 from mrflearn.io.entries import Samples
 from mrflearn.tasks.base import Origin
-from mrflearn.tasks.stereo.pair import Pair
-from mrflearn.tasks.stereo.reading import make_sample
+from mrflearn.tasks.stereo.pair import Pair, pair_of
 
 
 class StereoMatcher(Estimator):
@@ -54,7 +53,7 @@ def _with_truth(left: Any, right: Any, truth: Any = None, *, prefix: str = "") -
 def _samples(left: Any, right: Any, truth: Any = None, prefix: str = "") -> Samples:
     def make(left: np.ndarray, right: np.ndarray, truth: np.ndarray | None, origin: Origin) -> Pair:
         truth = None if truth is None else batches.channels_last(truth)
-        return make_sample(batches.channels_last(left), batches.channels_last(right), truth, origin)
+        return pair_of(batches.channels_last(left), batches.channels_last(right), truth, origin)
 
     if right is None:
         left, right = batches.unzip(f"Without `right`, {prefix}left", left, "(left, right)")

@@ -54,6 +54,8 @@ def _settings_from_1(tree: Tree) -> None:
 
 def _settings_from_2(tree: Tree) -> None:
     tree["model"] = _MODEL_IN_2.get(tree["model"]["kind"], {}) | tree["model"]
+    # It was true by default, so whoever stored it did not ask for it.
+    tree["model"].pop("rig_offset", None)
 
 
 # Weights.

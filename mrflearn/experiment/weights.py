@@ -32,7 +32,7 @@ def weights_bytes(model: Model) -> bytes:
         name: a.item() for name, a in fitted if not a.ndim and a.dtype.kind in "bif" and np.isfinite(a)
     }
     meta = {
-        "model": task.options.model_dump(mode="json"),
+        "model": task.options.model_dump(mode="json", exclude={*task.options.NOT_IN_WEIGHTS}),
         "blocks": [
             {"name": b.name, "shape": [*map(int, b.shape)], "constraint": b.constraint} for b in task.blocks()
         ],

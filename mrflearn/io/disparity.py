@@ -43,6 +43,23 @@ def read_disparity(path: Path | str, scale: float | None = None, unknown: float 
     return disparity
 
 
+def mismatch(left: np.ndarray, right: np.ndarray, disparity: np.ndarray) -> float:
+    """How badly disparities carry the left image onto the right: 0 if exactly, and 1 if mostly out of it.
+
+    It is the mean difference of matched pixels on about 64 rows, in units of each image's own contrast, and
+    capped so that occlusions count for little.
+    """
+    rows = slice(None, None, max(1, len(left) // 64))
+    ours, theirs = (np.atleast_3d(image[rows]).mean(axis=2) for image in (left, right))
+    matches = np.rint(np.arange(left.shape[1]) - disparity[rows])
+    y, x = np.nonzero((matches >= 0) & (matches < left.shape[1]))
+    if len(y) <= np.isfinite(matches).sum() / 4:
+        return 1.0
+    a, b = ((image - image.mean()) / (image.std() + 1e-6) for image in (ours, theirs))
+    difference = a[y, x] - b[y, matches[y, x].astype(int)]
+    return float(np.minimum(2 * np.abs(difference - np.median(difference)), 1).mean())
+
+
 def write_pfm(path: Path | str, disparity: np.ndarray) -> None:
     """Write [H,W] as Middlebury does: little-endian, bottom row first, inf for unknown."""
     height, width = disparity.shape

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrflearn.io.disparity import read_disparity
+from mrflearn.io.disparity import mismatch, read_disparity
 from mrflearn.io.folders import visible_files
 from mrflearn.io.images import read_image, require_same_size, to_grey
 from mrflearn.io.raster import merge_equal_channels, read_raster
@@ -114,28 +114,17 @@ def _find_scale(layout: Layout, left_path: Path, right_path: Path, truth_path: P
     stored = read_disparity(truth_path, scale=1)
     require_same_size({left_path: left, right_path: right, truth_path: stored})
     # Scales that the layout never uses compete too, so that a foreign one is not taken for its neighbour.
-    mismatch = {scale: _mismatch(left, right, stored / scale) for scale in (1, 2, 3, 4, 5, 6, 8, 10, 12, 16)}
-    best, second = sorted(mismatch, key=mismatch.__getitem__)[:2]
+    wrong = {scale: mismatch(left, right, stored / scale) for scale in (1, 2, 3, 4, 5, 6, 8, 10, 12, 16)}
+    best, second = sorted(wrong, key=wrong.__getitem__)[:2]
     if best in layout.scales:
         margin = 1 if len(left) in layout.scales[best] else CLEAR_MARGIN
-        if mismatch[best] < margin * mismatch[second]:
+        if wrong[best] < margin * wrong[second]:
             return best
     raise InputError(
         f"{truth_path}: its scale is unclear: none of {', '.join(map(str, layout.scales))} clearly makes "
         f"{left_path.name} match {right_path.name}. Name the files in the spec, with their scale: "
         "{name: ..., left: ..., right: ..., truth: ..., scale: ...}."
     )
-
-
-def _mismatch(left: np.ndarray, right: np.ndarray, disparity: np.ndarray) -> float:
-    """Mean difference of matched pixels on about 64 rows, capped so that occlusions count for little."""
-    rows = slice(None, None, max(1, len(left) // 64))
-    matches = np.rint(np.arange(left.shape[1]) - disparity[rows])
-    y, x = np.nonzero((matches >= 0) & (matches < left.shape[1]))
-    if len(y) <= np.isfinite(matches).sum() / 4:
-        return np.inf
-    difference = left[rows][y, x].astype(np.float32) - right[rows][y, matches[y, x].astype(int)]
-    return float(np.minimum(np.abs(difference - np.median(difference)), 30).mean())
 
 
 def _read_ndisp(path: Path) -> int | None:

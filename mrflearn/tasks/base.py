@@ -26,6 +26,8 @@ class ModelOptions(Settings):
 
     # The keys that act when a sample is read, predicted or written, and so may change after training.
     AT_PREDICTION: ClassVar[tuple[str, ...]] = ()
+    # Those of them that each prediction must ask for, since they are wrong for other users of the weights.
+    NOT_IN_WEIGHTS: ClassVar[tuple[str, ...]] = ()
     # The two or three keys that most users set, which `mrflearn init` shows.
     USUAL: ClassVar[tuple[str, ...]] = ()
 
@@ -139,11 +141,6 @@ class Task(ABC, Generic[Options, Sample, Stats]):
     @classmethod
     def defaults(cls, options: Options) -> Mapping[str, Mapping[str, Any]]:
         """Under `train` and `infer`, where this kind's defaults differ from the general ones."""
-        return {}
-
-    @classmethod
-    def implied_options(cls, model: Mapping[str, Any], source: Any, root: Path) -> Mapping[str, Any]:
-        """Defaults for keys of `model` that follow from the training source. Neither is validated yet."""
         return {}
 
     # From files to samples.

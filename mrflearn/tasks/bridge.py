@@ -32,10 +32,6 @@ class Dataset(Generic[Options, Sample]):
     def __init__(self, options: Options) -> None:
         self.options = options
 
-    @classmethod
-    def implied_options(cls, model: Any, source: Any, root: Any) -> Any:
-        return {}
-
     def divide(self, entries: Any, parts: int) -> Any:
         return [list(entries[i::parts]) for i in range(parts)]
 
@@ -91,10 +87,6 @@ class Bridge(Task[Options, Sample, Any]):
     @classmethod
     def prepare(cls, options: Options, samples: Sequence[Sample]) -> Self:
         return cls(options, {})
-
-    @classmethod
-    def implied_options(cls, *arguments: Any) -> Any:
-        return cls.DATASET.implied_options(*arguments)
 
     def _presenter(self, w: Any = None) -> Any:
         return self.PRESENTER(self.options, self if self.is_prepared else None, w)

@@ -47,7 +47,6 @@ class Request:
         if version in ("1", "2") and all(isinstance(tree[name], dict) for name in ("data", "train", "infer")):
             migrate.settings(tree, int(version))["format_version"] = migrate.SPEC
         draft.share_labels()
-        draft.imply_options()
         model = validate(spec_class(kind), tree, draft.locate).model
         return validate(spec_class(kind, model), tree, draft.locate)
 
@@ -152,12 +151,6 @@ class _Draft:
             )
         model["kind"] = kind
         return kind
-
-    def imply_options(self) -> None:
-        model, data = self.tree["model"], self.tree["data"]
-        if isinstance(data, dict) and isinstance(data.get("root"), str):
-            implied = task_class(model["kind"]).implied_options(model, data.get("train"), Path(data["root"]))
-            self.tree["model"] = {**implied, **model}
 
     def share_labels(self) -> None:
         """Generated data has as many labels as the model, unless it says otherwise."""

@@ -1,6 +1,5 @@
-"""Disparity from rectified stereo pairs: the paper's model, and richer parts to choose from."""
+"""Disparity from rectified stereo pairs."""
 
-from mrflearn.tasks.bridge import joined
-from mrflearn.tasks.stereo.model import Stereo
+from mrflearn.tasks.stereo.task import Stereo
 
-TASK = joined(Stereo, __name__)
+TASK = Stereo

@@ -1,28 +1,117 @@
-"""Signs that a pair is not what the model takes it for."""
+"""Refusing a pair that cannot be matched, and truth that does not carry the left image onto the right."""
 
 import numpy as np
 
+from mrflearn.io.disparity import mismatch
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.tasks.stereo.pair import Pair
+from mrflearn.tasks.stereo.survey import offsets
 
-# Blocks of this height and width are matched both ways, in this many strips across the image.
-_BLOCK, _STRIPS = (5, 16), 6
-# A block votes for the order in which its best cost is below this share of the other's.
-_CLEARLY = 0.7
+# With a smaller share of the blocks found, two images are unrelated. Chance finds under a fifth of this.
+_RELATED = 0.02
+# Rows may be this far apart, for each thousand of them and at the least.
+_MOST_OFFSET = 3.5
+# Another reading of the truth is plainly the right one if it leaves less than this share of the mismatch.
+_FAR_BETTER = 0.6
+# Fewer matches or pixels than this prove nothing.
+_FEWEST = 20
+_ANYWAY = "To go on regardless, set model.check=false."
+
+
+def check_pair(pair: Pair, may_be_negative: bool) -> None:
+    if problem := _problem(pair, may_be_negative):
+        raise InputError(f"{pair.origin['left']} and {pair.origin['right']}: {problem} {_ANYWAY}")
+
+
+def _problem(pair: Pair, may_be_negative: bool) -> str | None:
+    matches, found, step, probes, offset = pair.survey
+    if np.isnan(found):
+        return None
+    if found < _RELATED:
+        return (
+            "nothing in one matches the other, so they are unrelated, or far from rectified. Give a "
+            "rectified pair, left then right. `mrflearn match` pairs two folders by name."
+        )
+    if len(probes.y):
+        apart, most = np.median(np.abs(probes.dy)), _MOST_OFFSET * max(1, pair.shape[0] / 1000)
+        left_over = np.abs(probes.dy - offsets(offset, probes.y, probes.x - probes.d, pair.shape))
+        if apart > most or np.median(left_over) > max(step / 2, 1):
+            return (
+                f"are not rectified: their rows are about {apart:.1f} pixels apart, and only an even offset "
+                f"of up to {most - 0.5:.0f} is corrected. Rectify them with the rig's calibration."
+            )
+        if not matches.d.any() and np.percentile(np.abs(probes.d), 90) < 0.25:
+            return "show the same view, with no parallax. Give the left and the right camera's images."
+    behind, ahead = np.sum(matches.d < 0), np.sum(matches.d > 0)
+    if not may_be_negative and behind > 4 * ahead + len(matches.d) / 10:
+        return (
+            "left and right seem to be swapped, since their disparities are negative. Give the left image "
+            f"first or, if they really are, set model.min_disparity to {np.percentile(matches.d, 1) - 8:.0f}."
+        )
+    return None
+
+
+def check_truth(pair: Pair) -> None:
+    """The survey's matches suggest other readings of the truth, and the images judge between them."""
+    assert pair.truth is not None
+    truth, (y, x, d, _) = pair.truth, pair.survey.matches
+
+    def wrong(disparity: np.ndarray) -> float:
+        return mismatch(pair.left, pair.right, disparity)
+
+    def refuse(problem: str) -> None:
+        raise InputError(f"{pair.origin['truth']}: {problem} {_ANYWAY}")
+
+    zeros = truth == 0
+    if zeros.sum() >= _FEWEST and len(d) >= _FEWEST:
+        holes, rest = wrong(np.where(zeros, truth, np.nan)), wrong(np.where(zeros, np.nan, truth))
+        if rest < _FAR_BETTER * holes and np.mean(np.abs(d) <= pair.survey.step) < zeros.mean() / 10:
+            refuse(
+                f"{zeros.mean():.1%} of it is 0, where the images do not match at a disparity of 0. If 0 "
+                "marks holes, give `unknown: 0` with the pair, or make them NaN."
+            )
+
+    around = np.arange(-3, 4)  # Truth may be sparse.
+    blocks = truth[y[:, None, None].astype(int) + around[:, None], x[:, None, None].astype(int) + around]
+    known = np.isfinite(blocks).any(axis=(1, 2)) & (d != 0)
+    if known.sum() < _FEWEST:
+        return
+    stated, d = np.nanmedian(blocks[known], axis=(1, 2)), d[known]
+    agreeing = np.mean(np.abs(stated - d) <= pair.survey.step + 0.5)
+    if agreeing > 0.8:
+        return
+    with np.errstate(divide="ignore", invalid="ignore"):
+        factor, product, shift = np.median(stated / d), np.median(stated * d), np.median(stated - d)
+        readings = {
+            "has the opposite sign. Left (y, x) must match right (y, x − d), so negate it.": -truth,
+            f"is about {factor:.3g} times the disparities that the images show, as if it was not rescaled "
+            f"with them. Multiply the pair's `scale` by {factor:.3g}, or divide by that.": truth / factor,
+            f"seems to be depth, since {product:.4g} / truth fits the images. Give disparities: the "
+            "focal length times the baseline, over the depth.": product / truth,
+            f"is about {shift:.3g} more than the disparities that the images show. Subtract that.": truth
+            - shift,
+            "is upside down. Turn it over.": truth[::-1],
+        }
+    # The plainer reading wins unless a later one is clearly better.
+    scores = {problem: wrong(reading) for problem, reading in readings.items()}
+    best = next(problem for problem, score in scores.items() if score <= 1.1 * min(scores.values()))
+    if scores[best] < _FAR_BETTER * wrong(truth):
+        refuse(best)
+    if agreeing < 0.1:
+        refuse("does not carry the left image onto the right. Give the left image's own disparities.")
 
 
 def check_range(pair: Pair, disparities: range, tolerated: float) -> None:
     """Refuse truth outside the range. If only the share `tolerated` of it lies above, that is a warning."""
-    known = np.zeros(0) if pair.truth is None else pair.truth[np.isfinite(pair.truth)]
-    below, above = (
-        np.count_nonzero(side) for side in (np.rint(known) < disparities[0], np.rint(known) > disparities[-1])
-    )
+    assert pair.truth is not None
+    known = pair.truth[np.isfinite(pair.truth)]
+    below, above = np.sum(np.rint(known) < disparities[0]), np.sum(np.rint(known) > disparities[-1])
     if not below and not above:
         return
     low, high = known.min(), known.max()
     problem = (
         f"{pair.origin['truth']}: its disparities run from {low:g} to {high:g}, "
-        f"beyond the range {disparities[0]} to {disparities[-1]} that is searched."
+        f"beyond the range {disparities[0]} to {disparities[-1]}."
     )
     if below:
         if low < 0:
@@ -34,35 +123,12 @@ def check_range(pair: Pair, disparities: range, tolerated: float) -> None:
             f"{problem} If the values are right, set model.min_disparity or the pair's `min_disparity` to "
             f"{np.floor(low):g}, with at least {np.ceil(high) - np.floor(low) + 1:g} `labels`."
         )
-    remedy = "Raise model.labels or the pair's `labels`, or correct its `scale` or `unknown`."
+    if high >= max(pair.shape[1], disparities.stop) + 0.5:
+        raise InputError(
+            f"{problem} The images are only {pair.shape[1]} wide. Give the truth in pixels or with its "
+            "`scale` (256 for KITTI's), and with NaN or `unknown` for holes."
+        )
+    remedy = "Raise model.labels or the pair's `labels`, or leave them out."
     if above > tolerated * len(known):
         raise InputError(f"{problem} {remedy}")
-    warn(f"{problem} Those {above:,} pixels are not learned from, and cannot be matched. {remedy}")
-
-
-def check_order(pair: Pair, disparities: range) -> None:
-    """Warn if the images match better with left and right exchanged."""
-    height, width = pair.shape
-    tops = np.unique(np.linspace(0, max(height - _BLOCK[0], 0), _STRIPS + 2).astype(int)[1:-1])
-    rows = np.minimum(tops[:, None] + np.arange(_BLOCK[0]), height - 1)
-    # Gradients, since the two cameras may differ in brightness.
-    left, right = (np.diff(image[rows].mean(axis=3), axis=2) for image in (pair.left, pair.right))
-    shifts = range(max(disparities.start, -width), min(disparities.stop, width))
-    if not shifts or width <= _BLOCK[1]:
-        return
-    given, swapped = (_best_costs(left, right, [sign * d for d in shifts]) for sign in (1, -1))
-    against, in_favour = np.mean(swapped < _CLEARLY * given), np.mean(given < _CLEARLY * swapped)
-    if against > 0.1 + 2 * in_favour:
-        warn(
-            f"{pair.origin['left']} and {pair.origin['right']} match better the other way round, so left and "
-            "right seem to be swapped. Give the left image first or, if the disparities are negative, set "
-            "model.min_disparity."
-        )
-
-
-def _best_costs(left: np.ndarray, right: np.ndarray, shifts: list[int]) -> np.ndarray:
-    """For strips [S, rows, W], each block's least cost at any shift, [S, blocks]."""
-    width, margin = left.shape[2] // _BLOCK[1] * _BLOCK[1], max(map(abs, shifts))
-    right = np.pad(right, ((0, 0), (0, 0), (margin, margin)))
-    columns = [np.abs(left[..., :width] - right[..., margin - d :][..., :width]).sum(axis=1) for d in shifts]
-    return np.reshape(columns, (len(shifts), len(left), -1, _BLOCK[1])).sum(axis=3).min(axis=0)
+    warn(f"{problem} Those {above:,} pixels are not learned from, and count as errors. {remedy}")

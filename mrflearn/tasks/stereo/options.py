@@ -1,41 +1,49 @@
 """The settings of the stereo model."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from mrflearn.learning.regularizers import Constraint
 from mrflearn.runtime.settings import Name
 from mrflearn.tasks.base import ModelOptions
-from mrflearn.tasks.stereo.matching import CostName
 
-# The keys that only the paper's energy has.
-PAPER_KEYS = ("constraint", "matching", "small_jumps", "occlusions")
+CostName = Annotated[Literal["colour", "birchfield-tomasi", "gradient", "census"], Name]
+
+# The keys that only one of the energies has.
+_PAPER_KEYS = ("constraint", "matching", "small_jumps", "occlusions")
+_REAL_KEYS = ("augment",)
 
 
 class StereoOptions(ModelOptions):
     """Stereo matching."""
 
-    AT_PREDICTION = ("labels", "min_disparity", "rig_offset", "occlusions")
+    AT_PREDICTION = ("labels", "min_disparity", "rig_offset", "check", "occlusions")
+    NOT_IN_WEIGHTS = ("rig_offset",)
+    USUAL = ("labels", "augment")
 
     kind: str = "stereo"
     """Which model this is."""
-    energy: Annotated[Literal["paper", "real-scenes"], Name] = "paper"
-    """`real-scenes` is accurate and quick on photographs. `paper` is the paper's, with the parts that the
-    keys below add. Default: `real-scenes` if `data.train` is a KITTI folder or patterns and none of those
-    keys is given, and otherwise `paper`."""
+    energy: Annotated[Literal["paper", "real-scenes"], Name] = "real-scenes"
+    """`real-scenes` is accurate and quick on photographs. `paper` is the paper's, and any key that only it
+    has chooses it too."""
     labels: int | None = Field(None, ge=2)
-    """How many disparities to search. A pair may have its own, and Middlebury scenes do.
-    Default: a range that covers the training pairs."""
+    """How many disparities a pair may have. What lies beyond them is marked as not valid. Default: as many as
+    the pair shows."""
     min_disparity: int | None = Field(None, ge=-30_000, le=30_000)
-    """The first disparity to search, which may be negative. A pair may have its own. Default: 0, or that of
-    the training pairs."""
+    """The first of those disparities, which may be negative. Default: 0, or less if the pair shows less."""
     gradient_bins: int | None = Field(None, ge=1, le=32)
     """Learn the penalties for this many ranges of the gradient, widening as it grows. Default: each of the
     256 values with `paper`, and 6 ranges with `real-scenes`."""
-    rig_offset: bool = True
-    """With `real-scenes`: whether to correct an error that the training pairs share, as one rig's imperfect
-    rectification leaves, in all pairs of their size."""
+    check: bool = True
+    """Whether to refuse pairs that seem swapped, unrelated or badly rectified, and truth that does not fit
+    its images."""
+    augment: bool = False
+    """With `real-scenes`: whether to learn under random changes of exposure, noise, blur and shear, so that
+    the weights suit other cameras and scenes."""
+    rig_offset: bool = False
+    """With `real-scenes`: whether to correct the error that the training pairs shared. Ask for it only for
+    pairs from the same rig. Weights never keep this key."""
     constraint: Constraint = "decreasing"
     """With `paper`: what is known of the penalty for a jump, as a function of the image gradient."""
     matching: list[CostName] = Field([])
@@ -47,11 +55,17 @@ class StereoOptions(ModelOptions):
     """With `paper`: whether to leave occluded pixels out of training, and at prediction to find them by
     matching both ways and fill them from the background."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _energy_of_keys(cls, keys: Any) -> Any:
+        return {"energy": "paper"} | keys if isinstance(keys, dict) and keys.keys() & _PAPER_KEYS else keys
+
     @model_validator(mode="after")
     def _keys_fit_the_energy(self) -> Self:
-        for key in PAPER_KEYS if self.energy != "paper" else ():
+        other, keys = ("real-scenes", _REAL_KEYS) if self.energy == "paper" else ("paper", _PAPER_KEYS)
+        for key in keys:
             if getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(
-                    f"`{key}` belongs to `energy: paper`, and `{self.energy}` has its own. Remove it"
+                    f"`{key}` belongs to `energy: {other}`, and not to `{self.energy}`. Remove it"
                 )
         return self

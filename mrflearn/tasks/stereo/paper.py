@@ -1,15 +1,17 @@
 """The energy Σ matching cost(p, l_p) + Σ f(|left_p − left_q|)·[l_p ≠ l_q], and its richer forms.
 
-In the paper's model the matching cost is fixed, and w[g] is f(g).
+In the paper's model the matching cost is fixed, and w[g] is f(g). Label l stands for `disparities[l]`.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from mrflearn.graph import Graph
 from mrflearn.inference.options import InferOptions
+from mrflearn.io.images import to_grey
 from mrflearn.learning.losses import UNKNOWN, Example
 from mrflearn.learning.regularizers import Block, positions
 from mrflearn.potentials import NONE, Distance
@@ -17,65 +19,186 @@ from mrflearn.potentials.unary import LabelFeatures
 from mrflearn.tasks.base import Prediction, Region, Size
 from mrflearn.tasks.grid import Grid
 from mrflearn.tasks.solving import solve, unary_labels
-from mrflearn.tasks.stereo.energy import Energy
-from mrflearn.tasks.stereo.matching import absolute_differences, feature_names, grey, matching_features
-from mrflearn.tasks.stereo.occlusion import consistent_pixels, fill_from_background
-from mrflearn.tasks.stereo.pair import Pair
+from mrflearn.tasks.stereo.options import StereoOptions
+from mrflearn.tasks.stereo.pair import Pair, visible_pixels
+from mrflearn.tasks.stereo.refinement import confidence, consistent_pixels, fill_from_background
+
+DEFAULTS = {"train": {"mu": 0.001}}
+# The share of a pair's truth that may lie above its stated range.
+TOLERATED = 0.0
+# Rows that are less far apart than this stay as they are, as in the paper.
+ALIGNED = 0.5
+_CENSUS_RADIUS = 2
 
 
-class PaperEnergy(Energy):
-    defaults = {"train": {"mu": 0.001}}  # noqa: RUF012
+def blocks(options: StereoOptions) -> list[Block]:
+    bins = options.gradient_bins or 256
+    shape = (2, bins) if options.small_jumps else (bins,)
+    if not options.matching:
+        return [Block("f", shape, options.constraint)]
+    # Sparse truth is first completed with these: equal matching costs, and mild smoothing.
+    count, jumps = len(feature_names(options.matching)), [[0.3], [1]] if options.small_jumps else 0.5
+    return [
+        Block("f", shape, options.constraint, np.array(jumps)),
+        Block("matching", (count,), "nonnegative", 2 / 255 / count),
+    ]
 
-    def blocks(self) -> list[Block]:
-        options, bins = self.options, self.options.gradient_bins or 256
-        shape = (2, bins) if options.small_jumps else (bins,)
-        if not options.matching:
-            return [Block("f", shape, options.constraint)]
-        # Sparse truth is first completed with these: equal matching costs, and mild smoothing.
-        count, jumps = len(feature_names(options.matching)), [[0.3], [1]] if options.small_jumps else 0.5
-        return [
-            Block("f", shape, options.constraint, np.array(jumps)),
-            Block("matching", (count,), "nonnegative", 2 / 255 / count),
-        ]
 
-    def thresholds(self) -> np.ndarray:
-        bins = self.options.gradient_bins
-        return np.arange(1, 256) if bins is None else np.geomspace(2, 128, bins + 1)[1:-1]
+def thresholds(options: StereoOptions) -> np.ndarray:
+    """The gradient at which each bin but the first begins."""
+    bins = options.gradient_bins
+    return np.arange(1, 256) if bins is None else np.geomspace(2, 128, bins + 1)[1:-1]
 
-    def size(self, pair: Pair, disparities: range) -> Size:
-        volumes = 1 + len(feature_names(self.options.matching))
-        return Grid(pair.shape).size(len(disparities), volumes * len(disparities) + 8)
 
-    def graph(self, pair: Pair, disparities: range) -> Graph:
-        at, options, grid = positions(self.blocks()), self.options, Grid(pair.shape)
-        penalties = np.atleast_2d(at["f"]).T
-        index = np.column_stack([np.full(len(penalties), NONE), penalties])[..., None]
-        edges = Distance(grid.edges(), index, bins=grid.contrast_bins(grey(pair.left), self.thresholds()))
-        if not options.matching:
-            return Graph(absolute_differences(pair.left, pair.right, disparities), [edges])
-        features = matching_features(pair.left, pair.right, disparities, options.matching)
-        costs = np.zeros((len(features), len(disparities)), np.uint8)
-        return Graph(costs, [edges], [LabelFeatures(features, at["matching"][0])])
+def size(options: StereoOptions, pair: Pair, disparities: range) -> Size:
+    volumes = 1 + len(feature_names(options.matching))
+    return Grid(pair.shape).size(len(disparities), volumes * len(disparities) + 8)
 
-    def examples(self, pair: Pair, disparities: range, windows: Sequence[Region] | None) -> Iterable[Example]:
-        assert pair.truth is not None
-        truth = np.nan_to_num(np.rint(pair.truth) - disparities.start, nan=UNKNOWN).astype(np.int32)
-        if self.options.occlusions:
-            truth[~pair.unoccluded()] = UNKNOWN
-        whole = Example(self.graph(pair, disparities), truth.ravel())
-        for window in [()] if windows is None else windows:
-            inside = np.zeros(pair.shape, bool)
-            inside[window] = True
-            yield whole.subgraph(inside.ravel())
 
-    def predict(self, pair: Pair, disparities: range, w: np.ndarray, options: InferOptions) -> Prediction:
-        prediction = solve(self.graph(pair, disparities), w, options, pair.shape)
-        disparity = prediction.values + disparities.start
-        if self.options.occlusions:
-            mirrored = self.graph(Pair(pair.right[:, ::-1], pair.left[:, ::-1]), disparities)
-            from_right = solve(mirrored, w, options, pair.shape).values[:, ::-1] + disparities.start
-            disparity = fill_from_background(disparity, consistent_pixels(disparity, from_right))
-        return replace(prediction, values=disparity.astype(np.float32))
+def graph(options: StereoOptions, pair: Pair, disparities: range) -> Graph:
+    at, grid = positions(blocks(options)), Grid(pair.shape)
+    penalties = np.atleast_2d(at["f"]).T
+    index = np.column_stack([np.full(len(penalties), NONE), penalties])[..., None]
+    edges = Distance(grid.edges(), index, bins=grid.contrast_bins(grey(pair.left), thresholds(options)))
+    if not options.matching:
+        return Graph(absolute_differences(pair.left, pair.right, disparities), [edges])
+    features = matching_features(pair.left, pair.right, disparities, options.matching)
+    costs = np.zeros((len(features), len(disparities)), np.uint8)
+    return Graph(costs, [edges], [LabelFeatures(features, at["matching"][0])])
 
-    def best_matches(self, pair: Pair, disparities: range, w: np.ndarray) -> np.ndarray:
-        return unary_labels(self.graph(pair, disparities), w).reshape(pair.shape)
+
+def examples(
+    options: StereoOptions, pair: Pair, disparities: range, regions: Sequence[Region]
+) -> Iterable[Example]:
+    assert pair.truth is not None
+    truth = np.nan_to_num(np.rint(pair.truth) - disparities.start, nan=UNKNOWN).astype(np.int32)
+    if options.occlusions:
+        truth[~pair.unoccluded()] = UNKNOWN
+    whole = Example(graph(options, pair, disparities), truth.ravel())
+    for region in regions:
+        inside = np.zeros(pair.shape, bool)
+        inside[region] = True
+        yield whole.subgraph(inside.ravel())
+
+
+def match(
+    options: StereoOptions, pair: Pair, disparities: range, w: np.ndarray, infer: InferOptions
+) -> Prediction:
+    found = solve(graph(options, pair, disparities), w, infer, pair.shape)
+    disparity = (found.values + disparities.start).astype(np.float32)
+    if options.occlusions:
+        mirrored = graph(options, Pair(pair.right[:, ::-1], pair.left[:, ::-1]), disparities)
+        from_right = solve(mirrored, w, infer, pair.shape).values
+        valid = consistent_pixels(
+            found.values.astype(np.int32), from_right.astype(np.int32), disparities.start
+        )
+        disparity = fill_from_background(disparity, valid)
+    else:
+        valid = visible_pixels(disparity)
+    return Prediction(disparity, found.figures, {"valid": valid, "confidence": confidence(disparity, valid)})
+
+
+def best_matches(options: StereoOptions, pair: Pair, disparities: range, w: np.ndarray) -> np.ndarray:
+    """Each pixel's label of least matching cost, [H, W]."""
+    return unary_labels(graph(options, pair, disparities), w).reshape(pair.shape)
+
+
+def grey(image: np.ndarray) -> np.ndarray:
+    """uint8 [H, W] from [H, W, 1 or 3]."""
+    return to_grey(image if image.shape[2] == 3 else image[..., 0])
+
+
+def absolute_differences(left: np.ndarray, right: np.ndarray, disparities: range) -> np.ndarray:
+    """The paper's cost, uint8 [N, L]. A match beyond the right image's edge takes the nearest column."""
+    labels, columns = len(disparities), np.arange(-disparities[-1], left.shape[1] - disparities[0])
+    ours, padded = grey(left)[..., None], grey(right).take(columns, axis=1, mode="clip")
+    theirs = sliding_window_view(padded, labels, axis=1)[..., ::-1]
+    costs = np.maximum(ours, theirs, order="C")
+    costs -= np.minimum(ours, theirs)
+    return costs.reshape(-1, labels)
+
+
+class Cost(NamedTuple):
+    """`describe` takes an image [channels, H, W] to [..., H, W], and `compare` two of those to [H, W].
+
+    The cost is offered cut off at each of `caps`, so that a mix of them is a learned robust function.
+    """
+
+    describe: Callable[[np.ndarray], np.ndarray]
+    compare: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    caps: tuple[float, ...]
+
+
+def _mean_difference(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    return np.abs(ours - theirs).mean(axis=0)
+
+
+def _beside(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's neighbours to the left and to the right."""
+    padded = np.pad(image, ((0, 0), (0, 0), (1, 1)), mode="edge")
+    return padded[..., :-2], padded[..., 2:]
+
+
+def _gradient(image: np.ndarray) -> np.ndarray:
+    before, after = _beside(image)
+    return (after - before) / 2
+
+
+def _half_pixel_range(image: np.ndarray) -> np.ndarray:
+    """Each value, and the least and the most that the row takes within half a pixel of it."""
+    values = [image, *((image + neighbour) / 2 for neighbour in _beside(image))]
+    return np.stack([image, np.min(values, axis=0), np.max(values, axis=0)])
+
+
+def _birchfield_tomasi(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    outside = (np.maximum(a[0] - b[2], b[1] - a[0]) for a, b in ((ours, theirs), (theirs, ours)))
+    return np.maximum(np.minimum(*outside), 0).mean(axis=0)
+
+
+def _census(image: np.ndarray) -> np.ndarray:
+    """A bit for each pixel of the window, set if that is darker than the centre."""
+    centre, side = image.mean(axis=0), 2 * _CENSUS_RADIUS + 1
+    windows = sliding_window_view(np.pad(centre, _CENSUS_RADIUS, mode="edge"), (side, side))
+    bits = np.zeros(centre.shape, np.uint64)
+    for y, x in np.ndindex(side, side):
+        bits = bits << 1 | (windows[..., y, x] < centre)
+    return bits
+
+
+COSTS: dict[str, Cost] = {
+    "colour": Cost(lambda image: image, _mean_difference, (8, 24)),
+    "birchfield-tomasi": Cost(_half_pixel_range, _birchfield_tomasi, (4, 12)),
+    "gradient": Cost(_gradient, _mean_difference, (2, 6)),
+    "census": Cost(_census, lambda ours, theirs: np.bitwise_count(ours ^ theirs), (6, 12)),
+}
+
+
+def feature_names(names: Sequence[str]) -> list[str]:
+    return [f"{name} ≤ {cap:g}" for name in names for cap in COSTS[name].caps]
+
+
+def matching_features(
+    left: np.ndarray, right: np.ndarray, disparities: range, names: Sequence[str]
+) -> np.ndarray:
+    """uint8 [N, K, L]: the costs in the order of `feature_names`, each scaled so that its cap is 255.
+
+    A match beyond the right image's edge costs what the row's nearest real match at that disparity does.
+    """
+    if left.shape != right.shape:  # One is grey.
+        left, right = (grey(image)[..., None] for image in (left, right))
+    (height, width), labels, k = left.shape[:2], len(disparities), 0
+    features = np.empty((height * width, len(feature_names(names)), labels), np.uint8)
+    for cost in (COSTS[name] for name in names):
+        ours, theirs = (
+            cost.describe(np.moveaxis(i, 2, 0).astype(np.float32, order="C")) for i in (left, right)
+        )
+        planes = np.empty((len(cost.caps), labels, height, width), np.uint8)
+        for label, d in enumerate(np.clip(disparities, 1 - width, width - 1)):
+            lo, hi = max(d, 0), width + min(d, 0)
+            values = cost.compare(ours[..., lo:hi], theirs[..., lo - d : hi - d])
+            for plane, cap in zip(planes[:, label], cost.caps, strict=True):
+                plane[:, lo:hi] = np.minimum(values * np.float32(255 / cap) + 0.5, 255)
+                plane[:, :lo], plane[:, hi:] = plane[:, lo, None], plane[:, hi - 1, None]
+        features[:, k : k + len(planes)] = planes.reshape(len(planes), labels, -1).transpose(2, 0, 1)
+        k += len(planes)
+    return features

@@ -1,5 +1,6 @@
-"""Finding and reading stereo pairs."""
+"""Finding and reading stereo pairs: listed, by patterns, in Middlebury's and KITTI's folders, or made."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,23 +10,31 @@ from typing import Any
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from mrflearn.io.disparity import KITTI_SCALE, read_disparity
+from mrflearn.io.disparity import KITTI_SCALE, read_disparity, write_pfm
 from mrflearn.io.entries import Entry, distinct, located
-from mrflearn.io.folders import IMAGE_SUFFIXES
-from mrflearn.io.images import intensities, read_image, require_same_size
+from mrflearn.io.folders import IMAGE_SUFFIXES, NAME, visible_files
+from mrflearn.io.images import require_same_size, write_png
 from mrflearn.io.middlebury import find_scene, read_nonocc, scene_name
+from mrflearn.io.raster import read_raster
 from mrflearn.io.sources import Role, find_files
 from mrflearn.runtime.errors import InputError, MissingTruth
 from mrflearn.runtime.settings import Settings
 from mrflearn.tasks.base import Origin
-from mrflearn.tasks.bridge import Dataset
-from mrflearn.tasks.stereo import kitti
-from mrflearn.tasks.stereo.options import PAPER_KEYS, StereoOptions
-from mrflearn.tasks.stereo.pair import Pair
-from mrflearn.tasks.stereo.synthetic import MotorcycleData, make_data
+from mrflearn.tasks.stereo.depth import Camera, read_camera
+from mrflearn.tasks.stereo.options import StereoOptions
+from mrflearn.tasks.stereo.pair import Pair, images_of
 
+# KITTI's left and right images of 2015, of 2012, and of 2012 in grey.
+_KITTI_VIEWS = (("image_2", "image_3"), ("colored_0", "colored_1"), ("image_0", "image_1"))
+# Its truth of all pixels, and of those that are not occluded.
+_KITTI_TRUTHS = {
+    "disp_occ_0": "disp_noc_0",
+    "disp_noc_0": "disp_noc_0",
+    "disp_occ": "disp_noc",
+    "disp_noc": "disp_noc",
+}
 # Label counts that cover Middlebury's data sets, by the left image's stem and the heights it comes in.
-MIDDLEBURY_LABELS = {
+_MIDDLEBURY_LABELS = {
     "scene1.row3.col3": {288: 16},
     "im0": {216: 30},
     "im2": {**dict.fromkeys(range(380, 384), 24), 375: 60, 750: 120, 1500: 240},
@@ -76,11 +85,33 @@ class PairPatterns(Reading):
     """A text file of the names to take, one a line."""
 
 
+Source = str | PairPatterns | list[str | PairFiles]
+
+
+def find_pairs(source: Source, root: Path, truth: bool) -> list[Entry]:
+    if isinstance(source, PairPatterns):
+        return pattern_entries(source, root, truth)
+    entries, lacking = [], []
+    for item in [source] if isinstance(source, str) else source:
+        try:
+            if isinstance(item, str):
+                entries += folder_entries(located(root, item), truth)
+            else:
+                entries.append(pair_entry(item, root, truth))
+        except MissingTruth as error:
+            lacking.append(error)
+    if lacking:
+        raise InputError(str(lacking[0])) if entries else lacking[0]
+    return distinct(entries)
+
+
 def entry_of(name: str, files: Mapping[str, Path], reading: Reading) -> Entry:
     settings = reading.model_dump(include=set(Reading.model_fields))
-    if "truth" in files and kitti.is_truth(files["truth"]):
+    truth = files.get("truth", Path())
+    if truth.suffix.lower() == ".png" and truth.parent.name in _KITTI_TRUTHS:
         settings["scale"] = reading.scale or KITTI_SCALE
-        if "mask" not in files and (seen := kitti.unoccluded_truth(files["truth"])):
+        seen = truth.parent.with_name(_KITTI_TRUTHS[truth.parent.name]) / truth.name
+        if "mask" not in files and seen.is_file():
             files = {**files, "unoccluded truth": seen}
     return Entry(name, files, settings)
 
@@ -107,11 +138,10 @@ def pattern_entries(source: PairPatterns, root: Path, truth: bool) -> list[Entry
 
 def folder_entries(folder: Path, truth: bool) -> list[Entry]:
     """The pairs of a KITTI folder, or the one of a Middlebury scene."""
-    if views := kitti.views(folder):
-        source = PairPatterns.model_validate(kitti.patterns(folder, *views, truth))
-        return [
-            replace(entry, name=entry.files["left"].stem) for entry in pattern_entries(source, folder, truth)
-        ]
+    for left, right in _KITTI_VIEWS:
+        if (folder / left).is_dir():
+            entries = pattern_entries(_kitti_patterns(folder, left, right, truth), folder, truth)
+            return [replace(entry, name=entry.files["left"].stem) for entry in entries]
     scene = find_scene(folder, truth)
     files = {"left": scene.left, "right": scene.right}
     if truth:
@@ -122,6 +152,21 @@ def folder_entries(folder: Path, truth: bool) -> list[Entry]:
         files |= {"truth": scene.truth} | ({"mask": scene.nonocc} if scene.nonocc else {})
     settings = {"scale": scene.scale, "unknown": scene.unknown, "ndisp": scene.labels, "middlebury": True}
     return [Entry(scene_name(folder), files, settings)]
+
+
+def _kitti_patterns(folder: Path, left: str, right: str, truth: bool) -> PairPatterns:
+    """The source that a KITTI folder stands for, relative to it."""
+    source = {"left": left, "right": right}
+    if truth:
+        if not (found := [name for name in _KITTI_TRUTHS if (folder / name).is_dir()]):
+            raise MissingTruth(f"{folder}: has no true disparities, in any of {', '.join(_KITTI_TRUTHS)}.")
+        source["truth"] = found[0]
+    # The download has a second frame of each scene, NNNNNN_11, which only the benchmarks of motion use.
+    frames = {re.sub(r"^\d{6}_", "_", path.stem) for path in visible_files(folder / left)}
+    frame = "_10" if frames == {"_10", "_11"} else ""
+    return PairPatterns.model_validate(
+        {role: f"{subfolder}/{NAME}{frame}" for role, subfolder in source.items()}
+    )
 
 
 def entries_from_paths(paths: Sequence[Path]) -> Iterator[Entry]:
@@ -142,7 +187,8 @@ def entries_from_paths(paths: Sequence[Path]) -> Iterator[Entry]:
 
 def load_pair(entry: Entry, options: StereoOptions) -> Pair:
     files, settings = entry.files, entry.settings
-    arrays: dict[str, Any] = {role: np.atleast_3d(read_image(files[role])) for role in ("left", "right")}
+    left, right = images_of({role: read_raster(files[role]) for role in ("left", "right")}, Origin(files))
+    arrays = {"left": left, "right": right}
     for role in (role for role in ("truth", "unoccluded truth") if role in files):
         same = role != "truth" and files[role] == files["truth"]
         arrays[role] = (
@@ -155,83 +201,44 @@ def load_pair(entry: Entry, options: StereoOptions) -> Pair:
 
     labels = settings.get("labels")
     if settings.get("middlebury") and not options.labels:
-        stop = settings["ndisp"] or MIDDLEBURY_LABELS.get(files["left"].stem.lower(), {}).get(
-            len(arrays["left"])
-        )
+        stop = settings["ndisp"] or _MIDDLEBURY_LABELS.get(files["left"].stem.lower(), {}).get(len(left))
         labels = stop and max(stop - (options.min_disparity or 0), 2)
-    images = arrays["left"], arrays["right"]
-    return Pair(
-        *images, labels, arrays.get("truth"), visible, settings.get("min_disparity"), origin=Origin(files)
+    camera = Camera(settings["focal"], settings["baseline"]) if "focal" in settings else None
+    if "calibration" in files:
+        camera = read_camera(files["calibration"], left.shape)
+    first = settings.get("min_disparity")
+    return Pair(left, right, labels, arrays.get("truth"), visible, first, camera, origin=Origin(files))
+
+
+class MotorcycleData(Settings):
+    """The Motorcycle pair, cut into horizontal strips that go to training and testing in turn."""
+
+    shrink: int = Field(2, ge=1, le=16)
+    """The factor by which the 741×500 images are made smaller."""
+    strips: int = Field(2, ge=2, le=16)
+    """The number of strips."""
+
+
+def make_motorcycle(settings: MotorcycleData, folder: Path) -> dict[str, Any]:
+    from skimage.data import stereo_motorcycle
+
+    left, right, truth = (_shrunk(array, settings.shrink) for array in stereo_motorcycle())
+    sources: dict[str, Any] = {"train": [], "test": []}
+    for i, rows in enumerate(np.array_split(np.arange(len(left)), settings.strips)):
+        part, name = "test" if i % 2 else "train", f"motorcycle-{i + 1}"
+        files = {role: f"{part}/{name}/{role}.png" for role in ("left", "right")}
+        files["truth"] = f"{part}/{name}/truth.pfm"
+        write_png(folder / files["left"], left[rows])
+        write_png(folder / files["right"], right[rows])
+        write_pfm(folder / files["truth"], truth[rows] / settings.shrink)
+        sources[part].append({"name": name, **files})
+    return sources
+
+
+def _shrunk(array: np.ndarray, factor: int) -> np.ndarray:
+    """The means of square blocks. One unknown disparity makes its whole block unknown."""
+    height, width = array.shape[0] // factor, array.shape[1] // factor
+    blocks = array[: height * factor, : width * factor].reshape(
+        height, factor, width, factor, *array.shape[2:]
     )
-
-
-def make_sample(left: np.ndarray, right: np.ndarray, truth: np.ndarray | None, origin: Origin) -> Pair:
-    """A checked pair from images [H, W] or [H, W, 1 to 4] of any number type. Alpha is left out.
-
-    The truth is [H, W] in pixels, and NaN or infinite where it is unknown. In whole numbers, 0 is unknown.
-    """
-    arrays = {}
-    for role, image in (("left", left), ("right", right)):
-        if image.ndim not in (2, 3) or image.shape[2:] > (4,) or not image.size:
-            raise InputError(
-                f"{origin[role]}: expected an image, [height, width] or [height, width, 1 to 4 channels], "
-                f"but got the shape {image.shape}."
-            )
-        channels = np.atleast_3d(image)
-        arrays[role] = intensities(channels[..., : 3 if channels.shape[2] >= 3 else 1], origin[role])
-    if truth is not None:
-        arrays["truth"] = _truth_in_pixels(truth, left.shape[1], origin["truth"])
-    require_same_size({origin[role]: array for role, array in arrays.items()})
-    return Pair(arrays["left"], arrays["right"], truth=arrays.get("truth"), origin=origin)
-
-
-def _truth_in_pixels(truth: np.ndarray, width: int, source: object) -> np.ndarray:
-    if truth.ndim < 2 or truth.shape[2:] not in ((), (1,)):
-        raise InputError(f"{source}: expected disparities, [height, width], but got the shape {truth.shape}.")
-    known = np.isfinite(truth) if truth.dtype.kind == "f" else truth != 0
-    pixels = np.where(known, truth, np.nan).astype(np.float32).reshape(truth.shape[:2])
-    if (largest := np.nan_to_num(np.abs(pixels)).max(initial=0)) >= width:
-        raise InputError(
-            f"{source}: holds the disparity {largest:g}, but the images are only {width} wide. "
-            f"Give it in pixels (KITTI's values divided by {KITTI_SCALE}), with NaN where it is unknown."
-        )
-    return pixels
-
-
-class Pairs(Dataset[StereoOptions, Pair]):
-    source_type = str | PairPatterns | list[str | PairFiles]
-    synthetic = (MotorcycleData, make_data)
-
-    @classmethod
-    def implied_options(cls, model: Mapping[str, Any], source: Any, root: Path) -> Mapping[str, Any]:
-        """Sources that 0.1.0 could read keep its energy, so that its specs mean what they did."""
-        folders = [item for item in source if isinstance(item, str)] if isinstance(source, list) else []
-        is_new = isinstance(source, str | dict) or any(kitti.views(located(root, item)) for item in folders)
-        return {"energy": "real-scenes"} if is_new and model.keys().isdisjoint(PAPER_KEYS) else {}
-
-    def find(
-        self, source: str | PairPatterns | Sequence[str | PairFiles], root: Path, truth: bool
-    ) -> list[Entry]:
-        if isinstance(source, PairPatterns):
-            return pattern_entries(source, root, truth)
-        entries, lacking = [], []
-        for item in [source] if isinstance(source, str) else source:
-            try:
-                if isinstance(item, str):
-                    entries += folder_entries(located(root, item), truth)
-                else:
-                    entries.append(pair_entry(item, root, truth))
-            except MissingTruth as error:
-                lacking.append(error)
-        if lacking:
-            raise InputError(str(lacking[0])) if entries else lacking[0]
-        return distinct(entries)
-
-    def from_paths(self, paths: Sequence[Path]) -> list[Entry]:
-        return distinct(entries_from_paths(paths))
-
-    def load(self, entry: Entry) -> Pair:
-        return load_pair(entry, self.options)
-
-
-DATASET = Pairs
+    return blocks.mean(axis=(1, 3))

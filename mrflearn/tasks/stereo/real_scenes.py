@@ -1,150 +1,238 @@
-"""The energy for real scenes: census and gradient costs over several supports, and jumps of 1, 2 and more."""
+"""The energy for real scenes: census and gradient costs over several supports, and jumps of 1, 2 and more.
 
+w is the jumps, [across and down, bins, 3], and then the descriptors' weights. Training sees it as a graph,
+and prediction as 16-bit costs. Label l stands for `disparities[l]`.
+"""
+
+import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from functools import cache, reduce
 
 import numpy as np
 
 from mrflearn.graph import Graph
 from mrflearn.inference.options import InferOptions
-from mrflearn.kernels.descriptors import WORDS
-from mrflearn.kernels.refinement import RADIUS, follow_colours, smooth_surfaces
-from mrflearn.kernels.simd import LANES16, padded
+from mrflearn.inference.predict import predict
+from mrflearn.kernels.simd import LANES16, aligned, padded
 from mrflearn.learning.losses import UNKNOWN, Example
 from mrflearn.learning.regularizers import Block
-from mrflearn.runtime import threads
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.progress import Progress, note
+from mrflearn.potentials import NONE, Distance
+from mrflearn.potentials.unary import LabelFeatures
+from mrflearn.runtime import memory, threads
 from mrflearn.tasks.base import Prediction, Region, Size
-from mrflearn.tasks.grid import Grid
-from mrflearn.tasks.stereo.energy import Energy
-from mrflearn.tasks.stereo.occlusion import consistent_pixels, fill_from_background
-from mrflearn.tasks.stereo.offset import Errors, fit_offset, offset_of
+from mrflearn.tasks.grid import Grid, Tile, tiles
+from mrflearn.tasks.stereo import refinement
+from mrflearn.tasks.stereo.costs import (
+    AT_CAP,
+    DESCRIPTORS,
+    MARGIN,
+    Matching,
+    describe,
+    features,
+    fit_vees,
+    match_bands,
+)
+from mrflearn.tasks.stereo.options import StereoOptions
 from mrflearn.tasks.stereo.pair import Pair
-from mrflearn.tasks.stereo.views import AT_CAP, View
+from mrflearn.tasks.stereo.solver import coarse_to_fine, integer_scale
 
-_BINS = 6
-# The kernels count labels, and their differences, in 16 bits.
-_MOST_LABELS = 2**14
 # Training forgives errors up to this, and may move the truth as far: laser points are noisy.
-_LEEWAY = 3
+_LABEL_TOLERANCE = 3
+DEFAULTS = {
+    "train": {
+        "mu": 1,
+        "loss": "tolerance",
+        "loss_limit": _LABEL_TOLERANCE,
+        "unknown": "latent",
+        "tolerance": 0.01,
+    },
+    "infer": {"iterations": 3},
+}
+# The share of a pair's truth that may lie above its stated range.
+TOLERATED = 0.1
+# Rows that are less far apart than this stay as they are.
+ALIGNED = 0.15
+_BINS = 6
 # A window learns on the labels of its truth and this many on either side. Further ones are no harder.
-_MARGIN = 12
-# The factor on the jumps moves by this step, while each leaves less than this share of the errors.
-_STEP, _MOST_STEPS, _GAIN = 1.3, 3, 0.99
+_SPARE_LABELS = 12
+# A large pair is matched in strips, of about this many bytes for a view, that see this many rows more.
+_STRIP_BYTES, _OVERLAP = 320 * 2**20, 24
 
 
-class RealScenesEnergy(Energy):
-    defaults = {  # noqa: RUF012
-        "train": {"loss": "tolerance", "loss_limit": _LEEWAY, "unknown": "latent", "tolerance": 0.01},
-        "infer": {"iterations": 3},
-    }
-    most_nodes = 160_000
-    window_size = (48, 64)
-    tolerated = 0.1
-
-    def blocks(self) -> list[Block]:
-        return [
-            Block("jumps", (2, len(self.thresholds()) + 1, 3), "increasing", np.array([1, 3, 7])),
-            Block("matching", (WORDS,), "nonnegative", 0.5 / AT_CAP),
-        ]
-
-    def thresholds(self) -> np.ndarray:
-        return np.rint(np.geomspace(2, 128, (self.options.gradient_bins or _BINS) + 1)[1:-1])
-
-    def size(self, pair: Pair, disparities: range) -> Size:
-        size = Grid(pair.shape).size(len(disparities), (1 + WORDS) * len(disparities) + 8)
-        # Each view holds all labels on the coarser levels, and bands, words and jumps on the finer ones.
-        views = min(threads.count(), 2) * (padded(len(disparities), LANES16) + 380)
-        return size._replace(prediction_bytes=size.nodes * (views + 120), building_bytes=size.nodes * 120)
-
-    def graph(self, pair: Pair, disparities: range) -> Graph:
-        return self._views(pair, disparities)[0].graph()
-
-    def examples(self, pair: Pair, disparities: range, windows: Sequence[Region] | None) -> Iterable[Example]:
-        assert pair.truth is not None
-        view, labels = self._views(pair, disparities)[0], np.rint(pair.truth) - disparities.start
-        labels[~pair.unoccluded() | (labels >= len(disparities))] = np.nan
-        for window in [view.window] if windows is None else windows:
-            if np.isnan(own := labels[window].ravel()).all():
-                continue
-            low, high = max(int(np.nanmin(own)) - _MARGIN, 0), int(np.nanmax(own)) + _MARGIN + 1
-            graph = replace(view, disparities=disparities[low:high], window=window).graph()
-            truth = np.nan_to_num(own - low, nan=UNKNOWN).astype(np.int32)
-            yield Example(graph, truth, label_tolerance=min(_LEEWAY, graph.n_labels))
-
-    def predict(self, pair: Pair, disparities: range, w: np.ndarray, options: InferOptions) -> Prediction:
-        views, w = self._views(pair, disparities), w.copy()
-        w[:-WORDS] *= self.fitted.get("smoothing", 1)
-        ours, theirs = threads.each(lambda view: view.solve(w, options), views)
-        left, right = (solution.labels.reshape(pair.shape) + disparities.start for solution in (ours, theirs))
-        valid = consistent_pixels(left, right[:, ::-1])
-        filled = fill_from_background(_smoothed(*views[0].refine(ours.labels, w), stride=1), valid)
-        filled = _with_outlines_of(pair.left, filled)
-        disparity = _smoothed(filled, np.ones_like(filled), stride=2) + disparities.start
-        disparity += offset_of(self.fitted, pair.shape) if self.options.rig_offset else 0
-        disparity = disparity.clip(disparities[0], disparities[-1])
-        return Prediction(disparity, {"energy": float(ours.energy)}, {"valid": valid})
-
-    def calibrate(
-        self, pairs: Iterable[tuple[Pair, range]], w: np.ndarray, options: InferOptions
-    ) -> dict[str, np.ndarray]:
-        """Choose a factor on the jumps, and then fit the rig's offset.
-
-        Training weighs the jumps against costs that the loss has weakened. Prediction has them in full.
-        """
-        loaded = list(pairs)
-
-        @cache
-        def trial(power: int) -> tuple[float, list[Errors]]:
-            energy, wrong, errors = replace(self, fitted={"smoothing": np.array(_STEP**power)}), 0.0, []
-            for pair, disparities in loaded:
-                prediction = energy.predict(pair, disparities, w, options)
-                error = pair.truth - prediction.values
-                # An error counts from 1 on and fully from 3, which is steadier than any one threshold.
-                excess = np.abs(error[np.isfinite(error) & pair.unoccluded()]).clip(1, 3) - 1
-                wrong += excess.sum(dtype=float) / max(len(excess), 1)
-                errors.append(Errors.of(np.where(prediction.extras["valid"], error, np.nan)))
-                progress.advance()
-            return wrong, errors
-
-        best = 0
-        with Progress("calibrating", (_MOST_STEPS + 1) * len(loaded), "pair", patient=True) as progress:
-            for step in (1, -1):
-                while 0 <= step * best < _MOST_STEPS and trial(best + step)[0] < _GAIN * trial(best)[0]:
-                    best += step
-        if offset := fit_offset(trial(best)[1]) if self.options.rig_offset else {}:
-            note(
-                "note: the training pairs share a smooth error, as from one rig's rectification. It is "
-                "corrected in all pairs of their size. For another rig's, set model.rig_offset=false."
-            )
-        return {"smoothing": np.array(_STEP**best), **offset}
-
-    def best_matches(self, pair: Pair, disparities: range, w: np.ndarray) -> np.ndarray:
-        return self._views(pair, disparities)[0].best_matches(w)
-
-    def _views(self, pair: Pair, disparities: range) -> tuple[View, View]:
-        if len(disparities) > _MOST_LABELS:
-            raise InputError(
-                f"{pair.origin['left']}: would search {len(disparities):,} disparities, and the most is "
-                f"{_MOST_LABELS:,}. Lower model.labels or the pair's `labels`, or correct its `scale`."
-            )
-        return View.both(pair, disparities, self.thresholds())
+def blocks(options: StereoOptions) -> list[Block]:
+    return [
+        Block("jumps", (2, options.gradient_bins or _BINS, 3), "increasing", np.array([1, 3, 7])),
+        Block("matching", (DESCRIPTORS,), "nonnegative", 0.5 / AT_CAP),
+    ]
 
 
-def _smoothed(values: np.ndarray, weights: np.ndarray, stride: int) -> np.ndarray:
-    out, margin = np.empty_like(values), RADIUS * stride
-    smooth_surfaces(np.pad(values, margin), np.pad(weights, margin), stride, out, np.empty_like(out[0]))
-    return out
+def thresholds(options: StereoOptions) -> np.ndarray:
+    """The gradient at which each bin but the first begins, in whole grey levels."""
+    return np.rint(np.geomspace(2, 128, (options.gradient_bins or _BINS) + 1)[1:-1])
 
 
-def _with_outlines_of(image: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Supports that straddle an outline widen the nearer surface, and filling leaves streaks."""
-    around = np.pad(labels, RADIUS, "edge")
-    height, width = labels.shape
-    beside = (around[y : y + height, x : x + width] for y in (0, 2 * RADIUS) for x in (0, 2 * RADIUS))
-    near_outline = reduce(np.maximum, (np.abs(other - labels) for other in beside)) > 2
-    out, colours = labels.copy(), np.ascontiguousarray(np.broadcast_to(image, (height, width, 3)), np.float32)
-    follow_colours(labels, colours, np.argwhere(near_outline), out, np.zeros((int(labels.max()) + 2, 2)))
-    return out
+def size(options: StereoOptions, pair: Pair, disparities: range) -> Size:
+    whole = Grid(pair.shape).size(len(disparities), (1 + DESCRIPTORS) * len(disparities) + 8)
+    strip = max(pair.left[strip.outer].size for strip in _strips(pair, disparities)) // pair.left.shape[2]
+    views = min(threads.count(), 2) * _view_bytes(disparities)
+    return whole._replace(
+        prediction_bytes=64 * whole.nodes + (views + 64) * strip, building_bytes=64 * whole.nodes
+    )
+
+
+# Learning.
+
+
+def examples(
+    options: StereoOptions, pair: Pair, disparities: range, regions: Sequence[Region]
+) -> Iterable[Example]:
+    assert pair.truth is not None
+    usable = np.where(pair.unoccluded() & (np.rint(pair.truth) < disparities.stop), pair.truth, np.nan)
+    for rows, columns in regions:
+        around = slice(max(rows.start - MARGIN, 0), rows.stop + MARGIN)
+        left, right, truth, bounds = pair.left[around], pair.right[around], usable[around], disparities
+        if options.augment:
+            rng = np.random.default_rng([zlib.crc32(left.tobytes()), columns.start])
+            left, right, shear = _changed(left, right, rng)
+            truth, reach = truth + shear, int(np.abs(shear).max()) + 1
+            bounds = range(bounds.start - reach, bounds.stop + reach)
+        rows = slice(rows.start - around.start, rows.stop - around.start)
+        if np.isnan(truth := np.rint(truth[rows, columns]).ravel()).all():
+            continue
+        low, high = int(np.nanmin(truth)) - _SPARE_LABELS, int(np.nanmax(truth)) + _SPARE_LABELS + 1
+        own = range(max(low, bounds.start), min(high, bounds.stop))
+        costs = features(describe(left)[rows], describe(right)[rows], range(pair.shape[1])[columns], own)
+        edges = _edges(options, left[rows, columns])
+        unary = LabelFeatures(costs, blocks(options)[0].size)
+        graph = Graph(np.zeros((len(costs), len(own)), np.uint8), [edges], [unary])
+        labels = np.nan_to_num(truth - own.start, nan=UNKNOWN).astype(np.int32)
+        yield Example(graph, labels, label_tolerance=min(_LABEL_TOLERANCE, len(own)))
+
+
+def _changed(left: np.ndarray, right: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """Some rows as another rig might see them, and what that adds to each row's disparities, [H, 1].
+
+    Sheared, a surface recedes as a road or a floor does, which scenes on a table seldom show.
+    """
+    from scipy import ndimage
+
+    slope = rng.uniform(-1, 1) * 0.5 * min(1, 64 / len(left)) * (rng.random() < 0.5)
+    shear = slope * (np.arange(len(left)) - len(left) // 2)
+    right = np.stack(
+        [ndimage.shift(row, (-by, 0), mode="nearest") for row, by in zip(right, shear, strict=True)]
+    )
+    exposure, blur, noise = (
+        2 ** (rng.uniform(-2, 1)),
+        rng.uniform(0, 1),
+        rng.uniform(0, 3),
+    )
+
+    def seen(image: np.ndarray) -> np.ndarray:
+        image = ndimage.gaussian_filter(image, blur * rng.uniform(0.8, 1.2), axes=(0, 1))
+        image = exposure * 2 ** rng.normal(0, 0.15) * image + rng.normal(0, noise, image.shape)
+        return np.rint(image).clip(0, 255).astype(np.float32)
+
+    return seen(left), seen(right), shear[:, None]
+
+
+def _edges(options: StereoOptions, image: np.ndarray) -> Distance:
+    grid, jumps = Grid(image.shape[:2]), blocks(options)[0]
+    index = np.pad(np.arange(jumps.size).reshape(-1, 3), ((0, 0), (1, 0)), constant_values=NONE)
+    bins = grid.contrast_bins(np.rint(image), thresholds(options)) + jumps.shape[1] * grid.directions()
+    return Distance(grid.edges(), index[..., None], bins=bins)
+
+
+# Predicting.
+
+
+def match(
+    options: StereoOptions, pair: Pair, disparities: range, w: np.ndarray, infer: InferOptions
+) -> Prediction:
+    """The energy of a pair in several strips is that of the strips, less the share of their overlap."""
+    (disparity, confidence), valid = np.empty((2, *pair.shape), np.float32), np.empty(pair.shape, bool)
+    energy = 0.0
+    for strip in _strips(pair, disparities):
+        *maps, own = _match_strip(
+            options, pair.left[strip.outer], pair.right[strip.outer], disparities, w, infer
+        )
+        for whole, part in zip((disparity, valid, confidence), maps, strict=True):
+            whole[strip.inner] = part[strip.kept]
+        energy += own * valid[strip.inner].size / valid[strip.outer].size
+    return Prediction(disparity, {"energy": energy}, {"valid": valid, "confidence": confidence})
+
+
+def _strips(pair: Pair, disparities: range) -> list[Tile]:
+    rows = max(_STRIP_BYTES // (pair.shape[1] * _view_bytes(disparities)), 4 * _OVERLAP)
+    return tiles(pair.shape, (rows, pair.shape[1]), _OVERLAP)
+
+
+def _view_bytes(disparities: range) -> int:
+    """For each pixel: all labels on the coarser grids, and bands, messages and jumps on the finer ones."""
+    return padded(len(disparities), LANES16) + 200
+
+
+def _match_strip(
+    options: StereoOptions,
+    left: np.ndarray,
+    right: np.ndarray,
+    disparities: range,
+    w: np.ndarray,
+    infer: InferOptions,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """The disparities, which of them are valid, their confidence, and the left view's energy."""
+    views, sides = Matching.both(left, right, disparities), ((left, 1), (right, -1))
+    images = threads.each(lambda side: np.rint(side[0]).astype(np.uint8)[:, :: side[1]].copy(), sides)
+    (labels, energy), (mirrored, _) = threads.each(
+        lambda i: _solve(options, views[i], images[i], w, infer), range(2)
+    )
+    valid = refinement.consistent_pixels(labels, mirrored, disparities.start)
+    tips, slopes, _ = vees = np.empty((3, *labels.shape), np.float32)
+    finest = _finest(views[0], w)[0]
+    threads.split(
+        lambda lo, hi: fit_vees(finest, labels, vees, aligned(labels.shape[1], LANES16, np.int16), lo, hi),
+        len(labels),
+        labels.size,
+    )
+    filled = refinement.fill_from_background(refinement.smoothed(tips, slopes, stride=1), valid)
+    filled = refinement.with_outlines_of(images[0], filled)
+    disparity = refinement.smoothed(filled, np.ones_like(filled), stride=2) + disparities.start
+    return disparity, valid, refinement.confidence(disparity, valid), energy
+
+
+def _solve(
+    options: StereoOptions, view: Matching, image: np.ndarray, w: np.ndarray, infer: InferOptions
+) -> tuple[np.ndarray, float]:
+    """Labels [H, W] and their energy: by the 16-bit kernels, unless the method or the weights bar those."""
+    at_caps, jumps = AT_CAP * w[-DESCRIPTORS:], w[:-DESCRIPTORS].reshape(2, -1, 3)
+    if infer.method == "dual-decomposition" and (scale := integer_scale(at_caps.sum(), jumps)):
+        by_gradient = scale * jumps[:, np.digitize(np.arange(256), thresholds(options))]
+        labels, energy = coarse_to_fine(view.weighted(scale * at_caps), image, by_gradient, infer.iterations)
+        return labels, energy / scale
+    memory.require(
+        image[..., 0].size * (21 * view.labels + 100),
+        f"predicting with infer.method {infer.method} and the general kernels",
+        "Use the default method, which needs far less, or smaller images.",
+    )
+    finest, scale = _finest(view, w)
+    costs = _all_costs(finest, image.shape, 0, len(image)) / np.float32(scale)
+    solution = predict(Graph(costs, [_edges(options, image)]), w, infer)
+    return solution.labels.reshape(image.shape[:2]), float(solution.energy)
+
+
+def best_matches(options: StereoOptions, pair: Pair, disparities: range, w: np.ndarray) -> np.ndarray:
+    """Each pixel's label of least matching cost, [H, W]. A few rows at a time keep the memory down."""
+    view, height = _finest(Matching.both(pair.left, pair.right, disparities)[0], w)[0], pair.shape[0]
+    costs = (_all_costs(view, pair.shape, y, min(y + 16, height)) for y in range(0, height, 16))
+    return np.concatenate([rows.argmin(axis=1) for rows in costs]).reshape(pair.shape)
+
+
+def _finest(view: Matching, w: np.ndarray) -> tuple[Matching, float]:
+    """The matching costs alone, which then fill 16 bits, and their scale."""
+    at_caps = AT_CAP * w[-DESCRIPTORS:]
+    scale = integer_scale(at_caps.sum(), np.zeros(3)) or 1
+    return view.weighted(scale * at_caps), scale
+
+
+def _all_costs(view: Matching, shape: tuple[int, ...], top: int, bottom: int) -> np.ndarray:
+    costs = aligned((bottom - top) * shape[1], padded(view.labels, LANES16), np.int16)
+    match_bands(view, np.zeros(shape[:2], np.int16), costs, top, bottom)
+    return costs[:, : view.labels]

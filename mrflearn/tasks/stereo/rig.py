@@ -1,18 +1,18 @@
 """The error that a rig's imperfect rectification leaves in all its pairs: a quadratic surface."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from mrflearn.tasks.stereo.depth import SAME_SIZE
+
 _TERMS = np.array([(0, 0), (0, 1), (1, 0), (0, 2), (1, 1), (2, 0)])  # The powers of y and of x.
 # Larger errors are wrong matches, which say nothing about the rig.
 _LARGEST_ERROR = 2.5
-_LEAST_PAIRS, _LEAST_POINTS, _MOST_POINTS = 3, 1000, 20_000
+LEAST_PAIRS, _LEAST_POINTS, _MOST_POINTS = 3, 1000, 20_000
 # An offset is kept if it takes this share off the errors of pairs that it was not fitted to.
 _LEAST_GAIN = 0.1
-# Rectification crops the images of one rig a little differently from day to day.
-_SAME_SIZE = 0.03
 
 
 class Errors(NamedTuple):
@@ -31,12 +31,12 @@ class Errors(NamedTuple):
 
 
 def fit_offset(pairs: Sequence[Errors]) -> dict[str, np.ndarray]:
-    """What `offset_of` needs, or nothing unless the pairs have one size and share an offset."""
+    """The `offset` and the `rig_shape`, or nothing unless the pairs have one size and share an offset."""
     pairs = [pair for pair in pairs if len(pair.values) >= _LEAST_POINTS]
-    if len(pairs) < _LEAST_PAIRS:
+    if len(pairs) < LEAST_PAIRS:
         return {}
     shape = np.median([pair.shape for pair in pairs], axis=0)
-    if not all(_is_about(pair.shape, shape) for pair in pairs):
+    if not all(is_about(pair.shape, shape) for pair in pairs):
         return {}
     before = after = 0.0
     for pair in pairs:
@@ -46,12 +46,10 @@ def fit_offset(pairs: Sequence[Errors]) -> dict[str, np.ndarray]:
     return {"offset": _least_squares(pairs), "rig_shape": shape} if after < (1 - _LEAST_GAIN) * before else {}
 
 
-def offset_of(fitted: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> np.ndarray | int:
-    """What to add to the disparities [H, W]. Images of another size are from another rig, and get 0."""
-    if "offset" not in fitted or not _is_about(shape, fitted["rig_shape"]):
-        return 0
+def offset_of(offset: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """What to add to the disparities [H, W]."""
     down, across = _powers(shape)
-    return ((down * fitted["offset"]) @ across.T).astype(np.float32)
+    return ((down * offset) @ across.T).astype(np.float32)
 
 
 def _powers(shape: tuple[int, ...]) -> list[np.ndarray]:
@@ -66,5 +64,5 @@ def _least_squares(pairs: Sequence[Errors]) -> np.ndarray:
     return np.linalg.solve(matrix + 1e-3 * np.eye(len(_TERMS)), vector)
 
 
-def _is_about(shape: tuple[int, ...], other: np.ndarray) -> bool:
-    return np.allclose(shape, other, rtol=_SAME_SIZE)
+def is_about(shape: tuple[int, ...], other: np.ndarray) -> bool:
+    return np.allclose(shape, other, rtol=SAME_SIZE)

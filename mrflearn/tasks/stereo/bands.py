@@ -5,6 +5,10 @@ more. None is negative, and the last is the largest.
 
 Nothing overflows as long as cost + 6 · jump ≤ `PADDING`, for the largest of each: a message lies between 0
 and the edge's longest jump, a belief holds four of them, and a label that costs `PADDING` never wins.
+
+On a grid of half the size, blocks of 2×2 pixels share a label. Its energies are a quarter of the larger
+one's, so that they stay within the same range. A last row or column that has no partner counts twice.
+Kernels that take `top` and `bottom` fill those rows.
 """
 
 from typing import Any, NamedTuple
@@ -33,6 +37,10 @@ from mrflearn.kernels.simd import (
 PADDING = 2**14 - 1
 # The longest jump with a cost of its own.
 REACH = 2
+# A band leaves about this much room around its own block's label.
+_ROOM = 4
+# Bands start at multiples of this, so that most neighbours have the same and their messages are quick.
+_ALIGNMENT = 4
 
 
 class Bands(NamedTuple):
@@ -62,11 +70,14 @@ def sweep(bands: Bands, step: int, top: int, bottom: int, lo: int, hi: int, scra
     """
     width, costs, first, jumps, messages = bands
     band, last = costs.shape[1], len(costs) - 1
-    middle = band + LANES16
-    for row in range(bottom - top):
-        start = (top + row) * width + lo if step > 0 else (bottom - 1 - row) * width + hi - 1
-        for i in range(hi - lo):
-            p = start + step * i
+    middle, corner = band + LANES16, top * width + lo if step > 0 else (bottom - 1) * width + hi - 1
+    # Each pixel waits for the one before it. Two rows, a pixel apart, keep the processor busy meanwhile.
+    for rows in range(0, bottom - top, 2):
+        for turn in range(2 * (hi - lo) + 2):
+            row, i = rows + (turn & 1), (turn >> 1) - (turn & 1)
+            if row == bottom - top or not 0 <= i < hi - lo:
+                continue
+            p = corner + step * (row * width + i)
             right = 2 * (width + p)
             down, left, up = right + 1, right - 2, 2 * p + 1
             e, f, e_behind, f_behind = (right, down, left, up) if step > 0 else (left, up, right, down)
@@ -162,3 +173,84 @@ def energy(bands: Bands, labels: np.ndarray) -> int:
         total += jumps[e, np.uintp(min(abs(label - labels[max(p - 1, 0)]), REACH + 1))]
         total += jumps[2 * p + 1, np.uintp(min(abs(label - labels[max(p - width, 0)]), REACH + 1))]
     return total
+
+
+@hot_kernel
+def weigh_edges(image: np.ndarray, tables: np.ndarray, jumps: np.ndarray) -> None:
+    """Fill `jumps` [1 + H, W, 2], each row of four as one int64, from an image, uint8 [H, W, channels].
+
+    `tables` [2, 256] has them for edges across and down, by the largest change of a channel.
+    """
+    height, width, channels = image.shape
+    for y in range(height):
+        row, below, out = image[y], image[min(y + 1, height - 1)], jumps[y + 1]
+        for x in range(width):
+            beside, across, down = np.uintp(min(x + 1, width - 1)), 0, 0
+            for c in range(channels):
+                own = np.int64(row[x, c])
+                across, down = max(across, abs(own - row[beside, c])), max(down, abs(own - below[x, c]))
+            out[x, 0] = tables[0, np.uintp(across)] * (x + 1 < width)
+            out[x, 1] = tables[1, np.uintp(down)] * (y + 1 < height)
+
+
+@hot_kernel
+def halve_costs(fine: Bands, coarse: Bands, top: int, bottom: int) -> None:
+    """Fill the costs of the blocks. Both grids have bands of all labels."""
+    width, costs = fine.width, fine.costs
+    for y in range(top, bottom):
+        upper, lower = 2 * y * width, min((2 * y + 1) * width, len(costs) - width)
+        for x in range(coarse.width):
+            a, b, block = 2 * x, min(2 * x + 1, width - 1), y * coarse.width + x
+            for j in range(0, costs.shape[1], LANES16):
+                total = load(costs, upper + a, j) + load(costs, upper + b, j) + splat(2)
+                total = total + load(costs, lower + a, j) + load(costs, lower + b, j)
+                store(coarse.costs, block, j, total >> splat(2))
+
+
+@hot_kernel
+def halve_jumps(jumps: np.ndarray, coarse: np.ndarray) -> None:
+    """Fill the jumps of all blocks from those of the pixels. Both are [1 + rows, columns, 2, 4]."""
+    height, width = jumps.shape[0] - 1, jumps.shape[1]
+    for y in range(1, len(coarse)):
+        upper, lower = 2 * y - 1, min(2 * y, height)
+        for x in range(coarse.shape[1]):
+            a, b = 2 * x, min(2 * x + 1, width - 1)
+            for k in range(1, 4):
+                coarse[y, x, 0, k] = (jumps[upper, b, 0, k] + jumps[lower, b, 0, k] + 2) >> 2
+                coarse[y, x, 1, k] = (jumps[lower, a, 1, k] + jumps[lower, b, 1, k] + 2) >> 2
+
+
+@hot_kernel
+def place_bands(coarse: Bands, low: np.ndarray, own: np.ndarray, high: np.ndarray, fine: Bands) -> None:
+    """Place each pixel's band within its block's, from the blocks' labels and the extremes around them."""
+    band, slack = fine.costs.shape[1], coarse.costs.shape[1] - fine.costs.shape[1]
+    for y in range(len(fine.first) // fine.width):
+        for x in range(fine.width):
+            block = np.uintp((y >> 1) * coarse.width + (x >> 1))
+            first, least = (low[block] + high[block] + 1 - band) >> 1, coarse.first[block]
+            first = min(max(first, own[block] + _ROOM + 1 - band), own[block] - _ROOM)
+            first = (first + _ALIGNMENT // 2) & -_ALIGNMENT
+            fine.first[np.uintp(y * fine.width + x)] = min(max(first, least), least + slack)
+
+
+@hot_kernel
+def cut_bands(costs: np.ndarray, bands: Bands, top: int, bottom: int) -> None:
+    """Copy each band out of the `costs` of all labels."""
+    for p in range(top * bands.width, bottom * bands.width):
+        for j in range(0, bands.costs.shape[1], LANES16):
+            store(bands.costs, p, j, load(costs, p, bands.first[p] + j))
+
+
+@hot_kernel
+def inherit_messages(coarse: Bands, fine: Bands, top: int, bottom: int) -> None:
+    """After a backward sweep of the blocks, give each pixel the messages into its block."""
+    for y in range(top, bottom):
+        for x in range(fine.width):
+            p, block = y * fine.width + x, y // 2 * coarse.width + x // 2
+            shift = fine.first[np.uintp(p)] - coarse.first[np.uintp(block)]
+            for down in range(2):
+                e, source = 2 * (fine.width + p) + down, 2 * (coarse.width + block) + down
+                most = splat(fine.jumps[np.uintp(e), 3])
+                for j in range(0, fine.messages.shape[1], LANES16):
+                    message = load(coarse.messages, source, shift + j)
+                    store(fine.messages, e, j, minimum(message + message, most))

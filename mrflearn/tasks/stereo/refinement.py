@@ -1,0 +1,133 @@
+"""From the two views' labels to a map: fractions of a pixel, filled holes, outlines, and confidence."""
+
+import numpy as np
+
+from mrflearn.kernels.jit import hot_kernel
+from mrflearn.runtime import threads
+
+# Neighbours count as one surface up to this difference.
+_SAME_SURFACE = np.float32(1.5)
+_RADIUS = 2
+# A median is taken within this distance, of pixels weighted by the sum of their three channels' differences.
+_MEDIAN_RADIUS = 3
+_LIKENESS = np.exp(-np.arange(3 * 255 + 1) / 15)
+
+
+def confidence(disparity: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    return valid.astype(np.float32)
+
+
+def consistent_pixels(left: np.ndarray, mirrored: np.ndarray, first: int) -> np.ndarray:
+    """bool [H, W]: where the left view's label leads to a right pixel whose own is within 1 of it.
+
+    The right view's labels are `mirrored`, and label 0 is the disparity `first`.
+    """
+    _cross_check(left, mirrored, first, valid := np.empty(left.shape, bool))
+    return valid
+
+
+@hot_kernel
+def _cross_check(left: np.ndarray, mirrored: np.ndarray, first: int, valid: np.ndarray) -> None:
+    height, width = left.shape
+    for y in range(height):
+        for x in range(width):
+            match = width - 1 - x + left[y, x] + first
+            valid[y, x] = 0 <= match < width and abs(mirrored[y, np.uintp(match)] - left[y, x]) <= 1
+
+
+def fill_from_background(disparity: np.ndarray, trusted: np.ndarray) -> np.ndarray:
+    """Give each other pixel the smaller disparity of the nearest trusted ones to its left and its right.
+
+    What one camera cannot see lies behind something, so it belongs to the farther surface.
+    """
+    _fill(filled := disparity.astype(np.float32, order="C"), np.ascontiguousarray(trusted))
+    return filled
+
+
+@hot_kernel
+def _fill(values: np.ndarray, trusted: np.ndarray) -> None:
+    height, width = values.shape
+    for y in range(height):
+        start = 0  # Of the hole.
+        for x in range(width + 1):
+            if x == width or trusted[y, x]:
+                if start < x < start + width:
+                    before, after = start - 1 if start else x, x if x < width else start - 1
+                    values[y, start:x] = min(values[y, before], values[y, after])
+                start = x + 1
+
+
+def smoothed(values: np.ndarray, weights: np.ndarray, stride: int) -> np.ndarray:
+    """Each pixel's weighted mean over those of 5×5, `stride` apart, that lie on its surface."""
+    out, (values, weights) = np.empty_like(values), (np.pad(a, _RADIUS * stride) for a in (values, weights))
+    threads.split(
+        lambda lo, hi: _smooth(values[lo:], weights[lo:], stride, out[lo:hi], np.empty_like(out[0])),
+        len(out),
+        out.size,
+    )
+    return out
+
+
+@hot_kernel
+def _smooth(values: np.ndarray, weights: np.ndarray, stride: int, out: np.ndarray, total: np.ndarray) -> None:
+    """`values` and `weights` have a margin around `out`. `total` is scratch for a row."""
+    margin = _RADIUS * stride
+    for y in range(len(out)):
+        own, sums = values[y + margin, margin:], out[y]
+        sums[:], total[:] = 0, 0
+        for v in range(y, y + 2 * margin + 1, stride):
+            for u in range(0, 2 * margin + 1, stride):
+                others, theirs = values[v, u:], weights[v, u:]
+                for x in range(len(sums)):
+                    change = others[x] - own[x]
+                    weight = theirs[x] * np.float32(abs(change) <= _SAME_SURFACE)
+                    sums[x] += weight * change
+                    total[x] += weight
+        for x in range(len(sums)):
+            sums[x] = own[x] + sums[x] / total[x]
+
+
+def with_outlines_of(image: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Move the pixels near an outline to the surface that most of their neighbours of like colour lie on.
+
+    Supports that straddle an outline widen the nearer surface, and filling leaves streaks. The image is
+    uint8 [H, W, channels], and the labels are in fractions.
+    """
+    out, bins = labels.copy(), int(labels.max()) + 2
+    colours = np.ascontiguousarray(np.broadcast_to(image, (*labels.shape, 3)))
+    threads.split(
+        lambda lo, hi: _follow_colours(labels, colours, out, np.zeros((bins, 2)), lo, hi), len(out), out.size
+    )
+    return out
+
+
+@hot_kernel
+def _follow_colours(
+    values: np.ndarray, image: np.ndarray, out: np.ndarray, histogram: np.ndarray, top: int, bottom: int
+) -> None:
+    """`histogram` is [labels, 2], for their weights and weighted sums."""
+    (height, width), r = values.shape, _MEDIAN_RADIUS
+    for y in range(top, bottom):
+        above, below = values[max(y - _RADIUS, 0)], values[min(y + _RADIUS, height - 1)]
+        for x in range(width):
+            own, a, b = values[y, x], np.uintp(max(x - _RADIUS, 0)), np.uintp(min(x + _RADIUS, width - 1))
+            if max(abs(above[a] - own), abs(above[b] - own), abs(below[a] - own), abs(below[b] - own)) <= 2:
+                continue
+            low, high, total = len(histogram), 0, 0.0
+            for v in range(max(y - r, 0), min(y + r + 1, height)):
+                row, colours = values[v], image[v]
+                for column in range(max(x - r, 0), min(x + r + 1, width)):
+                    u, change = np.uintp(column), 0
+                    for channel in range(3):
+                        change += abs(np.int64(colours[u, channel]) - image[y, x, channel])
+                    weight, label = _LIKENESS[np.uintp(change)], int(row[u] + 0.5)
+                    histogram[np.uintp(label), 0] += weight
+                    histogram[np.uintp(label), 1] += weight * row[u]
+                    low, high, total = min(low, label), max(high, label), total + weight
+            median, lighter = low, histogram[low, 0]
+            while lighter < total / 2:
+                median += 1
+                lighter += histogram[median, 0]
+            if abs(median - own) > 1:
+                out[y, x] = histogram[median, 1] / histogram[median, 0]
+            histogram[low : high + 1] = 0

@@ -1,0 +1,267 @@
+"""What a pair says of itself before it is matched: its disparities, and how far its rows are apart.
+
+Small copies of the images are compared in blocks, each with every place along its row of the other image.
+"""
+
+import math
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from mrflearn.kernels.jit import hot_kernel
+from mrflearn.kernels.simd import LANES16, distance, load, padded, splat, store
+from mrflearn.runtime import threads
+from mrflearn.tasks.stereo.costs import box_sums
+
+# The copies have at most this many pixels, in which about this many blocks of this side are matched.
+_PIXELS, _BLOCKS, _SIDE = 160_000, 3000, 8
+# So many of the blocks are also looked for this many rows up and down.
+_PROBES, _ROWS = 160, 6
+# A block has texture if its mean change along the rows is this, where 32 is the contrast of any texture.
+_TEXTURE = 4
+# A match is clear if it costs less than this share of the best one elsewhere.
+_CLEAR = 0.85
+# A block has its like if its best cost is below this share of its mean cost.
+_ALIKE = 0.35
+# Fewer blocks with texture than this are too few to judge a pair by.
+_FEWEST, _FEWEST_PROBES = 32, 12
+# If a smaller share of the blocks is found, smaller copies are tried.
+_PLENTY = 0.15
+# So many pixels of a row move up or down together.
+_RUN = 16
+
+
+class Matches(NamedTuple):
+    """The centres of some blocks of the left image, and where the right one has them: (y + dy, x − d)."""
+
+    y: np.ndarray
+    x: np.ndarray
+    d: np.ndarray
+    dy: np.ndarray
+
+    def where(self, chosen: np.ndarray | slice) -> "Matches":
+        return Matches(*(values[chosen] for values in self))
+
+
+class Survey(NamedTuple):
+    """In pixels of the pair itself.
+
+    matches: the blocks whose match is clear, and borne out by those beside them.
+    found:   their share of the blocks that have texture. It is NaN if the pair gives nothing to judge by.
+    step:    the side of a pixel of the copies, which is how closely `matches` are known.
+    probes:  a few matches that were looked for in other rows too, to a fraction of a pixel.
+    offset:  the surface through their `dy`, for `offsets`. Right (y + offset, x) belongs in row y.
+    """
+
+    matches: Matches = Matches(*np.zeros((4, 0)))
+    found: float = math.nan
+    step: int = 1
+    probes: Matches = matches
+    offset: np.ndarray = np.zeros(6)
+
+
+def survey(left: np.ndarray, right: np.ndarray) -> Survey:
+    """Of two images [H, W, channels]. Smaller copies see through noise and blur, and further up and down."""
+    if min(shape := left.shape[:2]) < 2 * _SIDE:
+        return Survey()
+    (left, right), largest = threads.each(_grey, (left, right)), max(min(shape) // (4 * _SIDE), 1)
+    best = _survey(left, right, step := min(math.ceil(math.sqrt(math.prod(shape) / _PIXELS)), largest))
+    while best.found < _PLENTY and (step := 2 * step) <= largest:
+        if (other := _survey(left, right, step)).found > best.found:
+            best = other
+    return best
+
+
+def _survey(left: np.ndarray, right: np.ndarray, step: int) -> Survey:
+    ours, theirs = threads.each(lambda grey: _contrast(_shrunk(grey, step)), (left, right))
+    stride = max(round(math.sqrt(ours.size / _BLOCKS)), _SIDE // 2)
+    corners = np.mgrid[: len(ours) - _SIDE + 1 : stride, : ours.shape[1] - _SIDE + 1 : stride]
+    across, down, their_across = (
+        box_sums(np.abs(np.diff(image, axis=axis, append=image.take([-1], axis))), _SIDE)[*corners].ravel()
+        for image, axis in ((ours, 1), (ours, 0), (theirs, 1))
+    )
+    textured = across > _TEXTURE * _SIDE**2
+    if max(textured.sum(), np.sum(their_across > _TEXTURE * _SIDE**2)) < _FEWEST:
+        return Survey()
+    y, x = corners.reshape(2, -1)
+
+    # The best corner of each run of blocks, so that the probes lie all over the image.
+    run = -(-len(y) // _PROBES)
+    runs = np.minimum(across, down)[: len(y) // run * run].reshape(-1, run)
+    chosen = run * np.arange(len(runs)) + runs.argmax(axis=1)
+    probes, clear, _ = _search(ours, theirs, y[chosen], x[chosen], y[chosen], _ROWS)
+    probes = _polished(left, right, _enlarged(probes.where(clear), step), step)
+    probes = probes.where(slice(None if len(probes.y) >= _FEWEST_PROBES else 0))
+    offset = _fit_offset(probes, left.shape)
+
+    rows = y + np.rint(offsets(offset, step * y, step * x, left.shape) / step).astype(int)
+    blocks, clear, likeness = _search(ours, theirs, y, x, rows, 0)
+    d = np.where(clear & textured, blocks.d, np.nan).reshape(corners.shape[1:])
+    matches = _mutual(ours, theirs, blocks.where(_borne_out(d, -(-_SIDE // stride)).ravel()))
+    found = len(matches.y) / max(textured.sum(), _FEWEST)
+    # In a pattern that repeats, every block has its like, and none is clear.
+    repeats = found < _PLENTY and np.sum(likeness[textured] < _ALIKE) > textured.sum() / 3
+    return Survey(_enlarged(matches, step), math.nan if repeats else found, step, probes, offset)
+
+
+def _grey(image: np.ndarray) -> np.ndarray:
+    return image[..., 0] if image.shape[2] == 1 else (image[..., 0] + image[..., 1] + image[..., 2]) / 3
+
+
+def _shrunk(grey: np.ndarray, step: int) -> np.ndarray:
+    height, width = (size // step * step for size in grey.shape)
+    rows = reduce(np.add, (grey[i:height:step] for i in range(step)))
+    return reduce(np.add, (rows[:, i:width:step] for i in range(step))) / step**2
+
+
+def _contrast(grey: np.ndarray) -> np.ndarray:
+    """int16: each pixel against those around it, in a unit that exposure does not change."""
+
+    def mean(values: np.ndarray, side: int) -> np.ndarray:
+        return box_sums(np.pad(values, (side // 2, (side - 1) // 2), "edge"), side) / side**2
+
+    grey = mean(grey, 2)  # Or blocks would not match halfway between two pixels.
+    change = grey - mean(grey, 5)
+    return (32 * change / (mean(np.abs(change), 5) + 0.25)).clip(-96, 96).astype(np.int16)
+
+
+def _search(
+    ours: np.ndarray, theirs: np.ndarray, y: np.ndarray, x: np.ndarray, rows: np.ndarray, reach: int
+) -> tuple[Matches, np.ndarray, np.ndarray]:
+    """The best place within `reach` of `rows` for the blocks at y, x; if it is clear; and its likeness."""
+    places, each = ours.shape[1] - _SIDE + 1, np.arange(len(y))
+    tops = np.clip(rows[:, None] + np.arange(-reach, reach + 1), 0, len(ours) - _SIDE)
+    costs = np.empty((tops.size, padded(places, LANES16)), np.int16)
+    theirs = np.pad(theirs, ((0, 0), (0, LANES16)))
+    blocks = np.stack(np.broadcast_arrays(y[:, None], x[:, None], tops), axis=-1).reshape(-1, 3)
+    threads.split(lambda lo, hi: _compare(ours, theirs, blocks[lo:hi], costs[lo:hi]), len(costs), costs.size)
+    costs = costs.reshape(*tops.shape, -1)[..., :places]
+    by_column = costs.min(axis=1)
+    column, typical = by_column.argmin(axis=1), by_column[:, ::_SIDE].mean(axis=1)
+    best, top = by_column[each, column], tops[each, costs[each, :, column].argmin(axis=1)]
+    by_column[each[:, None], np.clip(column[:, None] + np.arange(-2, 3), 0, places - 1)] = 2**15 - 1
+    return Matches(y, x, x - column, top - y), best < _CLEAR * by_column.min(axis=1), best / (typical + 1)
+
+
+@hot_kernel
+def _compare(ours: np.ndarray, theirs: np.ndarray, blocks: np.ndarray, costs: np.ndarray) -> None:
+    """For `blocks` [n, 3], each a corner y, x and a row of theirs, the summed distances at every column."""
+    for i in range(len(blocks)):
+        y, x, top = blocks[i, 0], blocks[i, 1], blocks[i, 2]
+        for j in range(0, costs.shape[1], LANES16):
+            store(costs, i, j, splat(0))
+        for v in range(_SIDE):
+            own = ours[y + v, x:]
+            a, b, c, d = splat(own[0]), splat(own[1]), splat(own[2]), splat(own[3])
+            e, f, g, h = splat(own[4]), splat(own[5]), splat(own[6]), splat(own[7])
+            for j in range(0, costs.shape[1], LANES16):
+                total = load(costs, i, j)
+                for u, value in enumerate((a, b, c, d, e, f, g, h)):
+                    total = total + distance(value, load(theirs, top + v, j + u))
+                store(costs, i, j, total)
+
+
+def _enlarged(blocks: Matches, step: int) -> Matches:
+    """From corners in the copies to centres in the pair."""
+    y, x, d, dy = (step * values for values in blocks)
+    return Matches(y + step * _SIDE // 2, x + step * _SIDE // 2, d, dy)
+
+
+def _borne_out(d: np.ndarray, apart: int) -> np.ndarray:
+    """Where two of the eight blocks that lie `apart` from one, and so share no pixel, agree with it."""
+    around = np.pad(d, apart, constant_values=np.nan)
+    others = (around[apart * i :, apart * j :][: len(d), : d.shape[1]] for i, j in np.ndindex(3, 3))
+    return np.sum([np.abs(other - d) <= 1 for other in others], axis=0) > 2
+
+
+def _mutual(ours: np.ndarray, theirs: np.ndarray, blocks: Matches) -> Matches:
+    """Without those of the extreme matches that lead elsewhere when they are followed back."""
+    order, kept = np.argsort(blocks.d, kind="stable"), np.ones(len(blocks.d), bool)
+    if len(extreme := np.union1d(order[:_PROBES], order[-_PROBES:])):
+        y, x, d, dy = blocks.where(extreme)
+        kept[extreme] = np.abs(_search(theirs, ours, y + dy, x - d, y, 0)[0].d + d) <= 1
+    return blocks.where(kept)
+
+
+def _polished(left: np.ndarray, right: np.ndarray, matches: Matches, step: int) -> Matches:
+    """To a fraction of a pixel, by steps of Lucas and Kanade's on patches of the full images."""
+    y, x, d, dy = matches
+    around = np.arange(-6, 7)
+
+    def patches(image: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+        rows, columns = (
+            np.clip(a[:, None] + around, 0, n - 1) for a, n in zip((y, x), image.shape, strict=True)
+        )
+        values = image[rows[:, :, None], columns[:, None]]
+        values = values[:, :-1] + values[:, 1:]  # A little blur widens the reach of a step.
+        values = values[..., :-1] + values[..., 1:]
+        values -= values.mean(axis=(1, 2), keepdims=True)
+        return values / (values.std(axis=(1, 2), keepdims=True) + 1e-3)
+
+    ours, moved = patches(left, y, x), np.zeros((2, len(y)))
+    for _ in range(step + 1):
+        dy, d = dy + np.rint(moved[0]).astype(int), d - np.rint(moved[1]).astype(int)
+        theirs = patches(right, y + dy, x - d)
+        both = (ours + theirs) / 4
+        slopes = np.stack([both[:, 2:, 1:-1] - both[:, :-2, 1:-1], both[:, 1:-1, 2:] - both[:, 1:-1, :-2]])
+        matrix = np.einsum("anij,bnij->nab", slopes, slopes) + 1e-3 * np.eye(2)
+        vector = np.einsum("anij,nij->na", slopes, (ours - theirs)[:, 1:-1, 1:-1])
+        moved = np.linalg.solve(matrix, vector[..., None])[..., 0].T.clip(-1, 1)
+    return Matches(y, x, d - moved[1], dy + moved[0])
+
+
+def offsets(offset: np.ndarray, y: np.ndarray, x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The height of a surface at some pixels of the right image."""
+    return _terms(y, x, shape) @ offset
+
+
+def _terms(y: np.ndarray, x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Those of a quadratic surface, [n, 6], for coordinates that run from −1 to 1 along the longer side."""
+    v, u = ((2 * a - size) / max(shape) for a, size in zip((y, x), shape, strict=True))
+    return np.stack([np.ones_like(u), v, u, u * v, v * v, u * u], axis=-1)
+
+
+def _fit_offset(probes: Matches, shape: tuple[int, ...]) -> np.ndarray:
+    """A camera that is tilted, rolled, turned or zoomed a little moves the rows by a quadratic surface."""
+    offset, terms = np.zeros(6), _terms(probes.y, probes.x - probes.d, shape)
+    if not len(terms):
+        return offset
+    offset[0] = np.median(probes.dy)
+    # Wrong matches count for ever less. The ridge keeps the surface flat where no probe says otherwise.
+    for reach in np.geomspace(4, 0.3, 10):
+        weighted = terms.T / (1 + ((probes.dy - terms @ offset) / reach) ** 2) ** 2
+        offset = np.linalg.solve(
+            weighted @ terms + np.diag([1e-6, 0.1, 0.1, 0.3, 0.3, 0.3]), weighted @ probes.dy
+        )
+    return offset
+
+
+def aligned_rows(right: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    """The right image, float32 [H, W, channels], with its rows where the left one has them."""
+    (height, width, channels), out = right.shape, np.empty(right.shape, np.float32)
+    y, x = np.mgrid[:height, _RUN // 2 : width + _RUN - 1 + _RUN // 2 : _RUN]
+    sources = y + offsets(offset, y, x, (height, width))
+    image, rows = np.ascontiguousarray(right, np.float32).reshape(height, -1), out.reshape(height, -1)
+    threads.split(
+        lambda lo, hi: _resample(image, sources[lo:hi], _RUN * channels, rows[lo:hi]), height, out.size
+    )
+    return out
+
+
+@hot_kernel
+def _resample(image: np.ndarray, sources: np.ndarray, run: int, out: np.ndarray) -> None:
+    """Take each run of values from its row in `sources`. Linear weights would blur, so these are cubic."""
+    last = len(image) - 1
+    for y in range(len(out)):
+        for j in range(sources.shape[1]):
+            row = math.floor(sources[y, j])
+            t = sources[y, j] - row
+            a, d = np.float32(-0.75 * t * (1 - t) ** 2), np.float32(-0.75 * t * t * (1 - t))
+            b = np.float32((1.25 * t - 2.25) * t * t + 1)
+            c = np.float32(1) - a - b - d
+            p, q = image[min(max(row - 1, 0), last)], image[min(max(row, 0), last)]
+            r, s = image[min(max(row + 1, 0), last)], image[min(max(row + 2, 0), last)]
+            for i in range(np.uintp(j * run), np.uintp(min((j + 1) * run, out.shape[1]))):
+                value = a * p[i] + b * q[i] + c * r[i] + d * s[i]
+                out[y, i] = min(max(value, np.float32(0)), np.float32(255))

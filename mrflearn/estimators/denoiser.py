@@ -9,14 +9,14 @@ from mrflearn.estimators import batches
 from mrflearn.estimators.base import Estimator
 from mrflearn.io.entries import Samples
 from mrflearn.tasks.base import Origin
-from mrflearn.tasks.denoise import DenoiseOptions, NoisyImage
-from mrflearn.tasks.denoise.reading import like_input, make_sample
+from mrflearn.tasks.denoise.images import NoisyImage, colour_channels, make_sample
+from mrflearn.tasks.denoise.task import DenoiseOptions
 
 
 class Denoiser(Estimator):
     """Learns to remove noise from grey or colour images.
 
-    An image is [H, W], [H, W, channels] or [channels, H, W], in 0..255, as floats in 0..1, or as uint16.
+    An image is [H, W], [H, W, channels] or [channels, H, W], of any number type and in any units.
     """
 
     kind = "denoise"
@@ -48,12 +48,14 @@ class Denoiser(Estimator):
 def _samples(options: DenoiseOptions, noisy: Any, clean: Any = None, prefix: str = "") -> Samples:
     def make(noisy: np.ndarray, clean: np.ndarray | None, origin: Origin) -> NoisyImage:
         clean = None if clean is None else batches.channels_last(clean)
-        return make_sample(batches.channels_last(noisy), clean, options, origin)
+        return make_sample(batches.channels_last(noisy), clean, options.labels, origin)
 
     return batches.samples_of(make, noisy=(f"{prefix}noisy", noisy), clean=(f"{prefix}clean", clean))
 
 
 def _like_input(values: np.ndarray, given: Any) -> np.ndarray:
-    image = batches.array("noisy", given)
-    result = like_input(values, batches.channels_last(image))
-    return np.moveaxis(result, -1, 0) if batches.channels_first(image) else result
+    result = batches.array("noisy", given).copy()
+    colour_channels(batches.channels_last(result))[:] = np.atleast_3d(
+        values > 127 if result.dtype == bool else values
+    )
+    return result

@@ -1,5 +1,9 @@
+import tracemalloc
+
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from support import model_data as data
 
 import mrflearn
@@ -7,12 +11,20 @@ from mrflearn.io.images import write_png
 from mrflearn.potentials.knots import spaced_knots
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Prediction
-from mrflearn.tasks.denoise import NoisyImage, planes
+from mrflearn.tasks.denoise import task as denoise
+from mrflearn.tasks.denoise.images import NoisyImage
 from mrflearn.tasks.denoise.synthetic import DenoiseData, make_data
+
+pytestmark = pytest.mark.filterwarnings("ignore::mrflearn.ResultWarning")
+
+
+def graph_of(task, rows):
+    [example] = task.examples(NoisyImage(*np.array([rows, rows], np.uint8)))
+    return example.graph
 
 
 def test_the_energy_is_the_papers():
-    graph = data.Kind("denoise").fit([]).graph(NoisyImage(np.array([[0, 255], [9, 3]], np.uint8)))
+    graph = graph_of(data.Kind("denoise").fit([]), [[0, 255], [9, 3]])
     labels, w = np.array([250, 2, 9, 0]), np.arange(256.0) ** 2
     assert graph.costs.dtype == np.uint8
     assert graph.energy(labels, w) == 250 + 253 + 0 + 3 + 248**2 + 9**2 + 241**2 + 2**2
@@ -22,15 +34,15 @@ def test_learning_removes_most_of_the_noise(tmp_path):
     make_data(DenoiseData(train=3, test=2, size=32, labels=16, sigma=1.5), tmp_path)
     kind = data.Kind("denoise", labels=16)
     w, test = data.learn(kind, data.load(kind, "train", tmp_path)).w, data.load(kind, "test", tmp_path)
-    noise = np.mean([kind.presenter().score(sample, Prediction(sample.noisy))["mae"] for sample in test])
+    noise = np.mean([kind.task.score(sample, Prediction(sample.noisy), None)["mae"] for sample in test])
     assert data.mean_scores(kind, test, w)["mae"] < 0.5 * noise
 
 
 def test_scores():
     kind, sample = data.Kind("denoise"), NoisyImage(*np.full((2, 1, 2), 51, np.uint8))
-    wrong = kind.presenter().score(sample, Prediction(np.array([[0, 102]], np.uint8)))
+    wrong = kind.task.score(sample, Prediction(np.array([[0, 102]], np.uint8)), None)
     assert wrong == pytest.approx({"mae": 51, "psnr": 20 * np.log10(5)})
-    assert kind.presenter().score(sample, Prediction(sample.clean)) == {"mae": 0, "psnr": 100}
+    assert kind.task.score(sample, Prediction(sample.clean), None) == {"mae": 0, "psnr": 100}
 
 
 def test_data_follow_the_seed_and_the_noise_level(tmp_path):
@@ -72,7 +84,7 @@ def test_paths_with_one_name_are_refused(tmp_path):
     for path in paths:
         write_png(path, np.zeros((2, 2)))
     with pytest.raises(InputError, match="both the sample 'a'"):
-        data.Kind("denoise").dataset.from_paths(paths)
+        data.Kind("denoise").task.from_paths(paths)
 
 
 @pytest.mark.parametrize(("count", "last"), [(2, 255), (16, 255), (12, 31), (9, 8), (40, 8)])
@@ -82,11 +94,11 @@ def test_knots_span_the_differences(count, last):
 
 
 def test_v_and_the_data_term_are_linear_between_their_knots():
-    model = data.Kind("denoise", knots=5, data_term="learned").fit([])
+    task = data.Kind("denoise", knots=5, data_term="learned").fit([])
     w, labels = np.random.default_rng(0).random(17), np.array([250, 2, 30])
-    graph = model.graph(NoisyImage(np.array([[0, 255, 9]], np.uint8)))
-    prior = np.interp([248, 28], model.knots["V"], w[:5]).sum()
-    term = np.interp([250, 253, 21], model.knots["data"], w[5:]).sum()
+    graph = graph_of(task, [[0, 255, 9]])
+    prior = np.interp([248, 28], task.knots["V"], w[:5]).sum()
+    term = np.interp([250, 253, 21], task.knots["data"], w[5:]).sum()
     assert graph.energy(labels, w) == pytest.approx(prior + term)
     assert graph.unary(w)[range(3), labels].sum() == pytest.approx(term)
 
@@ -103,17 +115,123 @@ def photographs(seed, count, channels):
 PHOTOS = {"levels": 24, "knots": 6, "data_term": "learned", "guide_bins": 3, "constraint": "increasing"}
 
 
-@pytest.mark.filterwarnings("ignore::mrflearn.ResultWarning")
 @pytest.mark.parametrize(("channels", "more"), [(1, {"neighbours": 8}), (3, {}), (3, {"colour": "opponent"})])
 def test_the_model_for_photographs_halves_the_noise_and_keeps_colour(channels, more):
-    model = mrflearn.Denoiser(**PHOTOS, **more, smoothing="auto", epochs=80).fit(*photographs(0, 3, channels))
+    model = mrflearn.Denoiser(**PHOTOS, **more, smoothing="auto", epochs=50).fit(*photographs(0, 2, channels))
     noisy, clean = photographs(1, 2, channels)
     assert np.std(model.predict(noisy) - clean.astype(float)) < 10
 
 
-@pytest.mark.filterwarnings("ignore::mrflearn.ResultWarning")
-def test_tiles_leave_no_seams(monkeypatch):
-    model, noisy = mrflearn.Denoiser(**PHOTOS, epochs=60).fit(*photographs(0, 2, 1)), photographs(1, 1, 1)[0]
-    whole = model.predict(noisy).astype(int)
-    monkeypatch.setattr(planes, "TILE", 16)
-    assert np.abs(model.predict(noisy) - whole).mean() < 0.3
+@pytest.fixture(scope="module")
+def fitted():
+    return mrflearn.Denoiser(**PHOTOS, epochs=50).fit(*photographs(0, 2, 1))
+
+
+def test_tiles_leave_no_seams(fitted, monkeypatch):
+    noisy = photographs(1, 1, 1)[0]
+    whole = fitted.predict(noisy).astype(int)
+    monkeypatch.setattr(denoise, "TILE", 16)
+    assert np.abs(fitted.predict(noisy) - whole).mean() < 0.3
+
+
+def test_tiles_leave_no_seams_in_the_papers_model(monkeypatch):
+    noisy, clean = (images[..., 0] // 16 for images in photographs(0, 2, 1))
+    model, large = mrflearn.Denoiser(labels=16, epochs=50).fit(noisy, clean), [np.tile(noisy[0], (3, 3))]
+    [whole] = model.predict(large)
+    monkeypatch.setattr(denoise, "TILE", 32)
+    assert np.mean(model.predict(large)[0] != whole) < 0.002
+
+
+def test_memory_does_not_grow_with_the_image(fitted, monkeypatch):
+    monkeypatch.setattr(denoise, "TILE", 32)
+    peaks, noisy = [], photographs(1, 1, 1)[0][0, :, :32]
+    for copies in (3, 3, 6):
+        tracemalloc.start()
+        fitted.predict([np.tile(noisy, (copies, copies, 1))])
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.3 * peaks[1]
+
+
+def deep(seed, black, contrast, noise, dtype, channels=1):
+    """Two noisy images and their clean twins, whose regions lie up to `contrast` above `black`."""
+    noisy, clean = (images.astype(float) for images in photographs(seed, 2, channels))
+    clean, noisy = black + contrast * clean / 255, (noisy - clean) * noise / 20
+    return [images.astype(dtype).squeeze() for images in (clean + noisy, clean)]
+
+
+@pytest.mark.parametrize(
+    ("black", "contrast", "noise", "dtype", "suffix", "options"),
+    [
+        (5000, 700, 60, np.uint16, ".tif", {"knots": 6, "labels": 64}),  # A narrow band.
+        (100, 3000, 200, np.uint16, ".png", PHOTOS),  # Twelve bits.
+        (1000, 60000, 60, np.uint16, ".png", PHOTOS),  # The whole range, and noise below one 8-bit level.
+        (-1000, 300, 20, np.int16, ".tif", PHOTOS),
+        (-3e-6, 1e-5, 5e-7, np.float32, ".tif", PHOTOS | {"colour": "opponent"}),
+    ],
+)
+def test_deep_images_come_back_better_and_in_their_own_form(
+    tmp_path, black, contrast, noise, dtype, suffix, options
+):
+    form = contrast, noise, dtype, 3 if "colour" in options else 1
+    mrflearn.Denoiser(**options, epochs=50).fit(*deep(0, black, *form)).save(tmp_path / "w.npz")
+    (noisy, _), (clean, _) = deep(1, black + contrast // 50, *form)
+    path = tmp_path / f"a{suffix}"
+    tifffile.imwrite(
+        path, noisy, photometric="rgb" if noisy.ndim == 3 else None
+    ) if suffix == ".tif" else path.write_bytes(imagecodecs.png_encode(noisy))
+    data.command("infer", "--weights", tmp_path / "w.npz", path, "-o", tmp_path / "out")
+    result = imagecodecs.imread(tmp_path / "out" / "predictions" / path.name)
+    assert (result.dtype, result.shape) == (noisy.dtype, noisy.shape)
+    assert np.sqrt(np.mean(np.square(result - clean.astype(float)))) < 0.6 * noise
+
+
+def test_white_is_decided_once_for_the_training_set():
+    model = mrflearn.Denoiser(**PHOTOS, epochs=20).fit(*(images / 255 for images in photographs(0, 2, 1)))
+    noisy = photographs(1, 1, 1)[0] / 255
+    flash = noisy.copy()
+    flash[0, 0, 0] = 5
+    np.testing.assert_allclose(model.predict(flash)[0, 16:], model.predict(noisy)[0, 16:], atol=0.01)
+
+
+def test_an_image_in_other_units_than_the_weights_is_refused(fitted):
+    narrow = deep(0, 5000, 700, 60, np.uint16)
+    with pytest.raises(InputError, match=r"noisy\[0\]: .* 256 grey levels that lie 257 apart"):
+        fitted.predict(narrow[0])
+    model = mrflearn.Denoiser(**PHOTOS, epochs=5).fit(*narrow)
+    for factor in (1 / 65535, 1000.0):
+        with pytest.raises(InputError, match="in the units of the training images"):
+            model.predict(narrow[0] * factor)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda noisy, clean: (noisy, clean[:, ::-1]), "flipped top to bottom"),
+        (lambda noisy, clean: (noisy, clean.swapaxes(1, 2)), "far better transposed"),
+        (lambda noisy, clean: (noisy, 255 - clean), r"about -[01].* × clean \+25"),
+        (lambda noisy, clean: (noisy, clean // 4), r"about [34].* × clean"),
+        (lambda noisy, clean: (noisy, clean[::-1]), "different scenes"),
+        (lambda noisy, clean: (clean, noisy), "not swapped"),
+    ],
+)
+def test_twins_that_plainly_disagree_are_refused(spoil, message):
+    with pytest.raises(InputError, match=rf"clean\[\d\]: does not go with noisy\[\d\]: .*({message})"):
+        mrflearn.Denoiser(levels=8, epochs=1).fit(*spoil(*(i[:, :, :32] for i in photographs(0, 6, 1))))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_heavy_noise_of_any_kind_is_no_disagreement(seed):
+    rng, clean = np.random.default_rng(seed), photographs(seed, 6, 1)[1][..., 0]
+    chance = rng.random(clean.shape)
+    for noisy in (
+        clean + rng.normal(0, 100, clean.shape),
+        clean + rng.normal(0, 30, clean.shape[:2])[..., None],
+        np.where(chance < 0.3, 0, np.where(chance > 0.7, 255, clean)),
+        np.where(chance < 0.5, 0, clean),
+        clean * rng.exponential(size=clean.shape),
+        clean // 64 * 64 + 32,
+        clean,
+    ):
+        samples = list(map(NoisyImage, noisy.clip(0, 255).astype(np.uint8), clean))
+        assert data.Kind("denoise").fit(samples).is_prepared

@@ -1,10 +1,12 @@
 """Tiny data sets for the models, and the steps of a run without the command line."""
 
 import numpy as np
+from click.testing import CliRunner
 from pydantic import TypeAdapter
 from scipy.ndimage import gaussian_filter
 
 from mrflearn import train
+from mrflearn.cli import main
 from mrflearn.graph import grid_edges
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.disparity import write_pfm
@@ -49,6 +51,13 @@ def predict(kind, sample, w):
 
 def mean_scores(kind, samples, w):
     return means([kind.task.score(sample, predict(kind, sample, w), w) for sample in samples])
+
+
+def command(*arguments, status=0):
+    """Run `mrflearn` in this process, and return what it wrote to stderr."""
+    result = CliRunner().invoke(main, [*map(str, arguments), "--quiet"], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.stderr
 
 
 def write_pair(folder, seed=0, shape=(24, 48), far=2, near=7):

@@ -1,9 +1,5 @@
 """Denoising with a learned penalty V on the differences between neighbours."""
 
-from mrflearn.tasks.bridge import joined
-from mrflearn.tasks.denoise.model import Denoise, NoisyImage
-from mrflearn.tasks.denoise.options import DenoiseOptions
+from mrflearn.tasks.denoise.task import DenoiseTask
 
-__all__ = ["TASK", "Denoise", "DenoiseOptions", "NoisyImage"]
-
-TASK = joined(Denoise, __name__)
+TASK = DenoiseTask

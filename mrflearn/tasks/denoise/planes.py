@@ -1,12 +1,17 @@
-"""What is done to an image before it becomes graphs: colour planes, the guide, and pieces with a margin."""
+"""From an image to the graphs' labels and back: colour planes, the guide, bands of levels, and read-outs."""
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from mrflearn.tasks.base import Region
-from mrflearn.tasks.grid import Grid
+from mrflearn.graph import Graph
+from mrflearn.inference.marginals import min_marginals
+from mrflearn.inference.options import InferOptions
+from mrflearn.tasks.base import Prediction
+from mrflearn.tasks.calibration import fit_temperature, probabilities
+from mrflearn.tasks.grid import Grid, tiles
+from mrflearn.tasks.solving import solve
 
 # Brightness, red against blue, and green against both. The rows are orthonormal, so independent noise is as
 # strong in each plane as in a grey image, and one model serves both.
@@ -15,9 +20,8 @@ OPPONENT_RANGE = np.sqrt(3)  # That of brightness, the widest plane, where a cha
 
 # The Gaussians, in pixels, that smooth the guide and that pool its squared differences.
 _GUIDE_SIGMA, _POOLING_SIGMA = 0.7, 2.0
-# The guide, and in effect a few passes of messages, look no farther than this.
-MARGIN = 12
-TILE = 256
+_MOST_PASSES = 6  # More do not move the mean of the min-marginals.
+_TEMPERATURE_NODES = 20_000
 
 
 def to_opponent(image: np.ndarray, white: int) -> np.ndarray:
@@ -47,13 +51,79 @@ def guide_gradients(image: np.ndarray, grid: Grid) -> np.ndarray:
     return np.sqrt(np.concatenate(pooled, axis=None)) / grid.lengths[grid.directions()]
 
 
-def with_margin(window: Region, shape: tuple[int, ...]) -> tuple[Region, Region]:
-    """The window with its surroundings, and its own place in those."""
-    spans = [part.indices(size)[:2] for part, size in zip(window, shape[:2], strict=True)]
-    outer = tuple(slice(max(lo - MARGIN, 0), hi + MARGIN) for lo, hi in spans)
-    return outer, tuple(slice(lo - o.start, hi - o.start) for (lo, hi), o in zip(spans, outer, strict=True))
+class Band(NamedTuple):
+    """The pixels [N] of a plane that one graph has as `nodes`, and those that it `decides`.
+
+    Its label 0 stands for the plane's label `first`.
+    """
+
+    first: int
+    nodes: np.ndarray
+    decides: np.ndarray
 
 
-def tiles(shape: tuple[int, ...]) -> Iterator[Region]:
-    for y, x in itertools.product(range(0, shape[0], TILE), range(0, shape[1], TILE)):
-        yield slice(y, y + TILE), slice(x, x + TILE)
+def bands(observed: np.ndarray, labels: int) -> Iterator[Band]:
+    """Tiles along the values [N] of a plane that spans more labels than a graph has.
+
+    The energy sees only differences, so any run of labels serves. Pixels much further apart than the noise
+    have nothing to tell each other, and lose their edge.
+    """
+    low = int(np.floor(observed.min()))
+    span, margin = int(np.ceil(observed.max())) - low + 1, labels // 4
+    for (outer,), (inner,) in tiles([span], labels if span <= labels else labels - 2 * margin, margin):
+        decides = (observed >= low + inner.start) & (observed < low + inner.stop)
+        if decides.any():
+            first = low + (outer.start + outer.stop - labels) // 2
+            yield Band(first, (observed >= first) & (observed <= first + labels - 1) | decides, decides)
+
+
+class BestLabel:
+    """The paper's read-out, where each grey level is a label: the labelling of least energy."""
+
+    # A flat region takes one level, which a tile can only guess from its own part of it.
+    margin = 32
+    # Every free value of V wants differences of its own to learn from.
+    enough_nodes: int | None = None
+    window = 128
+
+    def evidence(self, graph: Graph, w: np.ndarray, options: InferOptions) -> Prediction:
+        return solve(graph, w, options)
+
+    def labels(self, evidence: np.ndarray, temperature: float | None) -> np.ndarray:
+        return evidence
+
+    def temperature(self, evidence: Sequence[np.ndarray], truths: Sequence[np.ndarray]) -> float | None:
+        return None
+
+
+class MeanLabel(BestLabel):
+    """The read-out between few labels: their mean under the weights exp(−min-marginal / temperature)."""
+
+    # The guide, and in effect a few passes of messages, look no farther than this.
+    margin = 12
+    # Many small windows show more kinds of texture than a few large ones.
+    enough_nodes, window = 21_000, 24
+
+    def evidence(self, graph: Graph, w: np.ndarray, options: InferOptions) -> Prediction:
+        """Beliefs [N, L]. The other solvers have none, so they are sure of their labels."""
+        if options.method == "dual-decomposition":
+            return Prediction(min_marginals(graph, w, passes=min(options.iterations, _MOST_PASSES)))
+        is_chosen = np.arange(graph.n_labels) == solve(graph, w, options).values[:, None]
+        return Prediction(np.where(is_chosen, np.float32(0), np.float32(np.inf)))
+
+    def labels(self, evidence: np.ndarray, temperature: float | None) -> np.ndarray:
+        shares = probabilities(evidence, temperature or 1)
+        return np.einsum("nl,l->n", shares, np.arange(shares.shape[1], dtype=np.float32))
+
+    def temperature(self, evidence: Sequence[np.ndarray], truths: Sequence[np.ndarray]) -> float:
+        """The one of least squared error. Grey images have fewer labels than colour ones."""
+        every, width = -(-sum(map(len, truths)) // _TEMPERATURE_NODES), max(own.shape[1] for own in evidence)
+        padded = [
+            np.pad(own[::every], ((0, 0), (0, width - own.shape[1])), constant_values=np.inf)
+            for own in evidence
+        ]
+        return fit_temperature(
+            np.concatenate(padded),
+            np.concatenate([truth[::every] for truth in truths]),
+            lambda beliefs, truth, temperature: np.square(self.labels(beliefs, temperature) - truth).sum(),
+        )

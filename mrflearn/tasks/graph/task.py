@@ -40,6 +40,8 @@ _CALIBRATION_GRAPHS, _CALIBRATION_NODES = 40, 5000
 class GraphOptions(ModelOptions):
     """Labelling the nodes of any graph."""
 
+    USUAL = ("pairwise", "labels")
+
     kind: str = "graph"
     """Which model this is."""
     labels: int | None = Field(None, ge=2)
@@ -99,6 +101,7 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
 
     options_type, statistics_type = GraphOptions, GraphStatistics
     source_type = source_type(_ROLES)
+    layout = "an .npz file of graphs, or a folder of such files"
     main_metric = ("accuracy", +1)
     headline = {"accuracy": ("accuracy", "{:.1%}")}  # noqa: RUF012
 
@@ -284,6 +287,9 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
         if self.is_prepared and self.statistics.commonest is not None:
             return Prediction(np.full(sample.file.n_nodes, self.statistics.commonest))
         return None
+
+    def outputs(self, entry: Entry) -> Sequence[str]:
+        return ["{}.npy"]
 
     def write(self, sample: Graphs, prediction: Prediction, folder: Path, name: str) -> None:
         write_npy(folder / f"{name}.npy", self.values_of(prediction.values))

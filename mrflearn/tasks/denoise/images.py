@@ -1,0 +1,303 @@
+"""Noisy images and their clean twins: reading and checking them, and the grey levels that the model sees."""
+
+import io
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mrflearn.io.atomic import write_bytes
+from mrflearn.io.images import require_same_size
+from mrflearn.io.raster import Raster, merge_equal_channels, read_raster
+from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.base import Arrays, Origin, Region, spread
+from mrflearn.tasks.pictures import TURNS
+
+# The share of values that may lie over a quarter of the range beyond black or white.
+_MOST_OVERSHOOT = 0.1
+# Noise of fewer of the usual 256 levels than this would be coded too coarsely in them.
+_LEAST_NOISE = 4
+# Twins are compared on at most this many blocks along a side, if they have this many pixels along each.
+_BLOCKS, _LEAST_SIDE = 16, 16
+_PAIRS_COMPARED = 12
+
+
+@dataclass(frozen=True)
+class NoisyImage(Arrays):
+    """[H, W] or [H, W, 3], both of one shape and in the noisy image's units. So are a prediction's `values`.
+
+    raster: the noisy image as its file had it, whose form the output keeps.
+    """
+
+    noisy: np.ndarray
+    clean: np.ndarray | None = None
+    raster: Raster | None = None
+
+    @property
+    def planes(self) -> int:
+        return np.atleast_3d(self.noisy).shape[2]
+
+    @property
+    def white(self) -> int | None:
+        """Where the header states it, or the type and range suggest it."""
+        stated = self.raster.white if self.raster and self.noisy.dtype == np.uint16 else None
+        return stated if stated and stated != 65535 else usual_white(self.noisy)
+
+    def crop(self, region: Region) -> "NoisyImage":
+        return NoisyImage(self.noisy[region], None if self.clean is None else self.clean[region])
+
+
+def read_sample(files: Origin, labels: int) -> NoisyImage:
+    rasters = {role: read_raster(Path(str(path))) for role, path in files.items()}
+    clean = stored_colours(rasters["clean"]) if "clean" in rasters else None
+    return replace(
+        make_sample(stored_colours(rasters["noisy"]), clean, labels, files), raster=rasters["noisy"]
+    )
+
+
+def stored_colours(raster: Raster) -> np.ndarray:
+    """An image of fewer than 8 bits is stretched to them, as it is shown."""
+    colours = raster.colours()
+    if colours.dtype == np.uint8 and raster.palette is None and raster.white:
+        return np.rint(colours * (255 / raster.white)).clip(0, 255).astype(np.uint8)
+    return colours
+
+
+def make_sample(noisy: np.ndarray, clean: np.ndarray | None, labels: int, origin: Origin) -> NoisyImage:
+    """A checked sample from images [H, W] or [H, W, 1 to 4] of any number type. Alpha is left out."""
+    noisy = checked(noisy, labels, origin["noisy"])
+    if clean is not None:
+        clean = checked(clean, labels, origin["clean"])
+        require_same_size({origin["noisy"]: noisy, origin["clean"]: clean})
+        clean = in_form_of(clean, noisy)
+    return NoisyImage(noisy, clean, origin=origin)
+
+
+def checked(image: np.ndarray, labels: int, source: object) -> np.ndarray:
+    """[H, W], or [H, W, 3] if the image has any colour."""
+    if image.dtype.kind not in "biuf" or image.shape[2:] > (4,) or image.ndim not in (2, 3) or not image.size:
+        raise InputError(
+            f"{source}: expected an image of numbers, [height, width] or [height, width, 1 to 4 channels], "
+            f"but got {image.dtype} of shape {image.shape}."
+        )
+    values = colour_channels(image * np.uint8(255) if image.dtype == bool else image)
+    if not np.isfinite([values.min(), values.max()]).all():
+        raise InputError(f"{source}: the image holds NaN or infinite values. Replace them.")
+    if values.dtype == np.uint8:
+        _require_within(values, labels, source)
+    return merge_equal_channels(values) if values.shape[2] == 3 else values[..., 0]
+
+
+def colour_channels(image: np.ndarray) -> np.ndarray:
+    """A view [H, W, 1 or 3] without alpha."""
+    channels = np.atleast_3d(image)
+    return channels[..., : 3 if channels.shape[2] >= 3 else 1]
+
+
+def in_form_of(image: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The image in the units of another of the same scene, and grey or in colour as that is."""
+    ours, theirs, mean, wanted = usual_white(image), usual_white(other), image.mean(), other.mean()
+    if ours and theirs and abs(mean * theirs / ours - wanted) < abs(mean - wanted):
+        image = in_type(image * (theirs / ours), other.dtype)
+    if image.ndim > other.ndim:
+        return in_type(image @ [299.0, 587.0, 114.0] / 1000, image.dtype)  # BT.601's luma.
+    return image if image.ndim == other.ndim else np.dstack([image] * 3)
+
+
+def in_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if dtype.kind == "f":
+        return values.astype(dtype)
+    return np.rint(values).clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+
+
+def usual_white(image: np.ndarray) -> int | None:
+    """1, 255 or 65535, if the values lie between 0 and that, but for what noise adds."""
+    if image.dtype == np.uint8:
+        return 255
+    if image.dtype == np.uint16:
+        return None if 0 < image.max() < 2**12 else 65535  # Less may be 8, 10 or 12 bits.
+    white = 1 if image.dtype.kind == "f" and image.max() <= 4 else 255
+    return white if _fits(image, white) else None
+
+
+def _fits(image: np.ndarray, white: float) -> bool:
+    return bool(np.mean((image < -white / 4) | (image > 1.25 * white)) < _MOST_OVERSHOOT)
+
+
+def _require_within(levels: np.ndarray, labels: int, source: object) -> None:
+    if levels.max() >= labels:
+        raise InputError(
+            f"{source}: holds grey level {levels.max()}, but model.labels is {labels}. "
+            f"Raise model.labels to at least {int(levels.max()) + 1}."
+        )
+
+
+class Levels(NamedTuple):
+    """How an image's values become whole grey levels: value = black + unit · level.
+
+    bounded: whether the levels end at 0 and at white. Otherwise there are as many as the image needs.
+    """
+
+    black: float
+    unit: float
+    bounded: bool
+
+    @classmethod
+    def of(cls, sample: NoisyImage, white: float | None, unit: float | None) -> "Levels":
+        """For a model with the training set's own `unit`, or else with 256 levels from 0 to white."""
+        image = sample.noisy
+        if unit:
+            return cls(float(image.min()), unit, False)
+        # The training set's white comes before a guess from one image, which may be dark or overshoot.
+        same_kind = white and image.dtype != np.uint8 and (image.dtype == np.uint16) == (white > 255)
+        white = white if white and same_kind and _fits(image, white) else sample.white
+        if not white:
+            raise InputError(
+                f"{sample.origin['noisy']}: the range is ambiguous: its {image.dtype} values run from "
+                f"{image.min():g} to {image.max():g}, and the weights are for images from black to white. "
+                "Train on images like it, or scale it to 0..255, to 0..1 as floats, or to 0..65535 as uint16."
+            )
+        return cls(0, white / 255, True)
+
+    def encode(self, image: np.ndarray) -> np.ndarray:
+        if self == (0, 1, True) and image.dtype == np.uint8:
+            return image
+        levels = np.rint((image.astype(float) - self.black) / self.unit)
+        return levels.clip(0, 255).astype(np.uint8) if self.bounded else levels
+
+    def decode(self, levels: np.ndarray, labels: int, dtype: np.dtype) -> np.ndarray:
+        levels = np.rint(levels).clip(0, labels - 1) if self.bounded else levels
+        return in_type(self.black + self.unit * levels, dtype)
+
+    def check(self, sample: NoisyImage, labels: int) -> None:
+        """Refuse an image in other units than these, whose detail would be lost or would all look alike."""
+        image, source = sample.noisy, sample.origin["noisy"]
+        if self.bounded:
+            _require_within(self.encode(image.max(keepdims=True)), labels, source)
+        if self.bounded and image.dtype == np.uint8:
+            return
+        rows = (image[:: -(-len(image) // 256)].astype(float) - self.black) / self.unit
+        steps = np.abs(np.diff(rows, axis=1)) if rows.shape[1] > 1 else np.zeros(1)
+        is_lost = 0 < steps.mean() < 0.5 and np.abs(rows - np.rint(rows)).mean() > steps.mean() / 4
+        if is_lost or np.median(steps) > labels or np.ptp(rows) > 2**24:
+            raise InputError(
+                f"{source}: its neighbouring pixels differ by {self.unit * steps.mean():.3g} on average, but "
+                f"the weights are for {labels} grey levels that lie {self.unit:.3g} apart. Give it in the "
+                "units of the training images, or train on images like it."
+            )
+
+
+def choose_levels(samples: Iterable[NoisyImage], labels: int) -> tuple[float | None, float | None]:
+    """The `white` or the `unit` of a training set. Eight-bit images need neither.
+
+    A unit of its own puts the largest errors a quarter of the labels apart, or less if that is all there is.
+    """
+    types, whites, ranges, errors = set(), {0}, [], []
+    for sample in samples:
+        assert sample.clean is not None
+        types.add(sample.noisy.dtype)
+        whites.add(sample.white or 0)
+        ranges.append(
+            [float(end(image)) for image in (sample.noisy, sample.clean) for end in (np.min, np.max)]
+        )
+        rows = slice(None, None, -(-sample.noisy.size // 4096))
+        errors.append(np.abs(sample.noisy[rows].astype(float) - sample.clean[rows]).ravel())
+    if types <= {np.dtype(np.uint8)}:
+        return None, None
+    # A dark image suggests a lower white than the others do, or none.
+    white, error, whole = max(whites), np.concatenate(errors), all(dtype.kind != "f" for dtype in types)
+    noisy_low, noisy_high, low, high = np.transpose(ranges)
+    fits = white and low.min() >= -0.01 * white and high.max() <= 1.01 * white
+    if fits and ((whole and white == 255) or np.sqrt(np.mean(error**2)) >= _LEAST_NOISE * white / 255):
+        return white, None
+    unit = min(
+        (noisy_high - noisy_low).max() / (labels - 1), 4 * np.quantile(error, 0.999) / labels or np.inf
+    )
+    return None, float(max(unit, 1) if whole else unit or 1)
+
+
+def check_turn(sample: NoisyImage) -> None:
+    """Refuse a clean image that is another way up. Even a faint one shows it in the means of blocks."""
+    if pair := _comparable(sample):
+        noisy, clean = map(_block_means, pair)
+        errors = {name: np.var(noisy - turn(clean)) for name, turn in TURNS.items()}
+        if errors[best := min(errors, key=errors.__getitem__)] < min(np.var(noisy - clean), noisy.var()) / 3:
+            raise _not_twins(sample, f"it fits far better {best}. Save both the same way up.")
+
+
+def check_twins(samples: Sequence[NoisyImage]) -> None:
+    """Refuse a set whose pairs, taken together, differ in a way that no noise explains."""
+    pairs = []
+    for sample in map(samples.__getitem__, spread(len(samples), _PAIRS_COMPARED) if samples else []):
+        check_turn(sample)
+        if pair := _comparable(sample):
+            pairs.append(pair)
+    if pairs and (fault := _difference(pairs)):
+        raise _not_twins(sample, f"in this pair and the others, {fault}")
+
+
+def _difference(pairs: list[list[np.ndarray]]) -> str | None:
+    def pooled(part: Callable[[np.ndarray], np.ndarray]) -> list[np.ndarray]:
+        return [np.concatenate([part(pair[role]).ravel() for pair in pairs]) for role in (0, 1)]
+
+    (noisy, clean), (ours, theirs) = pooled(np.asarray), pooled(_block_means)
+    if not theirs.std():
+        return None
+    # A scene varies slowly from block to block, which noise does not.
+    is_alike = 1 / 2 < ours.std() / theirs.std() < 2 and np.mean(ours[1:] * ours[:-1]) > ours.var() / 2
+    if is_alike and abs(np.mean(ours * theirs)) < ours.std() * theirs.std() / 3:
+        return "the two show different scenes. Check how the files pair."
+    slope, error = np.mean((noisy - noisy.mean()) * (clean - clean.mean())) / clean.var(), noisy - clean
+    if np.var(noisy - slope * clean) < np.mean(error**2) / 4:
+        offset = np.mean(noisy - slope * clean)
+        return f"noisy is about {slope:.3g} × clean {offset:+.3g}. Save both in the same units."
+    # Noise adds twice its variance to the squared steps between neighbours.
+    noisy_steps, clean_steps = (np.square(steps).mean() for steps in pooled(np.diff))
+    if clean_steps > max(1.5 * noisy_steps, noisy_steps + error.var()):
+        return "clean is far the rougher. Check that the two are not swapped."
+    return None
+
+
+def _not_twins(sample: NoisyImage, fault: str) -> InputError:
+    return InputError(f"{sample.origin['clean']}: does not go with {sample.origin['noisy']}: {fault}")
+
+
+def _comparable(sample: NoisyImage) -> list[np.ndarray]:
+    """The brightness of both twins at some of their pixels, unless they are too small to say anything."""
+    few = sample.crop(tuple(slice(None, None, -(-side // 256)) for side in sample.noisy.shape[:2]))
+    if few.clean is None or min(few.noisy.shape[:2]) < _LEAST_SIDE:
+        return []
+    return [np.atleast_3d(image).mean(axis=2, dtype=float) for image in (few.noisy, few.clean)]
+
+
+def _block_means(image: np.ndarray) -> np.ndarray:
+    """A square of them, less their mean."""
+    from PIL import Image
+
+    side, centred = min(_BLOCKS, min(image.shape) // 2), (image - image.mean()).astype(np.float32)
+    return np.asarray(Image.fromarray(centred).resize((side, side), Image.Resampling.BOX), float)
+
+
+def output_suffix(path: object) -> str:
+    """TIFF stays TIFF, and holds the arrays that PNG cannot."""
+    return ".tif" if Path(str(path)).suffix.lower() in (".tif", ".tiff", ".npy", ".npz", ".pfm") else ".png"
+
+
+def write_like(path: Path, values: np.ndarray, raster: Raster | None) -> None:
+    """In the values' own type, with the input's alpha."""
+    import tifffile
+    from imagecodecs import png_encode
+
+    colour, alpha = values.ndim == 3, None if raster is None else raster.alpha
+    if alpha is not None:
+        values = np.dstack([values, alpha.astype(values.dtype)])
+    if path.suffix == ".png":
+        write_bytes(path, bytes(png_encode(np.ascontiguousarray(values))))
+        return
+    extra = () if alpha is None else ("unassalpha",)
+    tifffile.imwrite(
+        buffer := io.BytesIO(), values, photometric="rgb" if colour else "minisblack", extrasamples=extra
+    )
+    write_bytes(path, buffer.getbuffer())

@@ -1,0 +1,410 @@
+"""The energy Σ ρ(|l_p − I_p|) + Σ V(|l_p − l_q|), for each plane of an image."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, model_validator
+
+from mrflearn.graph import Graph
+from mrflearn.inference.options import InferOptions
+from mrflearn.io.entries import Entry, distinct, files_in
+from mrflearn.io.folders import IMAGE_SUFFIXES
+from mrflearn.io.images import require_same_size
+from mrflearn.io.raster import read_raster
+from mrflearn.io.sources import Role, Source, find_files, source_type
+from mrflearn.kernels.simd import padded
+from mrflearn.learning.losses import Example
+from mrflearn.learning.regularizers import Block, Constraint, positions
+from mrflearn.potentials.knots import Residuals, piecewise_linear, spaced_knots
+from mrflearn.runtime import threads
+from mrflearn.runtime.errors import InputError
+from mrflearn.runtime.settings import Name
+from mrflearn.tasks.base import ModelOptions, Origin, Prediction, Region, Size, Statistics
+from mrflearn.tasks.calibration import fit_factor, scaled
+from mrflearn.tasks.denoise import images, planes
+from mrflearn.tasks.denoise.images import Levels, NoisyImage
+from mrflearn.tasks.denoise.synthetic import DenoiseData, make_data
+from mrflearn.tasks.grid import Grid, GridTask, Tile, tiles
+from mrflearn.tasks.pictures import grey_picture
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TILE = 256
+_ROLES = {role: Role(role, IMAGE_SUFFIXES) for role in ("noisy", "clean")}
+_DATA_KNOTS = 12
+_STEEPEST_SHARE = 0.03  # Of the edges, in the guide's last bin. Shares fall geometrically towards it.
+# The guide's bins and the calibration look at the middles of this many images, of this side.
+_PATCHES, _PATCH_SIDE = 20, 64
+_SMOOTHINGS = (0.8, 1.0, 1.2, 1.45, 1.75, 2.1)
+_MAX_PSNR = 100.0  # That of a perfect result, since JSON has no infinity.
+
+
+class DenoiseOptions(ModelOptions):
+    """Denoising of grey and colour images. The defaults make the paper's model."""
+
+    AT_PREDICTION = ("smoothing",)
+    USUAL = ("constraint", "knots", "levels")
+
+    kind: str = "denoise"
+    """Which model this is."""
+    labels: int = Field(256, ge=2, le=256)
+    """The number of grey levels that 8-bit images have. Deeper ones are coded in as many at a time."""
+    constraint: Constraint = "none"
+    """What is known of V beforehand."""
+    knots: Annotated[int, Field(ge=2, le=256)] | None = None
+    """V is piecewise linear on this many knots, which lie closest near 0. Omitted: every value is free."""
+    levels: Annotated[int, Field(ge=2, le=256)] | None = None
+    """Let a pixel choose among only this many evenly spread values, which is quicker, and read the result
+    out between them. Omitted: all of `labels`."""
+    neighbours: Literal[4, 8] = 4
+    """The neighbours of a pixel. The diagonal ones have a V of their own."""
+    data_term: Annotated[Literal["absolute", "learned"], Name] = "absolute"
+    """What a pixel pays for leaving its noisy value: the difference, or a learned function of it."""
+    guide_bins: int = Field(1, ge=1, le=32)
+    """Learn this many V, and choose among them by the gradient of a smoothed copy of the noisy image."""
+    colour: Annotated[Literal["rgb", "opponent"], Name] = "rgb"
+    """The planes that a colour image is denoised in: red, green and blue, or brightness and two colour
+    differences. `opponent` is better unless the noise is impulses in single channels."""
+    smoothing: NonNegativeFloat | Annotated[Literal["auto"], Name] = 1.0
+    """A factor on V in prediction. `auto` chooses it after training, on the validation or training images."""
+
+    @model_validator(mode="after")
+    def _levels_fit(self) -> Self:
+        if self.levels and self.levels > self.labels:
+            raise ValueError(f"levels is {self.levels}, but the images have only {self.labels} labels")
+        return self
+
+
+@dataclass(frozen=True)
+class DenoiseStatistics(Statistics):
+    """Each is None where the options or the images do not call for it."""
+
+    CALIBRATED = ("smoothing", "temperature")
+
+    white: float | None = None  # Of training images that have more than 8 bits, and the usual range.
+    unit: float | None = None  # What one grey level stands for in any others.
+    levels: int | None = None  # Those that the knots were laid out on.
+    thresholds: np.ndarray | None = None  # The guide's gradients that part its bins.
+    chroma: bool | None = None  # Whether colour differences have their own weights: training had colour.
+    smoothing: float | None = None
+    temperature: float | None = None
+
+
+class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
+    """An image's values become grey levels, those become planes, and a label stands for `step` of them."""
+
+    options_type, statistics_type = DenoiseOptions, DenoiseStatistics
+    source_type = source_type(_ROLES)
+    layout = "a folder with noisy/ and clean/, whose images pair by name, or a pattern for each of those"
+    synthetic = (DenoiseData, make_data)
+    main_metric = ("mae", -1)
+    headline = {"mae": ("mean error", "{:.3g}"), "psnr": ("PSNR", "{:.2f} dB")}  # noqa: RUF012
+    baseline_name = "the noisy images"
+
+    @classmethod
+    def defaults(cls, options: DenoiseOptions) -> Mapping[str, Mapping[str, Any]]:
+        # PSNR counts squared errors. Only a learned data term can rise steeply enough to outweigh them.
+        # Errors beyond a quarter of the range hardly occur, and a margin for them slows learning.
+        limit = max((options.levels or options.labels) // 4, 2)
+        squared = {"loss": "squared", "loss_limit": limit, "tolerance": 0.01}
+        return {"train": {"mu": 0.01} | (squared if options.data_term == "learned" else {})}
+
+    def find(self, source: Source, root: Path, truth: bool) -> list[Entry]:
+        roles = _ROLES | {"clean": replace(_ROLES["clean"], wanted=truth)}
+        return [Entry(name, files) for name, files in find_files(source, root, roles).items()]
+
+    def from_paths(self, paths: Sequence[Path]) -> list[Entry]:
+        return distinct(Entry(name, {"noisy": p}) for name, p in files_in(paths, IMAGE_SUFFIXES, "noisy"))
+
+    def load(self, entry: Entry) -> NoisyImage:
+        return images.read_sample(Origin(entry.files), self.options.labels)
+
+    @classmethod
+    def prepare(cls, options: DenoiseOptions, samples: Sequence[NoisyImage]) -> Self:
+        images.check_twins(samples)
+        white, unit = images.choose_levels(samples, options.labels)
+        levels = (options.levels or options.labels) if options.knots else None
+        task = cls(options, DenoiseStatistics(white, unit, levels))
+        if options.colour == "opponent":
+            task = task.having(chroma=any(sample.planes > 1 for sample in samples))
+        if options.guide_bins > 1:
+            patches = [patch.noisy for patch in task._patches(samples)]
+            gradients = [planes.guide_gradients(i, Grid(i.shape[:2], options.neighbours)) for i in patches]
+            shares = np.geomspace(1, _STEEPEST_SHARE, options.guide_bins)[1:]
+            task = task.having(thresholds=np.quantile(np.concatenate([[0], *gradients]), 1 - shares))
+        return task
+
+    @property
+    def levels(self) -> int:
+        return self.options.levels or self.options.labels
+
+    @property
+    def step(self) -> float:
+        """The grey levels from one label to the next."""
+        return (self.options.labels - 1) / (self.levels - 1)
+
+    @property
+    def read_out(self) -> planes.BestLabel:
+        return planes.MeanLabel() if self.step > 1 else planes.BestLabel()
+
+    @cached_property
+    def knots(self) -> dict[str, np.ndarray]:
+        """In labels, for each block."""
+        counts = {"V": self.options.knots or self.levels, "data": _DATA_KNOTS}
+        return {name: spaced_knots(count, self.levels - 1) for name, count in counts.items()}
+
+    def blocks(self) -> list[Block]:
+        """V is [brightness or chroma, straight or diagonal, guide bin, knot], without axes of length 1."""
+        options, chroma = self.options, (2,) if self.statistics.chroma else ()
+        tables = [n for n in (options.neighbours // 4, options.guide_bins) if n > 1]
+        blocks = [Block("V", (*chroma, *tables, len(self.knots["V"])), options.constraint)]
+        if options.data_term == "learned":
+            blocks.append(Block("data", (*chroma, len(self.knots["data"])), "increasing"))
+        return blocks
+
+    def validate(self, sample: NoisyImage) -> None:
+        images.check_turn(sample)
+        self._coding(sample).check(sample, self.options.labels)
+
+    def size(self, sample: NoisyImage) -> Size:
+        grid, labels = Grid(sample.noisy.shape[:2], self.options.neighbours), self._n_labels(sample)
+        per_node = 12 + labels * self._cost_type(sample).itemsize
+        # Where there are several bands, a pixel lies in two.
+        plane, count = grid.size(labels, per_node), sample.planes * (2 if self.statistics.unit else 1)
+        # Tiles and planes are predicted in turn. A node has a few rows, and an edge a message and its last.
+        at_once = math.prod(min(n, TILE + 2 * self.read_out.margin) for n in grid.shape)
+        prediction = at_once * (per_node + (3 + self.options.neighbours) * (4 * padded(labels) + 16))
+        places = count * plane.places
+        return Size(
+            sample.planes * plane.nodes, labels, places, count * plane.graph_bytes, prediction, places
+        )
+
+    def hard_examples(self, sample: NoisyImage) -> np.ndarray:
+        return np.ones(sample.noisy.shape[:2], bool)
+
+    def most_nodes(self) -> int | None:
+        return self.read_out.enough_nodes
+
+    def window_size(self, dimensions: int) -> list[int]:
+        return [self.read_out.window] * 2
+
+    def examples(self, sample: NoisyImage, regions: Sequence[Region] | None = None) -> Iterator[Example]:
+        coding, shape = self._coding(sample), sample.noisy.shape[:2]
+        for region in [tuple(map(slice, shape))] if regions is None else regions:
+            # The guide is made from a window's surroundings, as it is in prediction.
+            window = _with_margin(region, shape, planes.MeanLabel.margin)
+            inside = np.zeros(sample.noisy[window.outer].shape[:2], bool)
+            inside[window.kept] = True
+            for graph, truth in self._with_truth(_encoded(sample.crop(window.outer), coding), inside.ravel()):
+                yield Example(graph, np.rint(truth).astype(np.int32))
+
+    def predict(self, sample: NoisyImage, w: np.ndarray, options: InferOptions) -> Prediction:
+        """An image of one tile has the `figures` of its solver, summed over its graphs."""
+        smoothing, own = self.options.smoothing, self.statistics
+        w = scaled(w, self.blocks(), "V", (own.smoothing or 1) if smoothing == "auto" else smoothing)
+        coding, result, figures = self._coding(sample), np.empty_like(sample.noisy), Counter[str]()
+        for tile in (parts := tiles(result.shape[:2], TILE, self.read_out.margin)):
+            piece = NoisyImage(coding.encode(sample.noisy[tile.outer]))
+            labels = np.empty((piece.planes, piece.noisy.size // piece.planes))
+            for plane, band, graph in self.graphs(piece):
+                evidence = self.read_out.evidence(graph, w, options)
+                found = self.read_out.labels(evidence.values, own.temperature)
+                labels[plane, band.decides] = band.first + found[band.decides[band.nodes]]
+                figures.update(evidence.figures)
+            levels = self._to_levels(labels, piece)[tile.kept]
+            result[tile.inner] = coding.decode(levels, self.options.labels, result.dtype)
+        return Prediction(result, dict(figures) if len(parts) == 1 else {})
+
+    def calibrate(self, samples: Sequence[NoisyImage], w: np.ndarray, options: InferOptions) -> Self:
+        """Choose by the squared error. A margin asks more of the data term than accuracy does, so the best
+        factor on V is usually above 1.
+        """
+        read_out, smoothing = self.read_out, self.options.smoothing
+        if smoothing != "auto" and not isinstance(read_out, planes.MeanLabel):
+            return self
+        graphs, truths = zip(
+            *(pair for patch in self._patches(samples) for pair in self._with_truth(patch)), strict=True
+        )
+
+        @cache
+        def trial(factor: float) -> tuple[float, float | None]:
+            weights = scaled(w, self.blocks(), "V", factor)
+            evidence = threads.each(lambda graph: read_out.evidence(graph, weights, options).values, graphs)
+            temperature = read_out.temperature(evidence, truths)
+            found = np.concatenate([read_out.labels(own, temperature) for own in evidence])
+            return float(np.square(found - np.concatenate(truths)).sum()), temperature
+
+        if smoothing != "auto":
+            return self.having(temperature=trial(smoothing)[1])
+        best = fit_factor(lambda factor: trial(factor)[0], _SMOOTHINGS)
+        return self.having(smoothing=best, temperature=trial(best)[1])
+
+    def graphs(
+        self, image: NoisyImage, inside: np.ndarray | None = None
+    ) -> Iterator[tuple[int, planes.Band, Graph]]:
+        """For each plane and band of an image in grey levels, the graph on the pixels `inside` [N]."""
+        grid, labels = Grid(image.noisy.shape[:2], self.options.neighbours), self._n_labels(image)
+        edges, bins, layout = grid.edges(), self._bins(image.noisy, grid), positions(self.blocks())
+        for plane, observed in enumerate(self._to_labels(image.noisy)):
+            is_chroma = int(plane > 0 and self._is_opponent(image))
+            at = {name: own[is_chroma] if self.statistics.chroma else own for name, own in layout.items()}
+            prior, everything = (
+                [piecewise_linear(edges, self.knots["V"], at["V"], bins)],
+                np.ones(len(observed), bool),
+            )
+            for band in (
+                planes.bands(observed, labels)
+                if self.statistics.unit
+                else [planes.Band(0, everything, everything)]
+            ):
+                if not (nodes := band.nodes if inside is None else band.nodes & inside).any():
+                    continue
+                graph = Graph(np.zeros((len(observed), 1), np.uint8), prior).subgraph(nodes)
+                values = (observed[nodes] - band.first).clip(0, labels - 1)
+                if "data" in at:
+                    data = Residuals(values[:, None], int(at["data"][0]), knots=self.knots["data"])
+                    graph = Graph(np.zeros((len(values), labels), np.uint8), graph.potentials, [data])
+                else:
+                    values, inverse = np.unique(values, return_inverse=True)
+                    costs = np.abs(np.arange(labels) - values[:, None]).astype(self._cost_type(image))
+                    graph = Graph(costs[inverse], graph.potentials)
+                yield plane, band._replace(nodes=nodes), graph
+
+    def _with_truth(
+        self, image: NoisyImage, inside: np.ndarray | None = None
+    ) -> Iterator[tuple[Graph, np.ndarray]]:
+        """Each graph with its true labels, which are not rounded."""
+        assert image.clean is not None
+        truth = self._to_labels(image.clean)
+        for plane, band, graph in self.graphs(image, inside):
+            yield graph, (truth[plane, band.nodes] - band.first).clip(0, graph.n_labels - 1)
+
+    def _patches(self, samples: Sequence[NoisyImage]) -> Iterator[NoisyImage]:
+        """In grey levels."""
+        for i in range(0, len(samples), math.ceil(len(samples) / _PATCHES) or 1):
+            sample = samples[i]
+            starts = [max(side - _PATCH_SIDE, 0) // 2 for side in sample.noisy.shape[:2]]
+            patch = sample.crop(tuple(slice(start, start + _PATCH_SIDE) for start in starts))
+            yield _encoded(patch, self._coding(sample))
+
+    def _coding(self, sample: NoisyImage) -> Levels:
+        return Levels.of(sample, self.statistics.white, self.statistics.unit)
+
+    def _bins(self, noisy: np.ndarray, grid: Grid) -> np.ndarray:
+        """Each edge's V, [E], or [1] if there is only one."""
+        bins = np.zeros(1, int)
+        if self.options.neighbours == 8:
+            bins = self.options.guide_bins * (grid.lengths > 1)[grid.directions()]
+        if (thresholds := self.statistics.thresholds) is not None:
+            bins = bins + np.digitize(planes.guide_gradients(noisy, grid), thresholds)
+        return bins
+
+    def _is_opponent(self, image: NoisyImage) -> bool:
+        return image.planes > 1 and self.options.colour == "opponent"
+
+    def _n_labels(self, image: NoisyImage) -> int:
+        return 1 + math.ceil((self.levels - 1) * (planes.OPPONENT_RANGE if self._is_opponent(image) else 1))
+
+    def _cost_type(self, image: NoisyImage) -> np.dtype:
+        whole = self.options.data_term == "learned" or (self.step == 1 and not self._is_opponent(image))
+        return np.dtype(np.uint8 if whole else np.float32)
+
+    def _to_labels(self, levels: np.ndarray) -> np.ndarray:
+        """[planes, N], not rounded."""
+        if self._is_opponent(NoisyImage(levels)):
+            levels = planes.to_opponent(levels, self.options.labels - 1)
+        return levels.reshape(math.prod(levels.shape[:2]), -1).T / self.step
+
+    def _to_levels(self, labels: np.ndarray, like: NoisyImage) -> np.ndarray:
+        levels = self.step * labels.T.reshape(like.noisy.shape)
+        return planes.from_opponent(levels, self.options.labels - 1) if self._is_opponent(like) else levels
+
+    def score(self, sample: NoisyImage, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
+        assert sample.clean is not None
+        error = prediction.values.astype(float) - sample.clean
+        white = sample.white or (65535 if sample.noisy.dtype == np.uint16 else None)
+        peak = white * (self.options.labels - 1) / 255 if white else np.ptp(sample.clean.astype(float)) or 1
+        relative = max(np.mean(error**2) / peak**2, 10 ** (-_MAX_PSNR / 10))
+        return {"mae": float(np.abs(error).mean()), "psnr": float(-10 * np.log10(relative))}
+
+    def baseline(self, sample: NoisyImage, w: np.ndarray | None) -> Prediction:
+        return Prediction(sample.noisy)
+
+    def outputs(self, entry: Entry) -> Sequence[str]:
+        return ["{}" + images.output_suffix(entry.files["noisy"])]
+
+    def write(self, sample: NoisyImage, prediction: Prediction, folder: Path, name: str) -> None:
+        path = folder / (name + images.output_suffix(sample.origin["noisy"]))
+        images.write_like(path, prediction.values, sample.raster)
+
+    def read(self, sample: NoisyImage, folder: Path, name: str) -> Prediction:
+        """Another program may have written a PNG of 8 bits, whatever the input was."""
+        paths = [
+            folder / (name + suffix) for suffix in (images.output_suffix(sample.origin["noisy"]), ".png")
+        ]
+        path = next(filter(Path.exists, paths), paths[0])
+        image = images.checked(images.stored_colours(read_raster(path)), self.options.labels, path)
+        require_same_size({path: image, "its input image": sample.noisy})
+        if image.ndim > sample.noisy.ndim:
+            raise InputError(f"{path}: is in colour, but its input image is grey. Run `infer` again.")
+        return Prediction(images.in_form_of(image, sample.noisy))
+
+    def pictures(
+        self, sample: NoisyImage, prediction: Prediction, w: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
+        """Deeper images than 8 bits are stretched over the noisy one's range."""
+        is_bytes = sample.noisy.dtype == np.uint8
+        black, white = (0, self.options.labels - 1) if is_bytes else np.quantile(sample.noisy, [0.001, 0.999])
+        shown = {"input": sample.noisy, "prediction": prediction.values}
+        if sample.clean is not None:
+            error = np.abs(prediction.values.astype(float) - sample.clean)
+            shown |= {"truth": sample.clean, "error × 8": black + 8 * error}
+        return {
+            title: grey_picture(image.astype(float) - black, white - black or 1)
+            for title, image in shown.items()
+        }
+
+    def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
+        """A row for brightness and perhaps one for chroma: V, V for diagonal edges, and the data term."""
+        from matplotlib import colormaps
+
+        options, rows = self.options, ["brightness", "chroma"] if self.statistics.chroma else [""]
+        layout, titles = positions(self.blocks()), ["V", "V on diagonals"][: options.neighbours // 4]
+        tables = w[layout["V"]].reshape(len(rows), len(titles), options.guide_bins, -1)
+        panels = [(title, "V", tables[:, i]) for i, title in enumerate(titles)]
+        if "data" in layout:
+            panels.append(("The data term ρ", "data", w[layout["data"]].reshape(len(rows), 1, -1)))
+        grid = figure.subplots(len(rows), len(panels), squeeze=False)
+        colours = colormaps["viridis"](np.linspace(0, 0.9, options.guide_bins))
+        for column, (title, block, values) in zip(grid.T, panels, strict=True):
+            for axes, row, curves in zip(column, rows, values, strict=True):
+                axes.set_prop_cycle(color=colours)
+                marker = "." if curves.shape[1] < self.levels else ""
+                axes.plot(
+                    (self.statistics.unit or 1) * self.step * self.knots[block],
+                    (curves - curves[:, :1]).T,
+                    marker=marker,
+                )
+                axes.set(title=f"{title}, {row}" if row else title, ylabel="cost above that of 0")
+            between = "between neighbours" if block == "V" else "from the noisy value"
+            column[-1].set_xlabel(f"difference {between}")
+        if (thresholds := self.statistics.thresholds) is not None:
+            starts = [f"≥ {start:.1f}" for start in (0, *thresholds)]
+            grid[0, 0].legend(starts, title="guide's gradient", fontsize="small", ncols=1 + len(starts) // 10)
+
+
+def _encoded(sample: NoisyImage, coding: Levels) -> NoisyImage:
+    assert sample.clean is not None
+    return NoisyImage(coding.encode(sample.noisy), coding.encode(sample.clean))
+
+
+def _with_margin(region: Region, shape: tuple[int, ...], margin: int) -> Tile:
+    inner = tuple(slice(*part.indices(size)[:2]) for part, size in zip(region, shape, strict=True))
+    return Tile(tuple(slice(max(part.start - margin, 0), part.stop + margin) for part in inner), inner)

@@ -21,18 +21,17 @@ from mrflearn.io.entries import Samples
 from mrflearn.runtime import threads
 from mrflearn.tasks import task_of
 from mrflearn.tasks.base import Model
-from mrflearn.tasks.shape.cliques import layout
+from mrflearn.tasks.shape.energy import layout
 from mrflearn.tasks.shape.geometry import radius
-from mrflearn.tasks.shape.model import Shape
-from mrflearn.tasks.shape.options import ShapeOptions
-from mrflearn.tasks.shape.sample import Sample
+from mrflearn.tasks.shape.samples import Sample
 from mrflearn.tasks.shape.synthetic import SyntheticShapes, write_shapes
+from mrflearn.tasks.shape.task import ShapeOptions, ShapeTask
 
 
 def learn(samples: Samples, stiffness: str) -> Model:
     start, settings = time.perf_counter(), sections("shape", {"stiffness": stiffness})
     trained, history, _ = Learning(*settings).learn(samples)
-    stiffness = trained.task.fitted.get("stiffness", stiffness)
+    stiffness = trained.task.statistics.stiffness or stiffness
     print(
         f"trained on {len(samples)} images: {len(history)} epochs, "
         f"{time.perf_counter() - start:.0f} s in all, stiffness {stiffness}"
@@ -49,7 +48,7 @@ def occluded(sample: Sample, seed: int) -> Sample:
     return replace(sample, image=image)
 
 
-def measure(model: Shape, samples: list[Sample], w: np.ndarray) -> np.ndarray:
+def measure(model: ShapeTask, samples: list[Sample], w: np.ndarray) -> np.ndarray:
     """The mean Dice, point error and seconds of a whole prediction."""
     rows = []
     for sample in samples:
@@ -66,7 +65,7 @@ def compare(root: Path, stiffness: str) -> None:
     train, test = (Samples(dataset.find(part, root, truth=True), dataset.load) for part in ("train", "test"))
     trained, hidden = learn(train, stiffness), [occluded(sample, i) for i, sample in enumerate(test)]
     model, learned = trained.task, trained.w
-    triplets = layout(model.learned.prior)["triplets"]
+    triplets = layout(model.statistics.prior)["triplets"]
     mean = learned[triplets].mean()
     priors = {"sparse": learned[triplets], "equal weights": mean, "equal, halved": mean / 2, "no prior": 0}
     measure(model, test[:1], learned)  # Compiles the kernels.

@@ -3,7 +3,7 @@
 Prediction needs the colours, so the slow Matplotlib is imported only where a figure is drawn.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -47,15 +47,15 @@ _WRONG = (200, 30, 30)
 # What became of a pixel whose label was changed.
 CHANGES = {"corrected": (0, 130, 200), "spoiled": _WRONG, "otherwise changed": (250, 200, 90)}
 
-# The other ways in which a square image may have been saved, in the words of a message.
-TURNS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "flipped top to bottom": np.flipud,
-    "flipped left to right": np.fliplr,
-    "turned by half a turn": lambda image: np.rot90(image, 2),
-    "turned a quarter anticlockwise": np.rot90,
-    "turned a quarter clockwise": lambda image: np.rot90(image, -1),
-    "transposed": np.transpose,
-    "transposed and turned by half a turn": lambda image: np.rot90(image, 2).T,
+# The other ways up that an image may have been saved, by their EXIF codes, in the words of a message.
+TURNS = {
+    2: "flipped left to right",
+    3: "turned by half a turn",
+    4: "flipped top to bottom",
+    5: "transposed",
+    6: "turned a quarter clockwise",
+    7: "transposed and turned by half a turn",
+    8: "turned a quarter anticlockwise",
 }
 
 MAX_COLUMNS = 3

@@ -1,14 +1,14 @@
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from mrflearn.learning.loop import Trainer
-from mrflearn.learning.options import TrainOptions
-from mrflearn.tasks.shape import TASK
-from mrflearn.tasks.shape.options import ShapeOptions
-from mrflearn.tasks.shape.sample import Sample
+import mrflearn
+from mrflearn.tasks.shape import TASK, training
+from mrflearn.tasks.shape.samples import Sample
 from mrflearn.tasks.shape.synthetic import SyntheticShapes, draw_shape
+from mrflearn.tasks.shape.task import ShapeOptions
 
 
 @pytest.fixture(scope="session")
@@ -24,10 +24,9 @@ def scans():
         image, outline = draw_shape(settings, np.random.default_rng(i))
         samples.append(Sample(f"scan-{i:02}", image[:, 8:], outline[:0:-1] - 8))
     train = samples[:9]
-    model = TASK.prepare(ShapeOptions(kind="shape"), train)
-    examples = (example for sample in train for example in model.examples(sample))
-    trainer = Trainer(
-        examples, model.blocks(), TrainOptions(**{**model.defaults(model.options)["train"], "epochs": 100})
-    )
-    list(trainer)
-    return SimpleNamespace(model=model, w=trainer.w, train=train, test=samples[9:])
+    task = TASK.prepare(ShapeOptions(kind="shape"), train)
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
+        patch.setattr(training, "_VIEWS", 18)  # They weigh 18 in place of 60, and μ follows.
+        examples = [example for sample in train for example in task.examples(sample)]
+        w = mrflearn.train(examples, task.blocks(), regularizer="l1", mu=660, epochs=90).w
+    return SimpleNamespace(task=task, w=w, train=train, test=samples[9:])

@@ -4,11 +4,19 @@ import numpy as np
 import pytest
 from skimage.measure import grid_points_in_poly
 
-from mrflearn.tasks.shape.canvas import RADIUS, Canvas
-from mrflearn.tasks.shape.geometry import dice, fill, procrustes, radius, scatter
-from mrflearn.tasks.shape.outline import Outline, choose_controls
-from mrflearn.tasks.shape.regions import flux_field
-from mrflearn.tasks.shape.statistics import Statistics
+from mrflearn.tasks.shape.evidence import flux_field
+from mrflearn.tasks.shape.geometry import (
+    RADIUS,
+    Canvas,
+    Outline,
+    choose_controls,
+    dice,
+    fill,
+    procrustes,
+    radius,
+    scatter,
+)
+from mrflearn.tasks.shape.statistics import ShapeStatistics
 
 CORNERS = np.array([0, 4, 4 + 1j, 1 + 1j, 1 + 3j, 3j])
 # An L with five landmarks to a side, starting two past a corner.
@@ -69,7 +77,7 @@ def test_the_flux_out_of_a_box_is_the_sum_inside():
 
 @pytest.fixture
 def seen(scans):
-    statistics, sample = scans.model.learned, scans.test[0]
+    statistics, sample = scans.task.statistics, scans.test[0]
     canvas = statistics.images.canvas(sample.image)
     return statistics, canvas.pixels, canvas.from_image(sample.truth)
 
@@ -77,7 +85,7 @@ def seen(scans):
 @pytest.mark.parametrize("direction", [1, -1])
 def test_both_terms_prefer_the_truth_whichever_way_it_winds(scans, seen, direction):
     train = [replace(sample, landmarks=sample.truth[::direction]) for sample in scans.train]
-    evidence = Statistics.fit(train, 24).evidence(seen[1])
+    evidence = ShapeStatistics.fit(train, 24).evidence(seen[1])
     truth = seen[2][::direction]
     terms = evidence.of_shapes(truth + radius(truth) * np.array([0, 0.4, -0.4, 0.4j, -0.4j])[:, None], 0)
     assert (terms[1:] > terms[0]).all()

@@ -3,24 +3,24 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from PIL import Image
 
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.images import read_mask, write_png
+from mrflearn.io.landmarks import write_landmarks
 from mrflearn.runtime.errors import InputError, ResultWarning
-from mrflearn.tasks.base import Prediction
-from mrflearn.tasks.shape import TASK, views
-from mrflearn.tasks.shape.cliques import layout
+from mrflearn.tasks.base import Origin, Prediction
+from mrflearn.tasks.shape import TASK, training
+from mrflearn.tasks.shape.energy import layout
 from mrflearn.tasks.shape.geometry import fill, radius, to_complex, to_xy
-from mrflearn.tasks.shape.options import ShapeOptions, Start
 from mrflearn.tasks.shape.prior import Prior
-from mrflearn.tasks.shape.reading import DATASET
-from mrflearn.tasks.shape.results import PRESENTER
+from mrflearn.tasks.shape.samples import Sample, Start
+from mrflearn.tasks.shape.synthetic import SyntheticShapes, draw_shape
+from mrflearn.tasks.shape.task import ShapeOptions
 
 
-def mean_score(model, samples, w, metric="dice"):
-    return np.mean(
-        [PRESENTER(model.options).score(s, model.predict(s, w, InferOptions()))[metric] for s in samples]
-    )
+def mean_score(task, samples, w, metric="dice"):
+    return np.mean([task.score(s, task.predict(s, w, InferOptions()), None)[metric] for s in samples])
 
 
 def fitted(samples, **options):
@@ -28,11 +28,11 @@ def fitted(samples, **options):
 
 
 def triplet_weights(scans):
-    return scans.w[layout(scans.model.learned.prior)["triplets"]]
+    return scans.w[layout(scans.task.statistics.prior)["triplets"]]
 
 
 def test_nine_scans_are_enough_with_default_settings(scans):
-    assert mean_score(scans.model, scans.test, scans.w) > 0.9
+    assert mean_score(scans.task, scans.test, scans.w) > 0.9
     assert scans.w.min() == 0
     assert 0 < np.mean(triplet_weights(scans) != 0) < 0.5
 
@@ -43,8 +43,8 @@ def test_the_prior_beats_the_data_terms_when_a_part_is_hidden(scans):
         y, x = np.indices(sample.image.shape)
         disc = np.abs(x + 1j * y - sample.truth[3 * i]) < 0.6 * radius(sample.truth)
         hidden.append(replace(sample, image=np.where(disc, np.median(sample.image), sample.image)))
-    alone = TASK(ShapeOptions(kind="shape", stiffness=0), scans.model.fitted)
-    assert mean_score(scans.model, hidden, scans.w) > mean_score(alone, hidden, scans.w) + 0.01
+    alone = TASK(ShapeOptions(kind="shape", stiffness=0), scans.task.statistics)
+    assert mean_score(scans.task, hidden, scans.w) > mean_score(alone, hidden, scans.w) + 0.01
 
 
 def test_landmarks_never_reach_prediction(scans):
@@ -54,14 +54,14 @@ def test_landmarks_never_reach_prediction(scans):
         def __getattr__(self, name):
             raise AssertionError(f"prediction looked at {name}")
 
-    blind, seeing = (scans.model.predict(s, scans.w, InferOptions()) for s in (Untouchable(), scans.test[0]))
+    blind, seeing = (scans.task.predict(s, scans.w, InferOptions()) for s in (Untouchable(), scans.test[0]))
     np.testing.assert_array_equal(blind.values, seeing.values)
 
 
 def test_prediction_builds_only_the_triplets_that_survived(scans, monkeypatch):
     built, energies = set(), Prior.energies
     monkeypatch.setattr(Prior, "energies", lambda p, *args: built.add(len(p.triplets)) or energies(p, *args))
-    scans.model.predict(scans.test[0], scans.w, InferOptions())
+    scans.task.predict(scans.test[0], scans.w, InferOptions())
     assert built == {np.count_nonzero(triplet_weights(scans))}
 
 
@@ -70,12 +70,12 @@ def test_an_object_is_found_at_an_angle_never_seen(scans):
         replace(s, image=np.rot90(s.image), landmarks=-1j * s.truth + 1j * (s.image.shape[1] - 1))
         for s in scans.test
     ]
-    assert mean_score(scans.model, turned, scans.w) > 0.88
+    assert mean_score(scans.task, turned, scans.w) > 0.88
 
 
 def test_a_blank_image_gets_the_usual_training_pose(scans):
     blank = replace(scans.test[0], image=np.full((100, 100, 3), 90, np.float32))
-    outline = to_complex(scans.model.predict(blank, scans.w, InferOptions()).values)
+    outline = to_complex(scans.task.predict(blank, scans.w, InferOptions()).values)
     assert abs(outline.mean() - (50 + 50j)) < 15
     assert 15 < radius(outline) < 32
 
@@ -86,29 +86,29 @@ def test_a_given_start_chooses_between_two_objects(scans, copy):
     truth = sample.truth + copy * sample.image.shape[1]
     start = Start(x=truth.mean().real + 4, y=truth.mean().imag - 4, scale=0.7)
     twins = replace(sample, image=np.tile(sample.image, 2), landmarks=truth, start=start)
-    assert mean_score(scans.model, [twins], scans.w) > 0.85
+    assert mean_score(scans.task, [twins], scans.w) > 0.85
 
 
 @pytest.mark.parametrize("images", [1, 3, 9])
 def test_the_examples_weigh_the_same_for_any_number_of_images(scans, monkeypatch, images):
-    monkeypatch.setattr(views, "_VIEWS", 4)
-    monkeypatch.setattr(views, "windows_example", lambda prior, evidence, windows, share: share)
+    monkeypatch.setattr(training, "_VIEWS", 4)
+    monkeypatch.setattr(training, "windows_example", lambda prior, evidence, windows, share: share)
     samples = scans.train[:images]
-    model = fitted(samples)
-    assert sum(share for sample in samples for share in model.examples(sample)) == pytest.approx(4)
+    task = fitted(samples)
+    assert sum(share for sample in samples for share in task.examples(sample)) == pytest.approx(4)
 
 
 def test_listed_control_points_are_used(scans):
-    model = fitted(scans.train[:2], control_points=[9, 1, 4, 6])
-    assert model.learned.outline.controls.tolist() == [1, 4, 6, 9]
-    assert model.blocks()[0].shape == (4,)
+    task = fitted(scans.train[:2], control_points=[9, 1, 4, 6])
+    assert task.statistics.outline.controls.tolist() == [1, 4, 6, 9]
+    assert task.blocks()[0].shape == (4,)
 
 
 def test_a_repeated_closing_point_is_no_control_point(scans):
     closed = [
         replace(sample, landmarks=np.append(sample.truth, sample.truth[0])) for sample in scans.train[:2]
     ]
-    outline = fitted(closed).learned.outline
+    outline = fitted(closed).statistics.outline
     assert len(outline.controls) == 12
     np.testing.assert_allclose(outline.complete(closed[0].truth[outline.controls]), closed[0].truth)
 
@@ -134,23 +134,23 @@ def test_unusable_control_points_are_refused(points):
 
 
 def test_predictions_are_written_read_back_and_scored(scans, tmp_path):
-    presenter, sample = PRESENTER(scans.model.options, scans.model), scans.test[0]
-    presenter.write(sample, Prediction(to_xy(sample.truth + 3 + 4j)), tmp_path, "a")
+    task, sample = scans.task, scans.test[0]
+    task.write(sample, Prediction(to_xy(sample.truth + 3 + 4j)), tmp_path, "a")
     assert {path.name for path in tmp_path.iterdir()} == {"a.csv", "a.png", "a.overlay.png"}
     np.testing.assert_array_equal(
         read_mask(tmp_path / "a.png") > 0, fill(sample.truth + 3 + 4j, sample.image.shape)
     )
-    prediction = presenter.read(sample, tmp_path, "a")
-    scores = presenter.score(sample, prediction)
+    prediction = task.read(sample, tmp_path, "a")
+    scores = task.score(sample, prediction, None)
     assert scores.keys() == {"dice", "point_error"}
     assert scores["point_error"] == pytest.approx(5)
     assert 0.7 < scores["dice"] < 0.95
-    assert list(presenter.pictures(sample, prediction)) == ["input", "prediction", "truth", "error"]
+    assert list(task.pictures(sample, prediction, None)) == ["input", "prediction", "truth", "error"]
 
 
 def test_the_plot_has_a_triangle_for_each_survivor(scans):
     figure = Figure()
-    PRESENTER(scans.model.options).plot_weights(scans.model, scans.w, figure)
+    scans.task.plot_weights(scans.w, figure)
     assert len(figure.axes[0].collections[0].get_segments()) == np.count_nonzero(triplet_weights(scans))
 
 
@@ -165,8 +165,8 @@ def folder(tmp_path):
 
 
 def load(folder, truth):
-    dataset = DATASET(ShapeOptions(kind="shape"))
-    return dataset.load(*dataset.find(".", folder, truth))
+    task = TASK(ShapeOptions(kind="shape"))
+    return task.load(*task.find(".", folder, truth))
 
 
 def test_landmark_files_are_not_opened_for_prediction(folder):
@@ -203,9 +203,9 @@ def write_ring(path, centre, changes):
 
 def test_pts_files_pair_with_images_by_a_pattern(folder):
     points = write_ring(folder / "images" / "a_outline.pts", 40 + 22j, {})
-    dataset = DATASET(ShapeOptions(kind="shape"))
+    task = TASK(ShapeOptions(kind="shape"))
     source = {"images": "images/{name}.png", "landmarks": "images/{name}_outline.pts"}
-    np.testing.assert_allclose(to_xy(dataset.load(*dataset.find(source, folder, True)).truth), points - 1)
+    np.testing.assert_allclose(to_xy(task.load(*task.find(source, folder, True)).truth), points - 1)
 
 
 @pytest.mark.parametrize("placeholder", [0, -1, -999, 999])
@@ -221,3 +221,39 @@ def test_an_object_may_touch_the_corner(folder):
     write_ring(folder / "landmarks" / "a.csv", 12 + 12j, {7: 0})
     with pytest.warns(ResultWarning, match="a.csv: .* 8. They are taken as real"):
         assert load(folder, truth=True).truth[7] == 0
+
+
+@pytest.fixture(scope="module")
+def leaves():
+    drawn = (draw_shape(SyntheticShapes(size=96), np.random.default_rng(i)) for i in range(4))
+    return [Sample(str(i), *leaf, origin=Origin(landmarks=f"{i}.csv")) for i, leaf in enumerate(drawn)]
+
+
+@pytest.mark.parametrize(
+    ("change", "reading"),
+    [
+        (lambda z: 1j * z.conj(), "transposed"),
+        (lambda z: z.conj() + 95j, "flipped top to bottom"),
+        (lambda z: 95 + 95j - z, "turned by half a turn"),
+        (lambda z: z / 2, "multiplied by 2"),
+    ],
+)
+def test_landmarks_that_fit_their_images_far_better_in_another_way_are_refused(leaves, change, reading):
+    with pytest.raises(InputError, match=rf"3\.csv: .* when {reading}\."):
+        fitted([replace(leaf, landmarks=change(leaf.truth)) for leaf in leaves])
+
+
+@pytest.mark.parametrize("marked_upright", [False, True])
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_landmarks_follow_a_photograph_that_exif_turns(leaves, folder, orientation, marked_upright):
+    image, truth, exif = leaves[0].image[:, :88].astype(np.uint8), leaves[0].truth, Image.Exif()
+    exif[274] = orientation
+    stored = {3: (np.rot90(image, 2), 87 + 95j - truth), 6: (np.rot90(image), 87j - 1j * truth)}[orientation]
+    Image.fromarray(stored[0]).save(folder / "images" / "a.png", exif=exif)
+    write_landmarks(folder / "landmarks" / "a.csv", to_xy(truth if marked_upright else stored[1]))
+    np.testing.assert_allclose(load(folder, truth=True).truth, truth)
+
+
+def test_a_scan_of_any_range_is_read(folder):
+    write_png(folder / "images" / "a.png", np.tile(np.uint16([1000, 1100, 1500]), (40, 20)))
+    assert load(folder, truth=True).image[0, :3].tolist() == [0, 51, 255]

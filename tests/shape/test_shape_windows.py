@@ -3,15 +3,15 @@ import math
 import numpy as np
 import pytest
 
-from mrflearn.tasks.shape.cliques import boundary, layout
+from mrflearn.tasks.shape.energy import boundary, layout
 from mrflearn.tasks.shape.geometry import scatter
 from mrflearn.tasks.shape.prior import losses
-from mrflearn.tasks.shape.windows import Window, windows_example
+from mrflearn.tasks.shape.training import Window, windows_example
 
 
 @pytest.mark.parametrize("points", [[2, 3, 4], [3, 4, 5, 6, 7, 8], [9, 10, 11, 0, 1, 2, 3]])
 def test_a_window_has_the_energy_and_loss_of_the_whole_outline(scans, points):
-    statistics, rng, points = scans.model.learned, np.random.default_rng(0), np.array(points)
+    statistics, rng, points = scans.task.statistics, np.random.default_rng(0), np.array(points)
     canvas, prior = statistics.images.canvas(scans.train[0].image), statistics.prior
     evidence, truth = statistics.evidence(canvas.pixels), canvas.from_image(scans.train[0].truth)
     candidates = truth[:, None].repeat(4, axis=1)

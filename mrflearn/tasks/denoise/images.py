@@ -10,7 +10,7 @@ import numpy as np
 
 from mrflearn.io.atomic import write_bytes
 from mrflearn.io.images import require_same_size
-from mrflearn.io.raster import Raster, merge_equal_channels, read_raster
+from mrflearn.io.raster import Raster, merge_equal_channels, read_raster, upright
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Arrays, Origin, Region, spread
 from mrflearn.tasks.pictures import TURNS
@@ -222,7 +222,7 @@ def check_turn(sample: NoisyImage) -> None:
     """Refuse a clean image that is another way up. Even a faint one shows it in the means of blocks."""
     if pair := _comparable(sample):
         noisy, clean = map(_block_means, pair)
-        errors = {name: np.var(noisy - turn(clean)) for name, turn in TURNS.items()}
+        errors = {words: np.var(noisy - upright(clean, code)) for code, words in TURNS.items()}
         if errors[best := min(errors, key=errors.__getitem__)] < min(np.var(noisy - clean), noisy.var()) / 3:
             raise _not_twins(sample, f"it fits far better {best}. Save both the same way up.")
 

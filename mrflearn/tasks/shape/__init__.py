@@ -1,6 +1,5 @@
 """Segmenting a known object: an outline of control points under a sparse, pose-invariant prior."""
 
-from mrflearn.tasks.bridge import joined
-from mrflearn.tasks.shape.model import Shape
+from mrflearn.tasks.shape.task import ShapeTask
 
-TASK = joined(Shape, __name__)
+TASK = ShapeTask

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mrflearn.kernels.jit import hot_kernel, inline
-from mrflearn.tasks.shape.canvas import blur
-from mrflearn.tasks.shape.geometry import radius, scatter
+from mrflearn.tasks.shape.geometry import blur, radius, scatter
 
 # The distance between the taps of a profile at each level, coarse to fine, in radii.
 SPACINGS = (0.09, 0.045, 0.022)

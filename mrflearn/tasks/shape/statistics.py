@@ -1,20 +1,149 @@
-"""All that the model takes from the training set before any weight is learned."""
+"""All that the model takes from the training set before any weight is learned, and the search for a pose."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, get_type_hints
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple, Self, get_type_hints
 
 import numpy as np
 
 from mrflearn.runtime.errors import InputError
-from mrflearn.tasks.shape.canvas import Canvas, mean_side
-from mrflearn.tasks.shape.evidence import Evidence
-from mrflearn.tasks.shape.geometry import procrustes, radius, signed_area
-from mrflearn.tasks.shape.outline import Outline, choose_controls
-from mrflearn.tasks.shape.pose import Poses, pose_of
+from mrflearn.tasks.base import Statistics
+from mrflearn.tasks.shape.evidence import TERMS, Evidence, Regions
+from mrflearn.tasks.shape.geometry import (
+    Canvas,
+    Outline,
+    choose_controls,
+    mean_side,
+    procrustes,
+    radius,
+    scatter,
+    signed_area,
+    to_complex,
+    to_xy,
+)
 from mrflearn.tasks.shape.prior import Prior
 from mrflearn.tasks.shape.profiles import Profiles, pyramid
-from mrflearn.tasks.shape.regions import Regions
-from mrflearn.tasks.shape.sample import Sample
+from mrflearn.tasks.shape.samples import Sample
+
+_MODES = 6
+# A pose is x and y, as fractions of the image, the log of the radius over its mean side, and the angle.
+_POSE = 4
+_LEAST_SPREAD = np.array([0.04, 0.04, 0.1, 0.12])
+_SCALE_SPREAD = 0.2  # Even a strange pose pays for a strange size, or the outline would swell or collapse.
+_FIRST_GUESSES = 6000
+# The stages of the search: how many guesses survive, how many trials each gets, and their step in radii.
+_STAGES = (
+    (200, 8, 0.2),
+    (120, 8, 0.15),
+    (60, 12, 0.12),
+    (40, 16, 0.1),
+    (24, 20, 0.08),
+    (16, 24, 0.06),
+    (10, 32, 0.05),
+    (6, 48, 0.04),
+    (6, 48, 0.03),
+)
+# In units of the evidence that a typical training image gives for its outline: the price of one nat of
+# improbability, and the most nats that a pose unlike those in training can cost.
+_NAT, _STRANGE = 0.012, 10.0
+
+
+class Poses(NamedTuple):
+    """How the training outlines lay in their images, for a search over similarities and deformations.
+
+    mean:   [K] the mean control points, of radius 1.
+    modes:  [M, K] their principal deformations, each one standard deviation long.
+    centre: [4] the mean pose, and `spread` its standard deviations.
+    trust:  [2] factors on the data terms, which make a true outline about 1 cheaper than a misplaced one.
+    """
+
+    mean: np.ndarray
+    modes: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+    trust: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        aligned: np.ndarray,
+        poses: np.ndarray,
+        outlined: Iterable[tuple[Evidence, np.ndarray]],
+    ) -> "Poses":
+        """From all aligned control points [n, K] and poses [n, 4], and evidence and points."""
+        mean = aligned.mean(axis=0)
+        _, lengths, directions = np.linalg.svd(
+            to_xy(aligned - mean).reshape(len(aligned), -1), full_matrices=False
+        )
+        modes = to_complex((lengths[:, None] * directions).reshape(-1, len(mean), 2)[:_MODES]) / np.sqrt(
+            len(aligned)
+        )
+
+        moments = np.zeros((2, len(TERMS)))
+        for evidence, points in outlined:
+            shifts = 0.5 * radius(points) * scatter(np.random.default_rng(0), 64, 1)
+            gains = evidence.of_shapes(points + shifts, 0) - evidence.of_shapes(points[None], 0)
+            moments += gains.mean(axis=0), np.square(gains).mean(axis=0)
+        gain, square = moments / len(aligned)
+        trust = np.maximum(gain, 0) / (square - gain**2 + 1e-9)
+        spread = np.hypot(poses.std(axis=0), _LEAST_SPREAD)
+        return cls(mean, modes, poses.mean(axis=0), spread, trust / (trust @ gain + 1e-9))
+
+    def search(self, evidence: Evidence, given: np.ndarray | None = None) -> np.ndarray:
+        """The control points [K] that fit best, anywhere in the image or else near a `given` pose [4]."""
+        rng = np.random.default_rng(0)
+        centre, spread = (self.centre, self.spread) if given is None else (given, _LEAST_SPREAD)
+        strange = _STRANGE if given is None else np.inf
+
+        def costs(guesses: np.ndarray) -> np.ndarray:
+            offsets = guesses[:, :_POSE] - centre
+            offsets[:, 3] = (offsets[:, 3] + np.pi) % (2 * np.pi) - np.pi
+            nats = np.minimum(np.square(offsets / spread).sum(axis=1) / 2, strange)
+            nats += np.square(offsets[:, 2] / _SCALE_SPREAD) / 2
+            nats += np.square(guesses[:, _POSE:]).sum(axis=1) / 2
+            return evidence.of_shapes(self.place(guesses, evidence.size), 0) @ self.trust + _NAT * nats
+
+        guesses = rng.standard_normal((_FIRST_GUESSES, _POSE + len(self.modes))) * 0.7
+        guesses[:, :_POSE] = centre + 2 * spread * guesses[:, :_POSE]
+        if given is None:
+            anywhere = guesses[_FIRST_GUESSES // 3 :]
+            anywhere[:, :2] = rng.uniform(0.1, 0.9, (len(anywhere), 2))
+            anywhere[::2, 3] = rng.uniform(-np.pi, np.pi, len(anywhere[::2]))
+        best = costs(guesses)
+
+        # The change in each number that moves the points by about one radius, or by less for a slight mode.
+        size = np.exp(centre[2]) * mean_side(evidence.size)
+        units = np.r_[
+            size / np.array(evidence.size[::-1]), 0.7, 1, 0.7 / np.maximum(radius(self.modes), 0.07)
+        ]
+        for survivors, trials, step_size in _STAGES:
+            kept = np.argsort(best)[:survivors]
+            guesses, best = guesses[kept], best[kept]
+            steps = rng.standard_normal((survivors, trials, len(units)))
+            tried = guesses[:, None] + step_size * units * steps * (rng.random(steps.shape) < 0.5)
+            found = costs(tried.reshape(-1, len(units))).reshape(survivors, trials)
+            better = found.min(axis=1) < best
+            guesses[better] = tried[np.arange(survivors), found.argmin(axis=1)][better]
+            best = np.minimum(best, found.min(axis=1))
+        return self.place(guesses[[best.argmin()]], evidence.size)[0]
+
+    def place(self, guesses: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+        """The control points [n, K] for poses followed by amounts of the modes, [n, 4 + M]."""
+        x, y, log_radius, angle = guesses[:, :_POSE].T[:, :, None]
+        shapes = self.mean + guesses[:, _POSE:] @ self.modes
+        return x * size[1] + 1j * y * size[0] + mean_side(size) * np.exp(log_radius + 1j * angle) * shapes
+
+
+def pose_of(centre: complex, factor: complex, size: tuple[int, ...]) -> np.ndarray:
+    """The pose [4] that takes an aligned shape z to `centre + factor · z` in an image of this size."""
+    return np.array(
+        [
+            centre.real / size[1],
+            centre.imag / size[0],
+            np.log(abs(factor) / mean_side(size)),
+            np.angle(factor),
+        ]
+    )
 
 
 class Images(NamedTuple):
@@ -28,16 +157,22 @@ class Images(NamedTuple):
         return Canvas.of(image, float(self.relative_radius), int(self.channels))
 
 
-class Statistics(NamedTuple):
+@dataclass(frozen=True)
+class ShapeStatistics(Statistics):
+    """A part's fields are stored as `part.field`."""
+
+    CALIBRATED = ("stiffness",)
+
     images: Images
     outline: Outline
     prior: Prior
     regions: Regions
     profiles: Profiles
     poses: Poses
+    stiffness: float | None = None
 
     @classmethod
-    def fit(cls, samples: Sequence[Sample], control_points: int | Sequence[int]) -> "Statistics":
+    def fit(cls, samples: Sequence[Sample], control_points: int | Sequence[int]) -> Self:
         own = [(sample.name, sample.image.shape, sample.truth) for sample in samples]
         names, sizes, outlines = zip(*sorted(own, key=lambda row: row[0]), strict=True)
         shapes = _corresponding(names, outlines)
@@ -67,14 +202,20 @@ class Statistics(NamedTuple):
         return cls(images, outline, Prior.fit(aligned), regions, profiles, Poses.fit(aligned, poses, seen))
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Statistics":
-        parts = get_type_hints(cls).items()
-        return cls(*(kind(*(arrays[f"{name}.{field}"] for field in kind._fields)) for name, kind in parts))
+    def of(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        kinds = {part.name: get_type_hints(cls)[part.name] for part in fields(cls)[:-1]}
+        parts = {
+            name: kind(*(arrays[f"{name}.{field}"] for field in kind._fields)) for name, kind in kinds.items()
+        }
+        return cls(**parts, stiffness=float(arrays["stiffness"]) if "stiffness" in arrays else None)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        parts = self._asdict().items()
+        parts = {part.name: getattr(self, part.name)._asdict() for part in fields(self)[:-1]}
+        stored = {f"{name}.{field}": a for name, part in parts.items() for field, a in part.items()}
         return {
-            f"{name}.{field}": np.asarray(a) for name, part in parts for field, a in part._asdict().items()
+            name: np.asarray(a)
+            for name, a in (stored | {"stiffness": self.stiffness}).items()
+            if a is not None
         }
 
     def evidence(self, pixels: np.ndarray) -> Evidence:

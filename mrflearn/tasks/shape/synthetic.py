@@ -9,8 +9,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from mrflearn.io.images import write_png
 from mrflearn.io.landmarks import write_landmarks
 from mrflearn.runtime.settings import Name, Settings
-from mrflearn.tasks.shape.canvas import blur
-from mrflearn.tasks.shape.geometry import fill, scatter, to_xy
+from mrflearn.tasks.shape.geometry import blur, fill, scatter, to_xy
 
 # Each outline is a sum of circular motions, {frequency: amplitude}, of radius about 1.
 _FORMS = {

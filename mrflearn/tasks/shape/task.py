@@ -1,0 +1,241 @@
+"""The shape model, which is a reconstruction: see docs/shape.md."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
+
+from mrflearn.inference.options import InferOptions
+from mrflearn.io.entries import Entry, distinct, files_in
+from mrflearn.io.folders import IMAGE_SUFFIXES
+from mrflearn.io.images import write_png
+from mrflearn.io.landmarks import LANDMARK_SUFFIXES, read_landmarks, write_landmarks
+from mrflearn.io.sources import Role, Source, find_files, source_type
+from mrflearn.learning.losses import Example
+from mrflearn.learning.regularizers import Block
+from mrflearn.runtime import threads
+from mrflearn.runtime.errors import InputError
+from mrflearn.runtime.settings import Name
+from mrflearn.tasks.base import ModelOptions, Prediction, Region, Size, Task
+from mrflearn.tasks.calibration import fit_factor, scaled
+from mrflearn.tasks.shape import pictures, training
+from mrflearn.tasks.shape.energy import layout, refine, weight_blocks
+from mrflearn.tasks.shape.evidence import Evidence
+from mrflearn.tasks.shape.geometry import dice, fill, to_complex, to_xy
+from mrflearn.tasks.shape.samples import Sample, check_agreement, read_sample
+from mrflearn.tasks.shape.statistics import ShapeStatistics, pose_of
+from mrflearn.tasks.shape.synthetic import SyntheticShapes, write_shapes
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_ROLES = {
+    "image": Role("images", IMAGE_SUFFIXES),
+    "landmarks": Role("landmarks", LANDMARK_SUFFIXES),
+    "start": Role("starts", (".yaml", ".yml"), required=False, partial=True),
+}
+# The triplets grow with the cube of this.
+_MOST_CONTROL_POINTS = 40
+_STIFFNESSES = (1.0, 4.0, 16.0, 32.0, 64.0)
+_USUAL_STIFFNESS = 16.0  # Where the search starts, and for weights that were saved before it.
+# The prior knows the training shapes better than new ones, so a small gain is no reason to move.
+_LEAST_GAIN = 0.02
+# Refinement takes time in proportion to the triplets, so a dense prior is calibrated on fewer views.
+_MOST_VIEWS, _TRIPLETS_IN_ALL_VIEWS = 12, 1800
+
+
+class ShapeOptions(ModelOptions):
+    """An outline of control points, with a clique on every three of them."""
+
+    AT_PREDICTION = ("candidates", "rounds", "stiffness")
+    USUAL = ("control_points",)
+
+    control_points: int | list[NonNegativeInt] = 24
+    """How many landmarks to choose as control points (3 to 40), or a list of them, counted from 0."""
+    candidates: Annotated[int, Field(ge=4, le=32)] = 24
+    """The positions that a control point chooses among in each round of prediction."""
+    rounds: Annotated[int, Field(ge=1, le=100)] = 3
+    """The rounds of prediction at each of the three levels of detail."""
+    stiffness: NonNegativeFloat | Annotated[Literal["auto"], Name] = "auto"
+    """The weight of the prior against the image, which makes up for how far l1 has shrunk the triplets.
+    `auto` chooses it after training, on the validation or training images. A number sets it by hand, and
+    first adds their mean to the weights of the surviving triplets."""
+    constraint: Annotated[Literal["nonnegative"], Name] = "nonnegative"
+    """The constraint on the weights. A negative one would reward an unlikely shape, so there is no other."""
+
+    @field_validator("control_points")
+    @classmethod
+    def _usable(cls, value: int | list[int]) -> int | list[int]:
+        if isinstance(value, list) and len(set(value)) < len(value):
+            raise ValueError("lists a landmark twice")
+        if not 3 <= (value if isinstance(value, int) else len(value)) <= _MOST_CONTROL_POINTS:
+            raise ValueError(f"needs 3 to {_MOST_CONTROL_POINTS} control points")
+        return value
+
+
+class ShapeTask(Task[ShapeOptions, Sample, ShapeStatistics]):
+    """A prediction's `values` are the x and y of all landmarks, [P, 2]."""
+
+    options_type, statistics_type = ShapeOptions, ShapeStatistics
+    source_type = source_type(_ROLES)
+    layout = "a folder with images/, landmarks/ and perhaps starts/, or a pattern for each of those"
+    synthetic = (SyntheticShapes, write_shapes)
+    main_metric = ("dice", +1)
+    headline = {"dice": ("Dice", "{:.3f}"), "point_error": ("landmarks off by", "{:.1f} px")}  # noqa: RUF012
+
+    @classmethod
+    def defaults(cls, options: ShapeOptions) -> Mapping[str, Mapping[str, Any]]:
+        return {"train": {"regularizer": "l1", "mu": 2200.0, "epochs": 500}}
+
+    def find(self, source: Source, root: Path, truth: bool) -> list[Entry]:
+        roles = _ROLES | {"landmarks": replace(_ROLES["landmarks"], wanted=truth)}
+        return [Entry(name, files) for name, files in find_files(source, root, roles).items()]
+
+    def from_paths(self, paths: Sequence[Path]) -> list[Entry]:
+        return distinct(entry for path in paths for entry in self._at(path))
+
+    def _at(self, path: Path) -> list[Entry]:
+        if (path / "images").is_dir():
+            return self.find(".", path, truth=False)
+        return [Entry(name, {"image": image}) for name, image in files_in([path], IMAGE_SUFFIXES)]
+
+    def load(self, entry: Entry) -> Sample:
+        return read_sample(entry)
+
+    @classmethod
+    def prepare(cls, options: ShapeOptions, samples: Sequence[Sample]) -> Self:
+        check_agreement(samples)
+        return cls(options, ShapeStatistics.fit(samples, options.control_points))
+
+    def blocks(self) -> list[Block]:
+        return weight_blocks(self.statistics.prior)
+
+    def validate(self, sample: Sample) -> None:
+        if sample.landmarks is None:
+            return
+        if len(sample.landmarks) != (expected := len(self.statistics.outline.places)):
+            raise InputError(
+                f"the landmarks of {sample.name} are {len(sample.landmarks)} points, but those in training "
+                f"are {expected}. Mark the same places, in the same order, in every image."
+            )
+        check_agreement([sample])
+
+    def size(self, sample: Sample) -> Size:
+        return training.training_size(self.statistics)
+
+    def examples(self, sample: Sample, regions: Sequence[Region] | None = None) -> Iterable[Example]:
+        return training.training_examples(self.statistics, sample)
+
+    def predict(self, sample: Sample, w: np.ndarray, options: InferOptions) -> Prediction:
+        canvas = self.statistics.images.canvas(sample.image)
+        evidence = self.statistics.evidence(canvas.pixels)
+        points = self._refine(evidence, self._start(sample, evidence), self.stiffened(w), options)
+        return Prediction(to_xy(canvas.to_image(self.statistics.outline.complete(points))))
+
+    def calibrate(self, samples: Sequence[Sample], w: np.ndarray, options: InferOptions) -> Self:
+        """Choose the stiffness that puts the control points nearest to the truth.
+
+        The views are partly hidden, as in training. On whole images that the data terms were fitted to,
+        the prior would have nothing to do.
+        """
+        if self.options.stiffness != "auto":
+            return self
+        statistics, rng, views = self.statistics, np.random.default_rng(0), []
+        survivors = int(np.count_nonzero(self.triplet_weights(w))) or 1
+        count = int(np.clip(_TRIPLETS_IN_ALL_VIEWS // survivors, 1, min(_MOST_VIEWS, 2 * len(samples))))
+        for i in range(count):
+            sample = samples[i * len(samples) // count]
+            canvas = statistics.images.canvas(sample.image)
+            truth = canvas.from_image(sample.truth[statistics.outline.controls])
+            evidence = statistics.evidence(training.random_view(canvas.pixels, truth, rng)[0])
+            views.append((evidence, self._start(sample, evidence), truth))
+
+        def error(stiffness: float) -> float:
+            stiff = scaled(w, self.blocks(), "triplets", stiffness)
+            errors = threads.each(
+                lambda view: np.abs(self._refine(view[0], view[1], stiff, options) - view[2]).mean(), views
+            )
+            # In a geometric mean, a view in which the object was missed counts no more than the others.
+            return float(np.exp(np.log(np.add(errors, 1e-9)).mean()))
+
+        return self.having(stiffness=fit_factor(error, _STIFFNESSES, _USUAL_STIFFNESS, _LEAST_GAIN))
+
+    def triplet_weights(self, w: np.ndarray) -> np.ndarray:
+        return w[layout(self.statistics.prior)["triplets"]]
+
+    def stiffened(self, w: np.ndarray) -> np.ndarray:
+        """The weights of the energy that prediction minimises."""
+        stated, fitted = self.options.stiffness, self.statistics.stiffness
+        if stated == "auto" and fitted is not None:
+            return scaled(w, self.blocks(), "triplets", fitted)
+        w = scaled(w, self.blocks(), "triplets", _USUAL_STIFFNESS if stated == "auto" else stated)
+        survivors = layout(self.statistics.prior)["triplets"][self.triplet_weights(w) != 0]
+        w[survivors] += w[survivors].sum() / max(len(survivors), 1)
+        return w
+
+    def _start(self, sample: Sample, evidence: Evidence) -> np.ndarray:
+        """The control points [K] that refinement starts from."""
+        poses, given = self.statistics.poses, None
+        if start := sample.start:
+            given = pose_of(
+                complex(start.x, start.y), np.exp(1j * np.radians(start.angle)), sample.image.shape
+            )
+            given[2] = poses.centre[2] + np.log(start.scale)
+        return poses.search(evidence, given)
+
+    def _refine(
+        self, evidence: Evidence, start: np.ndarray, w: np.ndarray, infer: InferOptions
+    ) -> np.ndarray:
+        return refine(
+            self.statistics.prior, evidence, start, w, self.options.candidates, self.options.rounds, infer
+        )
+
+    def score(self, sample: Sample, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
+        outline, truth, size = to_complex(prediction.values), sample.truth, sample.image.shape
+        if len(outline) != len(truth):
+            raise InputError(
+                f"the landmarks of {sample.name} are {len(truth)} points, but its prediction has "
+                f"{len(outline)}. Mark the same places as in the training images."
+            )
+        scores = {
+            "dice": dice(fill(outline, size), fill(truth, size)),
+            "point_error": float(np.abs(outline - truth).mean()),
+        }
+        if w is not None:
+            scores["nonzero_triplets"] = float(np.mean(self.triplet_weights(w) != 0))
+        return scores
+
+    def outputs(self, entry: Entry) -> Sequence[str]:
+        return ["{}.csv", "{}.png", "{}.overlay.png"]
+
+    def write(self, sample: Sample, prediction: Prediction, folder: Path, name: str) -> None:
+        outline = to_complex(prediction.values)
+        dots = outline[self.statistics.outline.controls] if self.is_prepared else outline
+        write_landmarks(folder / f"{name}.csv", prediction.values)
+        write_png(folder / f"{name}.png", fill(outline, sample.image.shape))
+        write_png(
+            folder / f"{name}.overlay.png", pictures.overlay(sample.image, outline, dots, pictures.PREDICTED)
+        )
+
+    def read(self, sample: Sample, folder: Path, name: str) -> Prediction:
+        return Prediction(read_landmarks(folder / f"{name}.csv"))
+
+    def pictures(self, sample: Sample, prediction: Prediction, w: np.ndarray | None) -> dict[str, np.ndarray]:
+        image, outline = sample.image, to_complex(prediction.values)
+        shown = {
+            "input": pictures.in_colour(image),
+            "prediction": pictures.overlay(image, outline, outline, pictures.PREDICTED),
+        }
+        if (truth := sample.landmarks) is not None:
+            shown["truth"] = pictures.overlay(image, truth, truth, pictures.TRUE)
+            shown["error"] = pictures.mask_errors(image, fill(outline, image.shape), fill(truth, image.shape))
+        return shown
+
+    def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
+        own, mean = self.statistics, self.statistics.poses.mean
+        pictures.plot_triplets(
+            figure, own.outline.complete(mean), mean, own.prior.triplets, self.triplet_weights(w)
+        )

@@ -8,7 +8,7 @@ from .graph import Graph as Graph
 from .graph import grid_edges as grid_edges
 from .inference.options import InferOptions as InferOptions
 from .inference.predict import predict as predict
-from .learning.api import train as train
+from .learning.loop import train as train
 from .learning.losses import Example as Example
 from .learning.regularizers import Block as Block
 from .potentials import FIXED as FIXED

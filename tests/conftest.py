@@ -19,8 +19,8 @@ def shared_data():
 
 @pytest.fixture
 def steps_alone(monkeypatch):
-    """The default learner with no finisher, as on a large problem."""
-    monkeypatch.setattr("mrflearn.learning.adaptive.Adaptive.finisher", lambda _: None)
+    """The default learner with no second solver, as on a large problem."""
+    monkeypatch.setattr("mrflearn.learning.team.second_solver", lambda *_: None)
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from mrflearn.inference.options import InferOptions
 from mrflearn.io.entries import Samples
 from mrflearn.learning.regularizers import positions
 from mrflearn.runtime.errors import InputError, warn
-from mrflearn.tasks import task_class
+from mrflearn.tasks import task_class, task_of
 from mrflearn.tasks.base import Model, ModelOptions, Prediction
 
 _CLASSES = {"denoise": "Denoiser", "graph": "GraphCRF", "segment": "Segmenter", "stereo": "StereoMatcher"}
@@ -174,12 +174,13 @@ class Estimator:
         """`fitted` is added to what the model takes from the training set."""
         import scipy.linalg  # noqa: F401  Its BLAS must be loaded before its threads can be limited.
 
-        from mrflearn.experiment.fit import Learning  # Prediction can do without the learners.
+        from mrflearn.experiment.fit import Monitor, fit  # Prediction can do without the learners.
 
+        (options, settings, infer), monitor = sections(self.kind, self._keys()), Monitor()
         with self._working() as given:
-            model, history, summary = Learning(*sections(self.kind, self._keys())).learn(train, validation)
-        self.history_, self.n_iter_ = [record._asdict() for record in history], len(history)
-        self.training_, self._fitted_with = summary | {"warnings": given}, self._keys()
+            model = fit(task_of(options), train, validation, settings, infer, monitor)
+        self.history_, self.n_iter_ = [record._asdict() for record in monitor.history], len(monitor.history)
+        self.training_, self._fitted_with = monitor.summary | {"warnings": given}, self._keys()
         return self._keep(replace(model, task=model.task.having(**fitted)))
 
     def _fitted(self) -> Model:

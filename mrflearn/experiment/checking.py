@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from mrflearn.experiment import data
-from mrflearn.experiment.fit import Learning
+from mrflearn.experiment.fit import candidates
 from mrflearn.experiment.folder import Folder
 from mrflearn.experiment.job import Job
+from mrflearn.experiment.planning import Plan
 from mrflearn.experiment.sizing import peak_bytes
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError
+from mrflearn.tasks import task_of
 
 
 def check(job: Job) -> list[dict[str, Any]]:
@@ -26,8 +28,8 @@ def check(job: Job) -> list[dict[str, Any]]:
         train, spec = found["train"][0], job.spec
         if not train and not found["test"][0]:
             raise InputError(f"{job.request.path}: names no samples. Give data.train, data.test or both.")
-        learning, rows = Learning(spec.model, spec.train, spec.infer, job.comm), []
-        plan = learning.plan(train) if train else None
+        plan = Plan.of(task_of(spec.model), train, spec.train, spec.infer, job.comm) if train else None
+        rows = []
         for split, (samples, lack) in found.items():
             row = {
                 "data": split,
@@ -35,13 +37,11 @@ def check(job: Job) -> list[dict[str, Any]]:
                 "truth": f"no, so it is not scored: {lack}" if lack else "yes",
             }
             if plan and split == "train":
-                crops = plan.choose_crops(train)
+                crops = plan.choose_crops()
                 row["memory"] = memory.format_bytes(peak_bytes(plan.require_memory(crops)))
-                if len(spec.train.candidates) > 1:
-                    learning.folds(train, found["validation"][0])
-                learning.trainer(plan, crops, spec.train.candidates[0], final=True)
+                plan.trainer(crops, candidates(plan, found["validation"][0])[0])
             elif plan and samples:
-                row["memory"] = memory.format_bytes(peak_bytes(learning.check(plan.task, samples)))
+                row["memory"] = memory.format_bytes(peak_bytes(plan.check_held_out(samples)))
             else:  # Only a fitted model knows what suits it, and its sizes.
                 for _ in samples:
                     pass

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mrflearn.experiment import data, steps, training
-from mrflearn.experiment.fit import main_scores
+from mrflearn.experiment.fit import main_figures
 from mrflearn.experiment.folder import Folder, locked, remove
 from mrflearn.experiment.formats import read_numbers, write_csv
 from mrflearn.experiment.job import Job
@@ -21,7 +21,6 @@ from mrflearn.learning.loop import Trainer
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.progress import note
 from mrflearn.tasks import task_of
-from mrflearn.tasks.base import finite_mean
 
 NEAR = 0.01
 
@@ -122,7 +121,7 @@ def _run(label: str, job: Job, count: int) -> Outcome:
                 note(f"scoring the weights at {seconds:.3g} s")
                 snapshot = replace(weights, w=w)
                 times.append(seconds)
-                scores.append(finite_mean(main_scores(snapshot, test)))
+                scores.append(main_figures([snapshot], test)[0])
                 if count:
                     views.append(snapshot.task.pictures(test[0], snapshot.predict(test[0]), w))
             outcome.score = plots.Curve(label, times, scores)

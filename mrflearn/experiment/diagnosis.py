@@ -22,26 +22,26 @@ def warn_of_absent_classes(names: Sequence[str], counts: np.ndarray, cropped: bo
         subject = f"class {listed} never occurs" if len(absent) == 1 else f"classes {listed} never occur"
         only_one = ", which leaves only one class" * (len(names) - len(absent) == 1)
         warn(
-            f"{subject} in the training truth{only_one}, so the model learns never to predict "
+            f"{subject} in the training truth{only_one}, so no example shows the model where to predict "
             f"{'it' if len(absent) == 1 else 'them'}. Check how the labels are coded and which are ignored, "
             f"{'take more windows with train.crops, ' * cropped}or add samples."
         )
 
 
-def compare_with_baseline(trained: Model, samples: Sequence[Any]) -> None:
+def compare_with_baseline(model: Model, samples: Sequence[Any]) -> None:
     """Warn if the model does no better on its own training samples than doing nothing."""
-    task = trained.task
+    task = model.task
     for count, passes in _ATTEMPTS:
         chosen = spread(len(samples), count)
-        infer = trained.infer.model_copy(update={"iterations": min(passes, trained.infer.iterations)})
-        if not (tallies := _tallies(replace(trained, infer=infer), samples, chosen)):
+        infer = model.infer.model_copy(update={"iterations": min(passes, model.infer.iterations)})
+        if not (counts := _counts(replace(model, infer=infer), samples, chosen)):
             return
-        total, baseline = (task.metrics(side) for side in zip(*tallies, strict=True))
+        total, baseline = (task.metrics(side) for side in zip(*counts, strict=True))
         if task.improves(total, baseline):
             return
     if figures := _figures(task, total, baseline):
         warn(
-            f"on {len(tallies)} of its own training samples, the model does no better than "
+            f"on {len(counts)} of its own training samples, the model does no better than "
             f"{task.baseline_name}: {figures}. Check that the truth belongs to the inputs and is coded "
             "as the model expects; otherwise try a smaller train.mu or more train.epochs."
         )
@@ -63,16 +63,16 @@ def _figures(task: AnyTask, total: dict[str, Any], baseline: dict[str, Any]) -> 
     return f"{metric} {total[metric]:.4g} against {baseline[metric]:.4g}" if known else ""
 
 
-def _tallies(trained: Model, samples: Sequence[Any], chosen: list[int]) -> list[tuple[Any, Any]]:
+def _counts(model: Model, samples: Sequence[Any], chosen: list[int]) -> list[tuple[Any, Any]]:
     """Of the prediction and of the baseline, for the chosen samples that have one and fit in memory."""
-    task, budget = trained.task, Budget()
+    task, budget = model.task, Budget()
 
-    def tally(i: int) -> list[tuple[Any, Any]]:
+    def count(i: int) -> list[tuple[Any, Any]]:
         sample = samples[i]
-        if prediction_bytes(trained.task.size(sample)) > memory.available() // 2:
+        if prediction_bytes(model.task.size(sample)) > memory.available() // 2:
             return []
-        if (baseline := task.baseline(sample, trained.w)) is None:
+        if (baseline := task.baseline(sample, model.w)) is None:
             return []
-        return [(task.counts(sample, budget.predict(trained, sample)), task.counts(sample, baseline))]
+        return [(task.counts(sample, budget.predict(model, sample)), task.counts(sample, baseline))]
 
-    return [pair for pairs in threads.each(tally, chosen) for pair in pairs]
+    return [pair for pairs in threads.each(count, chosen) for pair in pairs]

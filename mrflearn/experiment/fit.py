@@ -1,43 +1,44 @@
-"""From samples to weights, with no files: the path that the command and the estimators share."""
+"""From samples to a model, with no files: the path that the command and the estimators share."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mrflearn.experiment import diagnosis
 from mrflearn.experiment.planning import Plan
-from mrflearn.experiment.sizing import Budget, require_prediction_memory
+from mrflearn.experiment.sizing import Budget, prediction_bytes
 from mrflearn.experiment.spec.sections import Crops, TrainSettings
 from mrflearn.inference.options import InferOptions
-from mrflearn.inference.predict import check_cliques
 from mrflearn.io.entries import Samples
-from mrflearn.learning.loop import Record, Trainer
+from mrflearn.learning.learner import Record
+from mrflearn.learning.loop import Trainer
+from mrflearn.learning.options import USUAL_MU
 from mrflearn.runtime import memory, threads
-from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.progress import Progress
+from mrflearn.runtime.errors import InputError, MissingTruth, muted
 from mrflearn.runtime.ranks import Communicator
-from mrflearn.tasks import task_class, task_of
-from mrflearn.tasks.base import AnyTask, Model, ModelOptions
+from mrflearn.tasks import task_of
+from mrflearn.tasks.base import AnyTask, Model
 
-
-class Result(NamedTuple):
-    """`summary` says how training ended, as training.json does."""
-
-    trained: Model
-    history: list[Record]
-    summary: dict[str, Any]
+# What is tried where μ is left out, if an epoch is at most this much work. Folds are then trained roughly.
+_CANDIDATES, _CHEAP = [100.0, 10.0, 1.0, 0.1], 1e8
+_ROUGH_EPOCHS = 39
 
 
 @dataclass
 class Monitor:
     """Runs each trainer to its end. A subclass may show progress, and save and restore checkpoints.
 
-    trials: the validation results so far, which a resumed run does not repeat.
+    trials:  the validation so far, as plain values, which a resumed run does not repeat.
+    history: a record for each epoch of the last training, once `fit` has returned.
+    summary: how that ended, as training.json says it.
     """
 
     trials: list[dict[str, Any]] = field(default_factory=list)
+    history: list[Record] = field(default_factory=list)
+    summary: dict[str, Any] = field(default_factory=dict)
 
     def crops(self, choose: Callable[[], Crops | None]) -> Crops | None:
         """The windows to learn from. A resumed run keeps its own, whatever memory is free."""
@@ -46,145 +47,161 @@ class Monitor:
     def announce(self, n_bytes: int) -> None:
         """Learn how much more memory the work will need."""
 
-    def run(self, model: AnyTask, trainer: Trainer, label: str) -> None:
+    def run(self, task: AnyTask, trainer: Trainer, label: str) -> None:
         for _ in trainer:
             pass
 
 
-@dataclass(frozen=True)
-class Learning:
-    """The `model`, `train` and `infer` sections of a spec, and the ranks that share the work."""
+def fit(
+    task: AnyTask,
+    train: Samples,
+    validation: Samples | None,
+    settings: TrainSettings,
+    infer: InferOptions,
+    monitor: Monitor | None = None,
+    comm: Communicator | None = None,
+    test: Samples | None = None,
+) -> Model:
+    """Prepare the task, choose μ, learn the weights and calibrate them.
 
-    options: ModelOptions
-    settings: TrainSettings
-    infer: InferOptions
-    comm: Communicator = field(default_factory=Communicator)
-    monitor: Monitor = field(default_factory=Monitor)
+    Samples held out for `test` are only checked, so that a bad one shows before training.
+    """
+    monitor = monitor or Monitor()
+    plan = Plan.of(task, train, settings, infer, comm or Communicator())
+    crops = monitor.crops(plan.choose_crops)
+    held_out = [plan.check_held_out(samples) for samples in (validation, test) if samples]
+    monitor.announce(max([*held_out, plan.require_memory(crops)]))
 
-    def learn(self, train: Samples, validation: Samples | None = None, test: Samples | None = None) -> Result:
-        """Samples held out for `test` are only checked, so that a bad one shows before training."""
-        plan = self.plan(train)
-        crops, needed = self.monitor.crops(lambda: plan.choose_crops(train)), 0
-        for held_out in filter(None, (validation, test)):
-            needed = max(needed, self.check(plan.task, held_out))
-        self.monitor.announce(max(needed, plan.require_memory(crops)))
-        table = self._select_mu(train, validation, crops) if len(self.settings.candidates) > 1 else []
-        mu = next((row["mu"] for row in table if row["chosen"]), self.settings.candidates[0])
-        trainer = self.trainer(plan, crops, mu, final=True)
-        self.monitor.run(plan.task, trainer, "training")
-        trainer.warn_of_failure()
-        w, history = trainer.w, trainer.history
-        summary = {"stopped": trainer.stopped, "mu": mu, "validation": table, **history[-1]._asdict()}
-        summary["gap"] = history[-1].gap
-        summary["crops"] = crops and crops.model_dump()
-        del trainer  # Its graphs and duals are most of the memory.
-        memory.give_back()
-        trained = Model(plan.task.calibrate(validation or train, w, self.infer), w, mu, self.infer)
-        self.comm.on_root(lambda: diagnosis.compare_with_baseline(trained, train))
-        return Result(trained, history, summary)
+    mus, table = candidates(plan, validation), []
+    if len(mus) == 1:
+        trainer = plan.trainer(crops, mus[0])
+    elif validation:
+        # Each candidate starts afresh, so that the last training repeats the very model that was scored.
+        trainer = plan.trainer(crops, mus[0])
+        _try(plan, trainer, validation, validation, mus, 0, "validation", monitor)
+        trainer.restart(_chosen(table := _table(plan, mus, monitor.trials)), warm=False)
+    else:
+        _cross_validate(plan, crops, mus, monitor)
+        trainer = plan.trainer(crops, _chosen(table := _table(plan, mus, monitor.trials)))
+    monitor.run(plan.task, trainer, "training")
 
-    def plan(self, samples: Samples) -> Plan:
-        """Every rank fits the model to all samples, so the number of ranks cannot change it."""
-        with Progress("reading the training set", 1, "pass", patient=True):
-            model = task_class(self.options.kind).prepare(self.options, samples)
-        return Plan.of(model, samples, self.settings, self.comm)
-
-    def check(self, model: AnyTask, samples: Samples) -> int:
-        """Check held-out samples, and return the bytes that predicting them side by side needs."""
-
-        def survey(i: int) -> int:
-            model.validate(sample := samples[i])
-            progress.advance()
-            return require_prediction_memory(model, sample)
-
-        with Progress("checking", len(samples), "sample", patient=True) as progress:
-            needs = sorted(threads.each(survey, range(len(samples))))
-        return max(needs[-1], min(sum(needs[-threads.count() :]), Budget().limit))
-
-    def trainer(self, plan: Plan, crops: Crops | None, mu: float, final: bool) -> Trainer:
-        """A fold may well lack a class, so only the `final` training set is expected to show them all."""
-        examples, names = plan.examples(crops), plan.task.class_names()
-        if final and names:
-            counts = np.zeros(len(names))
-            for example in examples:
-                counts += np.bincount(example.truth[example.truth >= 0], minlength=len(names))[: len(names)]
-            if (counts := self.comm.sum(counts)).any():
-                diagnosis.warn_of_absent_classes(names, counts, bool(crops))
-        # The trainer copies some examples, and letting go of each at once keeps the peak of memory down.
-        examples.reverse()
-        handed_over = (examples.pop() for _ in range(len(examples)))
-        trainer = Trainer(handed_over, plan.task.blocks(), self.settings.options(mu), self.comm)
-        for term in trainer.problem.terms:
-            check_cliques(term.graph, self.infer)
-        memory.give_back()
-        return trainer
-
-    def folds(self, train: Samples, validation: Samples | None) -> list[tuple[Samples, Samples]]:
-        """Pairs of samples to learn from and samples to score on."""
-        if validation:
-            return [(train, validation)]
-        folds = [fold for fold in train.divide(self.settings.folds) if fold]
-        if len(folds) < 2:
-            raise InputError(
-                "train.mu is a list, but one training sample cannot be split into folds. "
-                "Add samples or data.validation, or give one value."
-            )
-        return [
-            (
-                replace(train, items=[item for other in folds if other is not fold for item in other.items]),
-                fold,
-            )
-            for fold in folds
-        ]
-
-    def _select_mu(
-        self, train: Samples, validation: Samples | None, crops: Crops | None
-    ) -> list[dict[str, Any]]:
-        """A row for each μ, with its mean score over the held-out samples. One row is `chosen`."""
-        folds = self.folds(train, validation)
-        for i, pair in enumerate(folds):
-            self._try_candidates(
-                *pair, crops, i, f"fold {i + 1}/{len(folds)}" if len(folds) > 1 else "validation"
-            )
-        (metric, sign), rows = task_of(self.options).main_metric, []
-        for mu in self.settings.candidates:
-            trials = [trial for trial in self.monitor.trials if trial["mu"] == mu]
-            if not (scored := sum(trial["samples"] for trial in trials)):
-                raise InputError(
-                    "train.mu is a list, but no held-out sample has any known truth to choose it by."
-                )
-            score = sum(trial["total"] for trial in trials) / scored
-            rows.append({"mu": mu, metric: score, "epochs": sum(trial["epochs"] for trial in trials)})
-        best = max(rows, key=lambda row: sign * row[metric])  # A tie goes to the larger μ.
-        return [row | {"chosen": row is best} for row in rows]
-
-    def _try_candidates(
-        self, train: Samples, held_out: Samples, crops: Crops | None, fold: int, label: str
-    ) -> None:
-        trials = self.monitor.trials
-        if not (remaining := self.settings.candidates[sum(trial["fold"] == fold for trial in trials) :]):
-            return
-        plan = self.plan(train)
-        model, trainer = plan.task, self.trainer(plan, crops, remaining[0], final=False)
-        for mu in remaining:
-            if mu != remaining[0]:
-                trainer.restart(mu)
-            self.monitor.run(model, trainer, f"{label}, mu {mu:g}")
-            own = held_out.divide(self.comm.size)[self.comm.rank]
-            parts = self.comm.gather(main_scores(Model(model, trainer.w, mu, self.infer), own))
-            scores = [score for part in parts for score in part if np.isfinite(score)]
-            figures = {"total": sum(scores), "samples": len(scores), "epochs": len(trainer.history)}
-            trials.append({"fold": fold, "mu": mu, **figures})
+    w, mu, last = trainer.finish(), trainer.mu, trainer.history[-1]
+    monitor.history = trainer.history
+    monitor.summary = {"stopped": trainer.stopped, "mu": mu, "validation": table, **last._asdict()} | {
+        "gap": last.gap,
+        "standardized": settings.is_standardized,
+        "crops": crops and crops.model_dump(),
+        "samples_used": plan.samples_used(crops),
+    }
+    del trainer  # Its graphs and duals are most of the memory.
+    memory.give_back()
+    model = Model(plan.task.calibrate(validation or train, w, infer), w, mu, infer)
+    if settings.class_weights == "equal":  # Class weights ask for another figure than the task's.
+        plan.comm.on_root(lambda: diagnosis.compare_with_baseline(model, train))
+    return model
 
 
-def main_scores(trained: Model, samples: Sequence[Any]) -> list[float]:
-    """Each sample's main metric, which is NaN if it has no known truth."""
-    task, budget = trained.task, Budget()
-
-    def score(i: int) -> float:
-        sample = samples[i]
-        return float(
-            task.score(sample, budget.predict(trained, sample), None).get(task.main_metric[0], np.nan)
+def candidates(plan: Plan, validation: Samples | None) -> list[float]:
+    """The values of μ, largest first: its weights are the nearest to the centre, where training starts."""
+    settings = plan.settings
+    if isinstance(settings.mu, float):
+        return [settings.mu]
+    can_validate = bool(validation) or len(_folds(plan)) > 1
+    if settings.mu is None:
+        # The task's own figure would choose the μ that undoes class weights most.
+        pays = settings.class_weights == "equal" and plan.work() <= _CHEAP and not settings.max_seconds
+        return _CANDIDATES if can_validate and pays else [USUAL_MU]
+    if len(set(settings.mu)) > 1 and not can_validate:
+        raise InputError(
+            "train.mu is a list, but one training sample cannot be split into folds. "
+            "Add samples or data.validation, or give one value."
         )
+    return sorted(set(settings.mu), reverse=True)
 
-    return threads.each(score, range(len(samples)))
+
+def _folds(plan: Plan) -> list[Samples]:
+    return [fold for fold in plan.whole.divide(plan.settings.folds) if fold]
+
+
+def _cross_validate(plan: Plan, crops: Crops | None, mus: list[float], monitor: Monitor) -> None:
+    task, settings, folds = task_of(plan.task.options), plan.settings, _folds(plan)
+    if settings.mu is None:  # A search that nobody asked for must be quick, and must not fail on a fold.
+        rough = {"epochs": min(_ROUGH_EPOCHS, settings.epochs), "gap": None}
+        task, settings = plan.task, settings.model_copy(update=rough)
+    for i, fold in enumerate(folds):
+        if sum(trial["fold"] == i for trial in monitor.trials) < len(mus):
+            rest = replace(fold, items=[item for other in folds if other is not fold for item in other.items])
+            with suppress(MissingTruth):
+                with (
+                    muted()
+                ):  # A fold may well lack a class. What is wrong with the whole set is said of that.
+                    own = Plan.of(task, rest, settings, plan.infer, plan.comm)
+                    trainer = own.trainer(crops, mus[0])
+                _try(own, trainer, rest, fold, mus, i, f"fold {i + 1}/{len(folds)}", monitor)
+                del trainer
+
+
+def _try(
+    plan: Plan,
+    trainer: Trainer,
+    calibration: Samples,
+    held_out: Samples,
+    mus: list[float],
+    fold: int,
+    label: str,
+    monitor: Monitor,
+) -> None:
+    """Train with each μ on one set of graphs, and then score all the models in one pass over `held_out`."""
+    for mu in mus[sum(trial["fold"] == fold for trial in monitor.trials) :]:
+        trainer.restart(mu, warm=calibration is not held_out)
+        monitor.run(plan.task, trainer, f"{label}, mu {mu:g}")
+        monitor.trials.append(
+            {"fold": fold, "mu": mu, "epochs": len(trainer.history), "w": trainer.w.tolist()}
+        )
+    if trials := [trial for trial in monitor.trials if "w" in trial]:
+        with muted():
+            weights = [(np.array(trial.pop("w")), trial["mu"]) for trial in trials]
+            models = [
+                Model(plan.task.calibrate(calibration, w, plan.infer), w, mu, plan.infer) for w, mu in weights
+            ]
+            figures = main_figures(models, held_out, plan.comm)
+        for trial, figure in zip(trials, figures, strict=True):
+            samples = len(held_out) if np.isfinite(figure) else 0
+            trial.update(total=figure * samples if samples else 0, samples=samples)
+
+
+def main_figures(models: Sequence[Model], samples: Samples, comm: Communicator | None = None) -> list[float]:
+    """Each model's main metric over the whole set, or NaN if none of its truth is known."""
+    comm, task, budget = comm or Communicator(), models[0].task, Budget()
+    own = samples.divide(comm.size)[comm.rank]
+
+    def count(i: int) -> list[Any]:
+        with budget.room_for(prediction_bytes(task.size(sample := own[i]))):
+            return task.counts_of(sample, models)
+
+    rows = [row for part in comm.gather(threads.each(count, range(len(own)))) for row in part]
+    return [
+        float(model.task.metrics(counts).get(task.main_metric[0], np.nan))
+        for model, counts in zip(models, zip(*rows, strict=True), strict=True)
+    ]
+
+
+def _table(plan: Plan, mus: list[float], trials: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A row for each μ, with the mean of its figure over the folds. One row is `chosen`."""
+    (metric, sign), rows = plan.task.main_metric, []
+    for mu in mus:
+        own = [trial for trial in trials if trial["mu"] == mu]
+        if not (scored := sum(trial["samples"] for trial in own)):
+            if plan.settings.mu is None:
+                return []
+            raise InputError(
+                "train.mu is a list, but no held-out sample has any known truth to choose it by."
+            )
+        figure = sum(trial["total"] for trial in own) / scored
+        rows.append({"mu": mu, metric: figure, "epochs": sum(trial["epochs"] for trial in own)})
+    best = max(rows, key=lambda row: sign * row[metric])  # A tie goes to the larger μ.
+    return [row | {"chosen": row is best} for row in rows]
+
+
+def _chosen(table: list[dict[str, Any]]) -> float:
+    return next((float(row["mu"]) for row in table if row["chosen"]), USUAL_MU)

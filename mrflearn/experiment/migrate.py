@@ -15,6 +15,7 @@ import numpy as np
 
 from mrflearn.experiment.formats import read_json
 from mrflearn.io.yaml_text import read_yaml
+from mrflearn.runtime.progress import note
 
 SPEC = WEIGHTS = CHECKPOINT = 3
 MANIFEST = 2
@@ -54,8 +55,20 @@ def _settings_from_1(tree: Tree) -> None:
 
 def _settings_from_2(tree: Tree) -> None:
     tree["model"] = _MODEL_IN_2.get(tree["model"]["kind"], {}) | tree["model"]
+    _training_from_2(tree)
     # It was true by default, so whoever stored it did not ask for it.
     tree["model"].pop("rig_offset", None)
+
+
+def _training_from_2(tree: Tree) -> None:
+    """The penalty was never standardized or chosen unasked, and `likelihood` ignored class weights."""
+    train = tree["train"]
+    if tree["model"]["kind"] == "graph":
+        train.setdefault("mu", 1.0)
+    if isinstance(train.get("mu"), list):
+        train.setdefault("standardize", False)
+    if train.get("method") == "likelihood":
+        train.pop("class_weights", None)
 
 
 # Weights.
@@ -110,11 +123,37 @@ _WEIGHTS_FROM_2: dict[str, Callable[[Weights], None]] = {}
 
 def checkpoint(meta: Tree, state: Arrays, version: int) -> None:
     """One rank's part. `state` is the trainer's, and `meta` holds the `trials` of μ and the `crops`."""
-    _chain(version, [_checkpoint_from_1], meta, state)
+    _chain(version, [_checkpoint_from_1, _checkpoint_from_2], meta, state)
 
 
 def _checkpoint_from_1(meta: Tree, state: Arrays) -> None:
+    """It knew no latent nodes. Its running means lie along other axes, and are soon forgotten."""
     meta.setdefault("crops", None)
+    for old, new in (("method.pull", "method.penalty_gradient"), ("method.stretch", "method.radial_step")):
+        if old in state:
+            state[new] = state.pop(old)
+    unstated = {"inexact": True, "latent": False, "round.number": 0, "round.start": 0}
+    state |= {name: np.array(value) for name, value in unstated.items()}
+
+
+def _checkpoint_from_2(meta: Tree, state: Arrays) -> None:
+    """Its lower bounds were not checked, so they are found again, and a second solver starts afresh."""
+    history = state["history"].reshape(-1, 5)
+    if "inexact" in state or np.size(state.get("proof.w", ())):
+        note(
+            "note: an earlier release wrote the checkpoint: its weights, duals and history carry over, "
+            "but training does not go on exactly as it would have there"
+        )
+    values = {
+        "objective": history[-1, 3] if len(history) else np.inf,
+        "lower_bound": np.nan,
+        "form": [state.pop("latent"), False],
+        "round": state.pop("round.number"),
+        "since": state.pop("round.start"),
+        "members": ["method"],
+        "steps": [len(history)],
+    }
+    state |= {name: np.asarray(value) for name, value in values.items()}
 
 
 # Run folders.

@@ -1,4 +1,4 @@
-"""What of a training set to learn from, whole samples or windows, and the memory that it takes."""
+"""From a training set to a trainer: whole samples or windows, and the memory that they take."""
 
 import math
 from collections.abc import Sequence
@@ -6,11 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrflearn.experiment.crops import window_counts
+from mrflearn.experiment import diagnosis
+from mrflearn.experiment.sizing import Budget, require_prediction_memory
 from mrflearn.experiment.spec.sections import Crops, TrainSettings
+from mrflearn.inference.options import InferOptions
+from mrflearn.inference.predict import check_cliques
 from mrflearn.io.entries import Samples
-from mrflearn.learning.loop import training_bytes
+from mrflearn.learning.loop import Trainer, training_bytes
 from mrflearn.learning.losses import Example
+from mrflearn.learning.weighting import class_counts
 from mrflearn.runtime import memory, threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.progress import Progress, note
@@ -23,19 +27,29 @@ _WINDOW_BYTES = 3 * 2**29
 
 
 class Plan(NamedTuple):
-    """This rank's samples, the `sizes` of their graphs, and each one's number in the whole set."""
+    """A task that is prepared for the `whole` training set, and this rank's `samples` of that.
+
+    sizes, numbers: the size of each one's graphs, and its number in the whole set.
+    """
 
     task: AnyTask
+    whole: Samples
     samples: Samples
     sizes: list[Size]
     numbers: range
     all_nodes: list[int]  # Of each sample of the whole set.
     settings: TrainSettings
+    infer: InferOptions
     comm: Communicator
 
     @classmethod
-    def of(cls, task: AnyTask, samples: Samples, settings: TrainSettings, comm: Communicator) -> "Plan":
-        """Read and check each sample."""
+    def of(
+        cls, task: AnyTask, samples: Samples, settings: TrainSettings, infer: InferOptions, comm: Communicator
+    ) -> "Plan":
+        """Check each sample. Every rank prepares the task on all, so their number cannot change it."""
+        if not task.is_prepared:
+            with Progress("reading the training set", 1, "pass", patient=True):
+                task = task.prepare(task.options, samples)
         own = samples.divide(comm.size)[comm.rank]
 
         def survey(i: int) -> Size:
@@ -48,11 +62,31 @@ class Plan(NamedTuple):
         parts = comm.gather([size.nodes for size in sizes])
         # Samples on grids are dealt out in turn.
         all_nodes = [part[i] for i in range(len(samples)) for part in parts if i < len(part)]
-        return cls(
-            task, own, sizes, range(comm.rank, comm.size * len(own), comm.size), all_nodes, settings, comm
+        numbers = range(comm.rank, comm.size * len(own), comm.size)
+        return cls(task, samples, own, sizes, numbers, all_nodes, settings, infer, comm)
+
+    def check_held_out(self, samples: Samples) -> int:
+        """Check other samples, and return the bytes that predicting them side by side needs."""
+
+        def survey(i: int) -> int:
+            self.task.validate(sample := samples[i])
+            progress.advance()
+            return require_prediction_memory(self.task, sample)
+
+        with Progress("checking", len(samples), "sample", patient=True) as progress:
+            needs = sorted(threads.each(survey, range(len(samples))))
+        return max(needs[-1], min(sum(needs[-threads.count() :]), Budget().limit))
+
+    def work(self) -> int:
+        """Roughly the arithmetic of an epoch on whole samples."""
+        return sum(
+            self.comm.gather(sum((s.graph_bytes + s.places * s.labels) * s.labels for s in self.sizes))
         )
 
-    def choose_crops(self, samples: Samples) -> Crops | None:
+    def samples_used(self, crops: Crops | None) -> int:
+        return int(np.count_nonzero(window_counts(crops, self.all_nodes))) if crops else len(self.whole)
+
+    def choose_crops(self) -> Crops | None:
         """The windows that were asked for, or that the set's size calls for."""
         task, crops, nodes = self.task, self.settings.crops, sum(self.all_nodes)
         if not isinstance(task, GridTask):
@@ -72,7 +106,7 @@ class Plan(NamedTuple):
             enough, reason = fitting, f"would need {memory.format_bytes(needed)} of memory"
         if nodes <= enough:
             return None
-        size = task.window_size(task.hard_examples(samples[0]).ndim)
+        size = task.window_size(task.hard_examples(self.whole[0]).ndim)
         crops = Crops(size=size, total=max(1, int(enough / math.prod(size))))
         note(
             f"note: whole samples {reason}, so training takes {sum(window_counts(crops, self.all_nodes))} "
@@ -91,7 +125,22 @@ class Plan(NamedTuple):
         )
         return needed
 
-    def examples(self, crops: Crops | None) -> list[Example]:
+    def trainer(self, crops: Crops | None, mu: float) -> Trainer:
+        examples, names = self._examples(crops), self.task.class_names()
+        if names and (counts := self.comm.sum(class_counts(examples, len(names)))).any():
+            diagnosis.warn_of_absent_classes(names, counts, bool(crops))
+        if names and isinstance(weights := self.settings.class_weights, list) and len(weights) != len(names):
+            raise InputError(f"train.class_weights has {len(weights)} values for {len(names)} labels")
+        # The trainer copies some examples, and letting go of each at once keeps the peak of memory down.
+        examples.reverse()
+        handed_over = (examples.pop() for _ in range(len(examples)))
+        trainer = Trainer(handed_over, self.task.blocks(), self.settings.options(mu), self.comm)
+        for batch in trainer.problem.batches:
+            check_cliques(batch.graph, self.infer)
+        memory.give_back()
+        return trainer
+
+    def _examples(self, crops: Crops | None) -> list[Example]:
         """This rank's examples. Only as many samples as there are threads are in memory at once."""
         task, counts = self.task, self._counts(crops)
 
@@ -140,3 +189,14 @@ class Plan(NamedTuple):
         """Those of all ranks on this machine, while each thread builds a sample's graphs."""
         passing = sorted(s.building_bytes or s.graph_bytes * bool(crops) for s in self.sizes)
         return sum(on_this_machine(self.comm, self._kept_bytes(crops) + sum(passing[-threads.count() :])))
+
+
+def window_counts(crops: Crops, nodes: Sequence[int]) -> list[int]:
+    """How many windows to take from each of some samples, which have this many nodes."""
+    n, each = len(nodes), crops.count or (math.inf if crops.total else 1)
+    total = int(min(each * n, crops.total or math.inf))
+    counts = [(i + 1) * total // n - i * total // n for i in range(n)]
+    if crops.count:
+        return counts
+    # Unless they were asked for, no more than would cover the sample.
+    return [min(count, -(-size // math.prod(crops.size))) for count, size in zip(counts, nodes, strict=True)]

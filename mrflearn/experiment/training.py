@@ -3,11 +3,11 @@
 import signal
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from mrflearn.experiment import data, identity
 from mrflearn.experiment.checkpoints import Checkpoint, Checkpoints
-from mrflearn.experiment.fit import Learning, Monitor, Result
+from mrflearn.experiment.fit import Monitor, fit
 from mrflearn.experiment.formats import write_csv, write_json
 from mrflearn.experiment.job import Job
 from mrflearn.experiment.manifest import Manifest
@@ -15,16 +15,23 @@ from mrflearn.experiment.sizing import peak_bytes
 from mrflearn.experiment.spec.sections import Crops
 from mrflearn.experiment.weights import digest, is_finished, weights_bytes, write_weights
 from mrflearn.io.entries import Samples
+from mrflearn.learning.learner import Record
 from mrflearn.learning.loop import Trainer
 from mrflearn.runtime import memory, signals
 from mrflearn.runtime.errors import InputError, recording, warn
 from mrflearn.runtime.progress import Progress, note
+from mrflearn.tasks import task_of
 from mrflearn.tasks.base import AnyTask, Model
 
 Watch = Callable[[Trainer], object]
 
 # The reasons to stop that are keys of `train`. Raising the key lets a run go on.
 _LIMITS = ("epochs", "max_seconds")
+
+
+class Result(NamedTuple):
+    trained: Model
+    history: list[Record]
 
 
 def train(job: Job, test: Samples | None = None, watch: Watch | None = None) -> dict[str, Any]:
@@ -39,7 +46,7 @@ def _learn(job: Job, test: Samples | None, watch: Watch | None) -> tuple[dict[st
     spec = job.spec
     samples, validation = data.find(job, "train", True), data.find(job, "validation", True, required=False)
     # Validation samples shape the course of training only when they choose μ.
-    entries = [*samples.items, *(validation.items if len(spec.train.candidates) > 1 else [])]
+    entries = [*samples.items, *(validation.items if not isinstance(spec.train.mu, float) else [])]
     record = {
         "request": job.request.describe(),
         **job.comm.on_root(lambda: data.fingerprint(entries)),
@@ -55,8 +62,8 @@ def _learn(job: Job, test: Samples | None, watch: Watch | None) -> tuple[dict[st
         return earlier | record, None
 
     monitor = _Checkpointing(job, record, bool(earlier), watch)
-    result = Learning(spec.model, spec.train, spec.infer, job.comm, monitor).learn(samples, validation, test)
-    return record | result.summary, result
+    model = fit(task_of(spec.model), samples, validation, spec.train, spec.infer, monitor, job.comm, test)
+    return record | monitor.summary, Result(model, monitor.history)
 
 
 class _Checkpointing(Monitor):
@@ -109,7 +116,7 @@ class _Checkpointing(Monitor):
         if number := max(job.comm.gather(max(received))):
             # After Ctrl-C or a kill, Make would take a weights file for finished work.
             if number == getattr(signal, "SIGUSR1", None):
-                best = Model(model, trainer.w, trainer.problem.regularizer.mu, job.spec.infer, finished=False)
+                best = Model(model, trainer.w, trainer.mu, job.spec.infer, finished=False)
                 job.comm.on_root(lambda: _write_unfinished(job, best))
             raise signals.Stopped(number)
 

@@ -1,16 +1,13 @@
-"""The default method, which needs no step size. docs/method.md gives the reason for each part."""
+"""The default learner, which needs no step size. docs/method.md gives the reason for each part."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from mrflearn.learning.axes import Axes
-from mrflearn.learning.coordinate_ascent import CoordinateAscent
-from mrflearn.learning.method import Finisher, Method, MethodState
+from mrflearn.learning.learner import Learner, LearnerState, Run
 from mrflearn.learning.problem import Evaluation
-from mrflearn.learning.programme import Programme
 from mrflearn.learning.subgradient import decay
 from mrflearn.slaves.relaxation import Minima, Relaxation
 
@@ -25,7 +22,7 @@ _LEAST_RESCALING = 0.002  # Smaller factors on the duals are saved up, since eac
 
 
 @dataclass(frozen=True)
-class AdaptiveState(MethodState):
+class AdaptiveState(LearnerState):
     """Its vectors, all but w, are along the `Axes`."""
 
     mean: np.ndarray  # The running mean of the hinge loss's gradient.
@@ -33,15 +30,14 @@ class AdaptiveState(MethodState):
     penalty_gradient: np.ndarray  # The regulariser's and the constraints' part of the last step.
     move: np.ndarray  # The last step.
     rate: float  # How far a weight with a steady gradient moves the energy in one epoch.
-    turned: bool = True  # The first release's checkpoints go on along the weights' own axes.
     growing: bool = True  # Whether the rate has yet to overshoot.
     previous: float = np.inf  # The last objective.
     radial_step: float = 0.0  # The signed relative step along w itself, where F is a long flat valley.
     rescaling: float = 1.0  # The factor by which w has grown since the duals last followed it.
 
 
-class Adaptive(Method[AdaptiveState]):
-    """Slaves exchange min-marginals, and w takes a proximal momentum step scaled for each weight."""
+class Adaptive(Learner[AdaptiveState]):
+    """Slaves average their min-marginals, and w takes a proximal momentum step scaled for each weight."""
 
     @cached_property
     def axes(self) -> Axes:
@@ -52,8 +48,8 @@ class Adaptive(Method[AdaptiveState]):
         rate = max(_FIRST_RATE * self.problem.loss_scale, 0.01 * self._largest_energy(w))
         return AdaptiveState(w, zero, zero, zero, zero, rate)
 
-    def step(self, state: AdaptiveState, epoch: int) -> tuple[AdaptiveState, Evaluation]:
-        self.axes = self.axes if state.turned else Axes(self.problem, turned=False)
+    def step(self, state: AdaptiveState, run: Run) -> tuple[AdaptiveState, Evaluation]:
+        epoch = run.epoch
         rescaling = state.rescaling if abs(state.rescaling - 1) > _LEAST_RESCALING else 1.0
         found = self.evaluate(state, epoch, rescaling)
         improved = found.objective < state.previous
@@ -66,27 +62,22 @@ class Adaptive(Method[AdaptiveState]):
             state = self._step_radially(state, found, improved)
         return state, found
 
-    def finisher(self) -> Finisher[Any] | None:
-        if (programme := Programme(self.problem)).seconds < np.inf:
-            return programme
-        return CoordinateAscent.of(self.problem, bool(self.options.gap))
-
     def evaluate(self, state: AdaptiveState, epoch: int, rescaling: float) -> Evaluation:
         """Multiply the duals by `rescaling`, improve them, and find the objective at the state's w."""
-        # Slaves that cannot exchange rely on subgradient steps alone, and need longer ones.
+        # Slaves that cannot average rely on subgradient steps alone, and need longer ones.
         long_step = _DUAL_STEP * max(1, self._largest_energy(state.w)) * decay(epoch) / np.sqrt(epoch)
 
         def solve(relaxation: Relaxation) -> Minima:
             if rescaling != 1:
                 relaxation.scale_duals(rescaling)  # Duals that stayed behind would hold w back.
             if relaxation.can_average:
-                # Exchanges alone can stall, with slaves that disagree for ever. Subgradient steps cannot.
+                # Averaging alone can stall, with slaves that disagree for ever. Subgradient steps cannot.
                 relaxation.ascend(_DUAL_STEP * state.rate * (epoch > 1))
                 return relaxation.average()
             relaxation.ascend(long_step * (epoch > 1))
             return relaxation.minimize()
 
-        return self.problem.evaluate(state.w, lambda term: term.hinge(state.w, solve))
+        return self.problem.evaluate(state.w, lambda batch: batch.hinge(state.w, solve))
 
     def _largest_energy(self, w: np.ndarray) -> float:
         return float(np.abs(self.axes.weights(w) * self.axes.scales).max(initial=0))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrflearn.learning.problem import Problem, Term
+from mrflearn.learning.problem import Batch, Problem
 
 # Features are left alone unless the eigenvalues of their correlations differ by this factor.
 _ILL_CONDITIONED = 10
@@ -34,13 +34,13 @@ class Rotation(NamedTuple):
 class Axes:
     """`scales` holds the typical size of the feature along each axis."""
 
-    def __init__(self, problem: Problem, turned: bool = True) -> None:
+    def __init__(self, problem: Problem) -> None:
         self.regularizer, self.scales = problem.regularizer, problem.feature_scales.copy()
         self.rotations: list[Rotation] = []
         constraints, taken = self.regularizer.constraints(), np.zeros(problem.n_weights, bool)
         self._nonnegative = constraints == "nonnegative"
         taken |= ~self._nonnegative & (constraints != "none")  # Monotone weights have their own projection.
-        for rows, moments in _second_moments(problem) if turned else ():
+        for rows, moments in _second_moments(problem):
             used = np.diag(moments) > 0
             rows, moments = rows[~taken[rows].any(axis=1)][:, used], moments[np.ix_(used, used)]
             if rows.size and len(np.unique(rows)) == rows.size and self._pays(rows, moments):
@@ -130,8 +130,8 @@ def _second_moments(problem: Problem) -> list[tuple[np.ndarray, np.ndarray]]:
         before = sums.get(key, (0, 0))
         sums[key] = before[0] + products, before[1] + count
 
-    for term in problem.terms:
-        for rows, vectors in _feature_vectors(term):
+    for batch in problem.batches:
+        for rows, vectors in _feature_vectors(batch):
             if len(rows) and 1 < rows.shape[1] <= _WIDEST:
                 for chunk in np.array_split(vectors, 1 + vectors.size // _CHUNK):
                     exact = chunk.astype(float)
@@ -146,11 +146,11 @@ def _second_moments(problem: Problem) -> list[tuple[np.ndarray, np.ndarray]]:
     ]
 
 
-def _feature_vectors(term: Term) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _feature_vectors(batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Pairs of positions in w, [R, G], and the features that each row of them multiplies, [any, G]."""
-    graph, known = term.graph, np.flatnonzero(term.node_weights)
+    graph, known = batch.graph, np.flatnonzero(batch.node_weights)
     for unary in graph.unaries:
-        yield from unary.vectors(graph.n_labels, known, term.targets[known])
+        yield from unary.vectors(graph.n_labels, known, batch.targets[known])
     for potential in graph.potentials:
         index = potential.index.reshape(-1, potential.index.shape[2])
         learned = (index >= 0).any(axis=0)

@@ -1,8 +1,8 @@
-"""A lower bound on the optimum, from the factored dual of max-margin Markov networks.
+"""Lower bounds on the optimum. Each is the value of a feasible point of the dual of F.
 
-Any node and edge marginals that agree with each other give a plane that lies below the relaxed hinge loss
-for every w. Node marginals come from the slaves' recent votes, and each edge couples those of its two ends.
-The regulariser plus any mixture of such cuts has a minimum in closed form, and that is the bound.
+Any marginals of nodes and cliques that agree with each other give a cut: a plane that lies below the relaxed
+hinge loss for every w. It is a slope in w followed by an offset. So is any mixture of cuts, and the
+regulariser plus a cut has a minimum in closed form, `Regularizer.lowest`. That minimum is the bound.
 """
 
 from dataclasses import dataclass, replace
@@ -11,90 +11,133 @@ from typing import Any
 import numpy as np
 
 from mrflearn.kernels.jit import hot_kernel
-from mrflearn.learning.cuts import add_cut
-from mrflearn.learning.method import Method
-from mrflearn.learning.problem import Evaluation, Term
+from mrflearn.learning.learner import Learner, LearnerState, Run
+from mrflearn.learning.options import TrainOptions
+from mrflearn.learning.problem import Batch, Evaluation, Problem
+from mrflearn.learning.regularizers import Regularizer
 from mrflearn.potentials.couplings import add_coupled_counts
 from mrflearn.runtime import memory, threads
 from mrflearn.slaves.base import LoneNodes
 from mrflearn.slaves.forest import Forest
 
-_FIRST_EPOCH = 24
 _MOST_VOTES = 255
+_MOST_CUTS = 40
+# Cuts are mixed with regard to the constraints only up to this many entries. Any mixture is valid.
+_LARGEST_CONSTRAINTS = 300_000
 
 
-def has_bound(method: Method[Any]) -> bool:
-    """The dual is that of l2 and the single-edge relaxation. Loopy slaves have a lower optimum than that.
+def add_cut(
+    cuts: np.ndarray, cut: np.ndarray, regularizer: Regularizer, objective: float
+) -> tuple[np.ndarray, float]:
+    """The cuts to keep, and the lower bound that their best mixture gives on an l2 `objective`."""
+    cuts = np.vstack([np.zeros_like(cut), cuts, cut])  # The first is the truth's own.
+    rows = regularizer.inequalities()
+    rows = rows[: 0 if np.prod(rows.shape) > _LARGEST_CONSTRAINTS else None].toarray()
+    multipliers = best_mixture(cuts, regularizer, objective or 1, rows)
+    mixture = multipliers @ cuts / multipliers.sum()
+    # Losses and messages are rounded to float32, which must not lift the bound past the optimum.
+    value = regularizer.lowest(mixture).value * (1 - 1e-6)
+    return cuts[1:] if len(cuts) <= _MOST_CUTS else np.vstack([mixture, cuts[3:]]), max(value, 0)
 
-    Any other convex objective lies above its own tangents, if they are exact.
+
+def best_mixture(cuts: np.ndarray, regularizer: Regularizer, scale: float, rows: np.ndarray) -> np.ndarray:
+    """With l2, each cut's multiplier, under the constraints `rows @ w ≥ 0`. `scale` is about the minimum.
+
+    With a slight square added to the height of the highest cut this is a least-distance problem, which
+    non-negative least squares solves exactly (Lawson and Hanson, chapter 23).
     """
-    problem = method.problem
-    trees = problem.everywhere(
-        lambda term: all(isinstance(s, Forest | LoneNodes) for s in term.relaxation.families)
+    from scipy.optimize import nnls
+
+    softness, stiffness = 1e-3, np.sqrt(regularizer.mu * scale)
+    ones, centre, slopes = np.ones(len(cuts)), regularizer.centre, cuts[:, :-1]
+    columns = np.block(
+        [
+            [-(slopes * regularizer.scale).T / stiffness, (rows * regularizer.scale).T],
+            [ones / np.sqrt(softness), np.zeros(len(rows))],
+            [(cuts[:, -1] + slopes @ centre) / scale - 1 + 1 / softness, -rows @ centre * stiffness / scale],
+        ]
     )
-    has_cuts = trees if method.max_margin else method.exact
-    return has_cuts and problem.regularizer.norm == "l2" and problem.regularizer.mu > 0
+    columns[-1] *= np.sqrt(softness)  # So that the nearest point has a length of about 1.
+    norms, target = np.linalg.norm(columns, axis=0), np.eye(1, len(columns), len(columns) - 1)[0]
+    columns /= norms
+    solution, residual = nnls(columns, target, maxiter=50 * len(norms))
+    return (solution / norms)[: len(cuts)] / residual**2 / np.sqrt(softness)
 
 
 @dataclass(frozen=True)
-class BoundState:
-    votes: np.ndarray  # uint8, each term's [N, L] in turn, updated in place. Terms without duals have none.
+class VotesState(LearnerState):
+    votes: np.ndarray  # uint8, the [N, L] of each batch that has duals in turn. Updated in place.
     cuts: np.ndarray  # [cuts, weights + 1]
-    sums: np.ndarray  # The summed cuts of the terms without duals, over the last `seen` epochs.
+    sums: np.ndarray  # The summed cuts of the batches without duals, over the last `seen` epochs.
     seen: int = 0
-    value: float = np.nan  # The best bound so far.
 
 
-class LowerBound:
-    """Watches the slaves' minimisers, whatever method moves them, and now and then makes a cut of them."""
+class Votes(Learner[VotesState]):
+    """Watches the slaves' minimisers as its team's leader moves them, and now and then makes a cut of them.
 
-    def __init__(self, method: Method[Any]) -> None:
-        self.problem = problem = method.problem
-        self.voters = [term for term in problem.terms if method.max_margin and term.relaxation.has_duals]
-        ends = np.cumsum([0, *(term.graph.costs.size for term in self.voters)]).tolist()
+    Their recent votes are the nodes' marginals, and each edge couples those of its two ends.
+    """
+
+    proves = True
+    first_epoch = 24
+
+    @staticmethod
+    def can_watch(leader: Learner[Any]) -> bool:
+        """The dual is that of l2 and the single-edge relaxation. Loopy slaves have a lower optimum than that.
+
+        Any other convex objective lies above its own tangents, if they are exact.
+        """
+        problem = leader.problem
+        trees = problem.everywhere(
+            lambda batch: all(isinstance(s, Forest | LoneNodes) for s in batch.relaxation.families)
+        )
+        return (trees if leader.max_margin else leader.exact) and problem.regularizer.is_strongly_convex
+
+    def __init__(self, problem: Problem, options: TrainOptions) -> None:
+        super().__init__(problem, options)
+        self.voters = [b for b in problem.batches if problem.max_margin and b.relaxation.has_duals]
+        ends = np.cumsum([0, *(batch.graph.costs.size for batch in self.voters)]).tolist()
         self.starts, self.size = dict(zip(self.voters, ends, strict=False)), ends[-1]
 
-    def start(self) -> BoundState:
-        width = self.problem.n_weights + 1
-        return BoundState(np.zeros(self.size, np.uint8), np.zeros((0, width)), np.zeros(width))
+    def start(self, w: np.ndarray) -> VotesState:
+        return VotesState(w, np.zeros(self.size, np.uint8), np.zeros((0, len(w) + 1)), np.zeros(len(w) + 1))
 
-    def update(self, state: BoundState, epoch: int, found: Evaluation, objective: float) -> BoundState:
-        """Take in the minimisers of the latest evaluation."""
-        if epoch < _FIRST_EPOCH:
-            return state
-        threads.each(lambda term: self._vote(term, state), self.voters)
-        state = replace(state, sums=state.sums + found.exact_cut, seen=state.seen + 1)
-        if state.seen < min(max(12, epoch // 8), 100):
-            return state
-        cut = self.problem.total(lambda term: self._cut(term, state, found.w), len(state.sums))
+    def step(self, state: VotesState, run: Run) -> tuple[VotesState, Evaluation]:
+        assert run.latest
+        w, regularizer = run.latest.w, self.problem.regularizer
+        threads.each(lambda batch: self._vote(batch, state), self.voters)
+        state = replace(state, sums=state.sums + run.latest.exact_cut, seen=state.seen + 1)
+        if state.seen < min(max(12, (len(run.history) + 1) // 8), 100):
+            return state, Evaluation(w)
+        cut = self.problem.total(lambda batch: self._cut(batch, state, w), len(state.sums))
         state.votes[:] >>= 1  # Older votes fade.
         memory.give_back()  # Or the cuts' scratch space and the mixture's add up to the peak.
-        cuts, value = add_cut(state.cuts, cut + state.sums / state.seen, self.problem.regularizer, objective)
-        return BoundState(state.votes, cuts, np.zeros_like(cut), 0, np.fmax(state.value, value))
+        cuts, bound = add_cut(state.cuts, cut + state.sums / state.seen, regularizer, run.best.objective)
+        return VotesState(w, state.votes, cuts, np.zeros_like(cut)), Evaluation(w, lower_bound=bound)
 
-    def _votes(self, term: Term, state: BoundState) -> np.ndarray:
-        return state.votes[self.starts[term] :][: term.graph.costs.size].reshape(term.graph.costs.shape)
+    def _votes(self, batch: Batch, state: VotesState) -> np.ndarray:
+        return state.votes[self.starts[batch] :][: batch.graph.costs.size].reshape(batch.graph.costs.shape)
 
-    def _vote(self, term: Term, state: BoundState) -> None:
-        relaxation = term.relaxation
+    def _vote(self, batch: Batch, state: VotesState) -> None:
+        relaxation = batch.relaxation
         for slaves, base in zip(relaxation.families, relaxation.bases, strict=False):
-            _vote(slaves.nodes, relaxation.slots.labels[base:], self._votes(term, state))
+            _vote(slaves.nodes, relaxation.slots.labels[base:], self._votes(batch, state))
 
-    def _cut(self, term: Term, state: BoundState, w: np.ndarray) -> np.ndarray:
-        if term not in self.starts:
+    def _cut(self, batch: Batch, state: VotesState, w: np.ndarray) -> np.ndarray:
+        if batch not in self.starts:
             return np.zeros(len(w) + 1)
-        graph, votes = term.graph, self._votes(term, state)
+        graph, votes = batch.graph, self._votes(batch, state)
         size = np.count_nonzero(votes)
         starts, labels, masses = np.zeros(len(votes) + 1, np.int32), np.empty(size, np.int32), np.empty(size)
         counts = np.zeros(len(w) + 2)
-        arrays = (votes, np.ascontiguousarray(graph.costs), term.losses, term.targets, term.node_weights)
+        arrays = (votes, np.ascontiguousarray(graph.costs), batch.losses, batch.targets, batch.node_weights)
         counts[-1] = _node_marginals(*arrays, starts, labels, masses)
         for unary in graph.unaries:
             nodes = np.repeat(np.arange(len(votes), dtype=np.int32), np.diff(starts))
             unary.add_features(nodes, labels, masses, counts)
         for potential in graph.potentials:
             add_coupled_counts(potential, w, graph.n_labels, starts, labels, masses, counts)
-        return np.delete(term.truth_counts - counts, -2)
+        return np.delete(batch.truth_counts - counts, -2)
 
 
 @hot_kernel

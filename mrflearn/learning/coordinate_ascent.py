@@ -7,24 +7,23 @@ to the regulariser. So every pass gives a (w, λ) at which F is exact, and margi
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from mrflearn.graph import Graph
 from mrflearn.learning import factor_kernels as kernels
-from mrflearn.learning.cuts import add_cut
-from mrflearn.learning.factor_kernels import Marginals
-from mrflearn.learning.factors import Factors, factors_of
-from mrflearn.learning.gathered import Piece, gather
-from mrflearn.learning.method import Finisher, Optimum, Proof
-from mrflearn.learning.problem import Problem, Term
+from mrflearn.learning.bound import add_cut
+from mrflearn.learning.factor_kernels import Factors, Marginals
+from mrflearn.learning.factors import FactorTable, prices
+from mrflearn.learning.learner import Learner, LearnerState, Run
+from mrflearn.learning.options import TrainOptions
+from mrflearn.learning.problem import Batch, Evaluation, Problem
 from mrflearn.potentials import extended, higher_order
 from mrflearn.runtime import memory
+from mrflearn.runtime.errors import InputError
 
 # With fewer weights, subgradient steps reach the optimum far sooner. With more values, a pass takes too long.
 _FEWEST_WEIGHTS, _MOST_VALUES = 1000, 3e7
-# It starts from the best weights of this epoch: early if it is to find the optimum, and late to prove it.
-_EARLY, _LATE = 12, 80
 # Pricings in an epoch, and passes after each. With more passes, λ runs away while it waits for a state.
 _PRICINGS, _PASSES = 6, 5
 _MOST_STATES = 24  # A multiple of four.
@@ -32,145 +31,105 @@ _STIFFNESS = 2  # The penalty on disagreement, in typical energies of an edge.
 _DUAL_STEP = 0.8  # As a part of the stiffness. Beyond 1 the multipliers diverge.
 _INERTIA = 0.01  # The weights are held as if this part of all factors moved together.
 _RUN = 16  # Factors are shuffled in runs, which suits the cache.
+_PACE = 12  # Unless it is patient, it gives up if the gap after t epochs is above (this / t)² / 2.
 
 
-@dataclass(frozen=True, kw_only=True)
-class AscentState(Proof):
-    """Its arrays are empty until the first pass, and then updated in place."""
+@dataclass(frozen=True)
+class AscentState(LearnerState):
+    """`w` is the weights that the factors see. The other arrays are updated in place."""
 
-    stiffness: float = 0.0
-    w: np.ndarray  # Extended. These are the weights that the factors see.
+    stiffness: float
     anchor: np.ndarray  # The variable of the splitting. Its prox is the weights that the regulariser allows.
     duals: np.ndarray
     states: np.ndarray
     masses: np.ndarray
     cuts: np.ndarray
+    given_up: bool = False
 
 
-class CoordinateAscent(Finisher[AscentState]):
+class CoordinateAscent(Learner[AscentState]):
     """One thread does it, and every rank does the same on all the data."""
 
+    proves = True
+
+    def __init__(self, problem: Problem, options: TrainOptions, patient: bool = True) -> None:
+        if not self.fits(problem):
+            raise InputError(
+                "train.method coordinate-ascent needs l2 with mu > 0, a pairwise model cut into edges, "
+                "chains or trees, and about 400 + 50 × labels bytes for each node and edge; use the default"
+            )
+        super().__init__(problem, options)
+        self.patient = patient
+
+    @staticmethod
+    def pays(problem: Problem) -> bool:
+        """Whether it is likely to reach the optimum sooner than subgradient steps do."""
+        return problem.n_weights >= _FEWEST_WEIGHTS and problem.total(_values_and_bytes, 2)[0] <= _MOST_VALUES
+
     @classmethod
-    def of(cls, problem: Problem, proof_wanted: bool) -> "CoordinateAscent | None":
-        """A finisher if the problem has this form, and if it either pays or the user insists on a proof."""
-        regularizer = problem.regularizer
-        values, n_bytes = problem.total(_values_and_bytes, 2)
-        pays = problem.n_weights >= _FEWEST_WEIGHTS and values <= _MOST_VALUES
-        if not (pays or proof_wanted) or regularizer.norm != "l2" or not regularizer.mu:
-            return None
-        has_room = n_bytes * problem.comm.size < memory.available() or pays
-        fits = problem.everywhere(
-            lambda term: has_room and term.relaxation.is_local and not higher_order(term.graph.potentials)
+    def fits(cls, problem: Problem) -> bool:
+        n_bytes = problem.total(_values_and_bytes, 2)[1] * problem.comm.size
+        has_room = cls.pays(problem) or n_bytes < memory.available()
+        return problem.regularizer.is_strongly_convex and problem.everywhere(
+            lambda batch: has_room and batch.relaxation.is_local and not higher_order(batch.graph.potentials)
         )
-        has_cycles = not problem.everywhere(lambda term: not term.relaxation.has_duals)
-        return cls(problem, pays, proof_wanted) if fits and has_cycles else None
 
-    def __init__(self, problem: Problem, pays: bool, proof_wanted: bool) -> None:
-        super().__init__(problem)
-        self.first_epoch, self.patient = _EARLY if pays else _LATE, proof_wanted
+    def start(self, w: np.ndarray) -> AscentState:
+        """All mass is on the truth."""
+        self.table, w = FactorTable(self.problem), _rounded(w)
+        truth = np.concatenate([family.truth for family in self.table.families])
+        states = np.full((len(truth), _MOST_STATES), -1, np.int32)
+        states[:, 0] = truth
+        loss = float(np.float32(self.problem.loss_scale))
+        stiffness = _STIFFNESS * max(_typical_energy(self.table.graphs, w), loss)
+        pull = self._rates(stiffness) * self.problem.regularizer.gradient(w)
+        duals, masses, cuts = self.table.first_duals(), 1.0 * (states >= 0), np.zeros((0, len(w) + 1))
+        return AscentState(w - pull, stiffness, w + pull, duals, states, masses, cuts)
 
-    def start(self) -> AscentState:
-        empty = np.zeros(0)
-        return AscentState(w=empty, anchor=empty, duals=empty, states=empty, masses=empty, cuts=empty)
+    def after_completion(self, state: AscentState) -> AscentState:
+        return self.start(self.problem.regularizer.prox(state.anchor, self._rates(state.stiffness)))
 
-    def step(self, state: AscentState, epoch: int, best: Optimum) -> tuple[AscentState, Optimum | None]:
-        if epoch < self.first_epoch or state.finished:
-            return state, None
-        state, regularizer = (
-            state if state.w.size else self._at_the_truth(_rounded(best.w)),
-            self.problem.regularizer,
-        )
-        ends = np.cumsum([len(family.truth) for family in self.families])[:-1]
-        marginals = map(Marginals, np.split(state.states, ends), np.split(state.masses, ends))
-        parts = list(zip(self.families, marginals, strict=True))
-        w = self._passes(state, parts, np.random.default_rng(epoch))
-        hinge = sum(kernels.price(f, own, *_prices(f, extended(w), state)) for f, own in parts)
-        cuts, bound = add_cut(state.cuts, self._cut(state, parts), regularizer, best.objective)
-        found = Optimum(w, regularizer.value(w) + hinge, np.fmax(state.bound, bound))
+    def step(self, state: AscentState, run: Run) -> tuple[AscentState, Evaluation]:
+        if state.given_up:
+            return state, Evaluation(run.best.w)
+        ends = np.cumsum([len(family.truth) for family in self.table.families])[:-1]
+        marginals = list(map(Marginals, np.split(state.states, ends), np.split(state.masses, ends)))
+        seen = extended(state.w)
+        w = self._passes(state, seen, marginals, np.random.default_rng(len(run.history) + 1))
+        found, cuts = Evaluation(w, self.table.objective(w, state.duals, marginals)), state.cuts
+        best = run.best.improved_by(found)
+        if (cut := self.table.cut(marginals, seen, state.duals)) is not None:
+            cuts, bound = add_cut(cuts, cut, self.problem.regularizer, best.objective)
+            found = found._replace(lower_bound=bound)
         # Features far from zero can make it crawl, so the gap has to close at a certain pace.
-        allowed = (_EARLY / (epoch - self.first_epoch + 1)) ** 2 / 2
-        too_slow = found.bound < (1 - allowed) * min(best.objective, found.objective) and not self.patient
-        return replace(state, finished=too_slow, bound=found.bound, cuts=cuts), found
+        slow = best.improved_by(found).lower_bound < (1 - (_PACE / run.epoch) ** 2 / 2) * best.objective
+        return replace(state, w=seen[:-2], cuts=cuts, given_up=bool(slow) and not self.patient), found
 
     def _passes(
-        self, state: AscentState, parts: list[tuple[Factors, Marginals]], rng: np.random.Generator
+        self, state: AscentState, seen: np.ndarray, marginals: list[Marginals], rng: np.random.Generator
     ) -> np.ndarray:
-        """Returns the weights that the regulariser allows."""
-        regularizer, stiffness, rates = (
-            self.problem.regularizer,
-            state.stiffness,
-            self._rates(state.stiffness),
-        )
+        """Move the extended weights `seen`, λ and the masses. Returns weights that the regulariser allows."""
+        regularizer, stiffness = self.problem.regularizer, state.stiffness
+        parts, rates = list(zip(self.table.families, marginals, strict=True)), self._rates(stiffness)
         all_rates, scratch = np.append(rates, [0, 0]), np.empty((4, _MOST_STATES))
         sizes = [_sizes(family, all_rates) for family, _ in parts]
         w = regularizer.prox(state.anchor, rates)
         for turn in range(_PRICINGS * _PASSES):
             for (family, own), size in zip(parts, sizes, strict=True):
                 if turn and turn % _PASSES == 0:
-                    kernels.price(family, own, *_prices(family, state.w, state))
+                    kernels.price(family, own, *prices(family, seen, state.duals))
                 order = _shuffled(len(size), rng)
-                kernels.ascend(family, own, order, size, state.w, state.duals, all_rates, stiffness, scratch)
+                kernels.ascend(family, own, order, size, seen, state.duals, all_rates, stiffness, scratch)
             for family, own in parts:
                 kernels.add_imbalance(family, own, _DUAL_STEP * stiffness, state.duals)
-            move, before = (state.w[:-2] - w) / 2, w
+            move, before = (seen[:-2] - w) / 2, w
             state.anchor[:] += move
             w = regularizer.prox(state.anchor, rates)
-            state.w[:-2] += 2 * (w - before) - move
+            seen[:-2] += 2 * (w - before) - move
         return w
 
     def _rates(self, stiffness: float) -> np.ndarray:
         return 1 / (self.problem.regularizer.strength + _INERTIA * self.squares / stiffness)
-
-    def _cut(self, state: AscentState, parts: list[tuple[Factors, Marginals]]) -> np.ndarray:
-        """The plane of the nodes' marginals, and of the edges' once they are made to agree with those."""
-        counts, ones, waiting = np.zeros(len(state.w)), np.ones(len(state.w)), iter(parts)
-        for graph, truth, _ in self.pieces:
-            nodes, (states, masses) = next(waiting)
-            rows, places = np.nonzero(masses)
-            labels, masses, dense = states[rows, places], masses[rows, places], np.zeros(nodes.fixed.shape)
-            dense[rows, labels] = masses
-            counts -= graph.joint_features(truth, self.problem.n_weights)
-            counts[-1] += masses @ nodes.fixed[rows, labels]
-            for unary in graph.unaries:
-                unary.add_features(rows.astype(np.int32), labels, masses, counts)
-            for potential in filter(len, graph.potentials):
-                (edges, own), ends = next(waiting), dense[potential.cliques]
-                kernels.add_agreeing_features(edges, own, ends, *_prices(edges, state.w, state), ones, counts)
-        return -np.delete(counts, -2)
-
-    def _at_the_truth(self, w: np.ndarray) -> AscentState:
-        truth = np.concatenate([family.truth for family in self.families])
-        states = np.full((len(truth), _MOST_STATES), -1, np.int32)
-        states[:, 0] = truth
-        of_nodes = [family for family in self.families if family.sign < 0]
-        duals = np.zeros((sum(len(f.links) for f in of_nodes), max(f.fixed.shape[1] for f in of_nodes)))
-        for nodes in of_nodes:  # A node shares each cost with its edges, so they too avoid a forbidden label.
-            degrees = np.diff(nodes.starts)
-            duals[nodes.links, : nodes.fixed.shape[1]] = (nodes.fixed / (1 + degrees[:, None])).repeat(
-                degrees, 0
-            )
-        stiffness = _STIFFNESS * max(
-            _typical_energy(self.pieces, w), float(np.float32(self.problem.loss_scale))
-        )
-        pull = self._rates(stiffness) * self.problem.regularizer.gradient(w)
-        arrays: dict[str, Any] = {
-            "states": states,
-            "masses": 1.0 * (states >= 0),
-            "cuts": np.zeros((0, len(w) + 1)),
-        }
-        return AscentState(stiffness=stiffness, w=extended(w - pull), anchor=w + pull, duals=duals, **arrays)
-
-    @cached_property
-    def pieces(self) -> list[Piece]:
-        return gather(self.problem)
-
-    @cached_property
-    def families(self) -> list[Factors]:
-        families, links = [], 0
-        for piece in self.pieces:
-            families += (own := factors_of(piece, self.problem.n_weights, links))
-            links += len(own[0].links)
-        return families
 
     @cached_property
     def squares(self) -> np.ndarray:
@@ -183,9 +142,9 @@ def _rounded(values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32).astype(float)
 
 
-def _values_and_bytes(term: Term) -> np.ndarray:
+def _values_and_bytes(batch: Batch) -> np.ndarray:
     """The numbers that one pricing reads or finds, and about the most memory that they need."""
-    graph, edges = term.graph, sum(map(len, term.graph.potentials))
+    graph, edges = batch.graph, sum(map(len, batch.graph.potentials))
     features = sum(u.features.size for u in graph.unaries) + sum(
         len(p) * p.features[:1].size for p in graph.potentials
     )
@@ -193,12 +152,12 @@ def _values_and_bytes(term: Term) -> np.ndarray:
     return np.array([edges * (graph.n_labels**2 + 2 * _MOST_STATES) + features, held], float)
 
 
-def _typical_energy(pieces: list[Piece], w: np.ndarray) -> float:
+def _typical_energy(graphs: list[Graph], w: np.ndarray) -> float:
     """The median range of an edge's energies."""
-    potentials = [potential for piece in pieces for potential in piece.graph.potentials if len(potential)]
+    potentials = [potential for graph in graphs for potential in graph.potentials if len(potential)]
     samples = [(p, np.arange(0, len(p), 1 + len(p) // 500)) for p in potentials]
-    spans = np.concatenate([np.ptp(p.take(own, p.cliques[own]).costs(w), axis=1) for p, own in samples])
-    return float(np.median(spans))
+    spans = [np.ptp(p.take(own, p.cliques[own]).costs(w), axis=1) for p, own in samples]
+    return float(np.median(np.concatenate(spans))) if spans else 0.0
 
 
 def _sizes(factors: Factors, rates: np.ndarray) -> np.ndarray:
@@ -206,11 +165,6 @@ def _sizes(factors: Factors, rates: np.ndarray) -> np.ndarray:
     return np.maximum(
         2 * (largest**2 * rates[factors.positions].max(axis=1)[factors.columns]).sum(axis=1), 1e-12
     )
-
-
-def _prices(factors: Factors, w: np.ndarray, state: AscentState) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The arguments from which a kernel finds the energies of all states."""
-    return w[factors.positions], state.duals, np.empty(factors.positions.shape[1])
 
 
 def _shuffled(count: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,14 +1,35 @@
-"""The kernels of `coordinate_ascent`. A few states of each node and edge have mass."""
+"""Nodes and cliques in one form, as factors, and the kernels that read them."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from mrflearn.kernels.jit import hot_kernel, inline
-from mrflearn.learning.factors import Factors
 
 _MOVES = 3  # At each visit to a factor.
 _NEWCOMERS = 3  # States that may join a factor's few when all are priced.
+
+
+class Factors(NamedTuple):
+    """C nodes, or C cliques of one size, of S states. With w extended, the energy of factor c in state s is
+
+        fixed[c, s] + Σ_k values[c, k, s] · w[positions[columns[c, k], s]]
+                    + sign · Σ_j λ[links[j], labels[·, s]]
+
+    for j in `starts[c]:starts[c + 1]`. A row of λ belongs to one place in a clique, and links it to its node.
+    `fixed` may have one row, `values` one state, and `labels` one row for all of a factor's links.
+    """
+
+    fixed: np.ndarray
+    values: np.ndarray
+    columns: np.ndarray
+    positions: np.ndarray
+    sign: float
+    starts: np.ndarray
+    links: np.ndarray
+    labels: np.ndarray
+    truth: np.ndarray  # [C], states.
+    nodes: np.ndarray  # [C, k]. States count through their labellings in C order.
 
 
 class Marginals(NamedTuple):
@@ -76,7 +97,7 @@ def ascend(
     stiffness: float,
     scratch: np.ndarray,
 ) -> None:
-    """In each factor, move mass from the dearest state that has any to the cheapest, while w and λ follow.
+    """In each node or edge, move mass from the dearest state that has any to the cheapest. w and λ follow.
 
     A weight moves by its rate times the change in its expected feature. In that metric, `sizes[c]` bounds the
     squared distance between two of the factor's states.
@@ -183,36 +204,61 @@ def price(
     return hinge
 
 
+@inline
+def _take(
+    factors: Factors, c: int, s: int, most: float, room: np.ndarray, ones: np.ndarray, counts: np.ndarray
+) -> None:
+    """Give a state as much mass as its labels have room for."""
+    mass = most
+    for j in range(len(room)):
+        mass = min(mass, room[j, factors.labels[j, s]])
+    for j in range(len(room)):
+        room[j, factors.labels[j, s]] -= mass
+    if mass > 0:
+        _add_features(factors, c, s, -mass, ones, counts)
+        counts[-1] -= mass * factors.fixed[min(c, len(factors.fixed) - 1), s]
+
+
+@inline
+def _cheapest_with_room(labels: np.ndarray, energies: np.ndarray, room: np.ndarray) -> int:
+    best, least, s, n_labels = -1, np.inf, 0, labels[-1, -1] + 1
+    while s < len(energies):
+        j, skipped = 0, len(energies) // n_labels
+        while j < len(room) and room[j, labels[j, s]] > 0:
+            j, skipped = j + 1, max(skipped // n_labels, 1)
+        if j == len(room) and energies[s] < least:
+            best, least = s, energies[s]
+        s += skipped  # A label without room rules out all the states that share it and those before it.
+    return best
+
+
 @hot_kernel
-def add_agreeing_features(
-    edges: Factors,
+def add_cut(
+    factors: Factors,
     marginals: Marginals,
-    ends: np.ndarray,
+    rooms: np.ndarray,
     tables: np.ndarray,
     duals: np.ndarray,
     energies: np.ndarray,
-    rates: np.ndarray,
+    ones: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    """Add to `counts` the features of marginals near these whose `ends`, [C, 2, L], are as given.
+    """Add to `counts` the truth's features, less those of marginals that are near these and fill `rooms`.
 
+    `rooms`, [C, k, L], holds the marginals of the factors' nodes, and is left with what no state has taken.
     A state keeps as much of its mass as its labels have room for. The room that is left fills cheapest first.
     """
-    (states, masses), n_labels = marginals, ends.shape[2]
+    states, masses = marginals
     for c in range(len(states)):
-        _all_energies(edges, c, tables, duals, energies)
-        room = ends[c]
-        for i in range(states.shape[1] + 2 * n_labels):
-            if i < states.shape[1]:
-                s, most = states[c, i], masses[c, i]
-            else:
-                s, most, least = -1, 1.0, np.inf
-                for a in range(n_labels):
-                    for b in range(n_labels if room[0, a] > 0 else 0):
-                        if room[1, b] > 0 and energies[a * n_labels + b] < least:
-                            s, least = a * n_labels + b, energies[a * n_labels + b]
-            if s >= 0:
-                a, b = edges.labels[0, s], edges.labels[1, s]
-                mass = min(most, room[0, a], room[1, b])
-                room[0, a], room[1, b] = room[0, a] - mass, room[1, b] - mass
-                _add_features(edges, c, s, mass, rates, counts)
+        room = rooms[c]
+        _add_features(factors, c, factors.truth[c], 1.0, ones, counts)
+        counts[-1] += factors.fixed[min(c, len(factors.fixed) - 1), factors.truth[c]]
+        for i in range(states.shape[1]):
+            if masses[c, i] > 0:
+                _take(factors, c, states[c, i], masses[c, i], room, ones, counts)
+        _all_energies(factors, c, tables, duals, energies)
+        while True:
+            s = _cheapest_with_room(factors.labels, energies, room)
+            if s < 0:
+                break
+            _take(factors, c, s, 1.0, room, ones, counts)

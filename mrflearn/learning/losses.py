@@ -17,6 +17,7 @@ LossName = Annotated[Literal["hamming", "absolute", "squared", "tolerance"], Nam
 UNKNOWN = -1
 # Beyond this, a loss could be mistaken for the cost of a forbidden label.
 _LARGEST_LOSS = 1e12
+_FACTORS = ("node_weights", "importance")
 
 
 @dataclass(eq=False)
@@ -24,10 +25,12 @@ class Example:
     """A graph and the labelling that should have its least energy.
 
     truth:         [N], with -1 where it is unknown. Such nodes are latent or dropped, by `train.unknown`.
-    node_weights:  [N], a factor on each node's loss. Default: all 1.
+    node_weights:  [N], a factor on each node's loss, and so on its margin. Default: all 1.
     clique_losses: for some positions in `graph.potentials`, the loss [C, S] of each clique's states.
     guess:         [N], labels that complete the truth in the first round, if nodes are latent.
     label_tolerance: by how many labels a completion may move a known node, if the truth is rounded.
+    importance:    [N], a factor on each node's whole term in the objective. Class weights multiply it.
+    classes:       [N], each known node's true class, if its labels are candidates and not classes.
     """
 
     graph: Graph
@@ -36,6 +39,12 @@ class Example:
     clique_losses: Mapping[int, np.ndarray] = field(default_factory=dict)
     guess: np.ndarray | None = None
     label_tolerance: int = 0
+    importance: np.ndarray | None = None
+    classes: np.ndarray | None = None
+
+    def true_classes(self) -> np.ndarray:
+        """The class of each node whose truth is known."""
+        return (self.truth if self.classes is None else self.classes)[self.truth != UNKNOWN]
 
     def checked(self, n_weights: int) -> "Example":
         """This example with its arrays in the types that training uses. Refuses what makes no sense."""
@@ -45,11 +54,12 @@ class Example:
         known = np.flatnonzero(truth != UNKNOWN)
         if not np.isfinite(graph.costs[known, truth[known]]).all():
             raise InputError("the truth takes a label that its node's costs forbid")
-        weights = self.node_weights
-        if weights is not None:
-            weights = _numbers("node_weights", weights, truth.shape)
-            if (weights < 0).any():
-                raise InputError(f"node_weights must not be negative, and one is {weights.min():g}")
+        weights, importance = (_factors(name, getattr(self, name), truth) for name in _FACTORS)
+        classes = None if self.classes is None else _array("classes", self.classes)
+        if classes is not None and (
+            classes.shape != truth.shape or classes.dtype.kind not in "iu" or (classes[known] < 0).any()
+        ):
+            raise InputError(f"classes must be {len(truth)} integers, from 0 up where the truth is known")
         if (
             not isinstance(self.label_tolerance, int | np.integer)
             or not 0 <= self.label_tolerance <= graph.n_labels
@@ -60,7 +70,8 @@ class Example:
             )
         guess = None if self.guess is None else _labels("guess", self.guess, graph, 0)
         losses = self._checked_clique_losses()
-        return Example(_without_offsets(graph), truth, weights, losses, guess, int(self.label_tolerance))
+        tolerance = int(self.label_tolerance)
+        return Example(_without_offsets(graph), truth, weights, losses, guess, tolerance, importance, classes)
 
     def _checked_clique_losses(self) -> dict[int, np.ndarray]:
         potentials, checked = self.graph.potentials, {}
@@ -77,8 +88,9 @@ class Example:
         """The nodes where `keep` (bool [N]) holds, of a result of `with_clique_losses`."""
         if keep.all():
             return self
-        weights, guess = (None if a is None else a[keep] for a in (self.node_weights, self.guess))
-        return Example(self.graph.subgraph(keep), self.truth[keep], weights, {}, guess, self.label_tolerance)
+        arrays = {name: getattr(self, name) for name in ("truth", "guess", "classes", *_FACTORS)}
+        kept = {name: array[keep] for name, array in arrays.items() if array is not None}
+        return replace(self, graph=self.graph.subgraph(keep), clique_losses={}, **kept)
 
     def with_clique_losses(self, boundary_loss: float) -> "Example":
         """This example with the losses on its wholly known cliques taken off their energies.
@@ -121,6 +133,15 @@ def _labels(name: str, values: ArrayLike, graph: Graph, least: int) -> np.ndarra
     return np.ascontiguousarray(labels, np.int32)
 
 
+def _factors(name: str, values: ArrayLike | None, truth: np.ndarray) -> np.ndarray | None:
+    if values is None:
+        return None
+    factors = _numbers(name, values, truth.shape)
+    if (factors < 0).any():
+        raise InputError(f"{name} must not be negative, and one is {factors.min():g}")
+    return factors
+
+
 def _numbers(name: str, values: ArrayLike, *shapes: tuple[int, ...]) -> np.ndarray:
     array = _array(name, values)
     if array.shape not in shapes or array.dtype.kind not in "iubf":
@@ -143,20 +164,22 @@ def join_examples(examples: Sequence[Example]) -> Example:
     """Several results of `with_clique_losses` as one."""
     if len(examples) == 1:
         return examples[0]
-    weights = None
-    if any(example.node_weights is not None for example in examples):
-        weights = np.concatenate(
-            [np.ones(len(e.truth)) if e.node_weights is None else e.node_weights for e in examples]
-        )
-    return Example(join([e.graph for e in examples]), np.concatenate([e.truth for e in examples]), weights)
+
+    def joined(name: str) -> np.ndarray | None:
+        if all(getattr(example, name) is None for example in examples):
+            return None
+        parts = ((getattr(example, name), len(example.truth)) for example in examples)
+        return np.concatenate([np.ones(size) if part is None else part for part, size in parts])
+
+    graph, truth = join([e.graph for e in examples]), np.concatenate([e.truth for e in examples])
+    return Example(graph, truth, joined("node_weights"), importance=joined("importance"))
 
 
-def loss_table(name: LossName, limit: float, n_labels: int, class_weights: np.ndarray | None) -> np.ndarray:
+def loss_table(name: LossName, limit: float, n_labels: int) -> np.ndarray:
     """The loss of a node, float32 [true label, padded labels]."""
     error = np.abs(np.arange(n_labels)[:, None] - np.arange(n_labels))
     cut = np.minimum(error, limit)
     table = {"hamming": error > 0, "absolute": cut, "squared": cut**2, "tolerance": error > limit}[name]
-    table = table if class_weights is None else table * class_weights[:n_labels, None]
     return np.pad(table.astype(np.float32), [(0, 0), (0, padded(n_labels) - n_labels)])
 
 

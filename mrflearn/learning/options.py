@@ -18,10 +18,14 @@ MethodName = Annotated[
         "solved-subgradient",
         "cutting-planes",
         "likelihood",
+        "qp",
+        "coordinate-ascent",
     ],
     Name,
 ]
 DecompositionName = Annotated[Literal["auto", "single", "rows-columns", "trees", "loops", "graph-cut"], Name]
+
+USUAL_MU = 1.0
 
 
 class TrainOptions(Settings):
@@ -33,15 +37,17 @@ class TrainOptions(Settings):
     """How graphs are cut into slaves."""
     regularizer: Norm = "l2"
     """The penalty R(w): `l2` is ½‖w‖², and `l1` is ‖w‖₁, which gives exact zeros."""
-    mu: NonNegativeFloat = 1.0
-    """The weight μ of the penalty, against a sum (not a mean) over all nodes."""
+    mu: NonNegativeFloat | None = None
+    """The weight μ of the penalty, against a sum (not a mean) over all nodes. Default: 1, standardized."""
+    standardize: bool | None = None
+    """Whether weights are penalised in units of their features' spread. Default: unless `mu` is a number."""
     loss: LossName = "hamming"
     """A node's loss: 1 for any error, the `absolute` error cut off at `loss_limit`, that `squared`, or 1
     for an error beyond the `tolerance` `loss_limit`."""
     loss_limit: NonNegativeFloat = 1.0
     """The cut-off of `absolute` and `squared`, and the tolerance of `tolerance`, in labels."""
     class_weights: Annotated[Literal["equal", "balanced"], Name] | list[NonNegativeFloat] = "equal"
-    """A factor on the loss for each true label. `balanced` gives every class the same total."""
+    """What a node of each true class counts for, as a list. `balanced` gives every class the same total."""
     clique_loss: NonNegativeFloat = 0.0
     """The loss of a clique that is uniform where the truth is not, or the other way round."""
     unknown: Annotated[Literal["latent", "drop"], Name] | None = None
@@ -58,10 +64,19 @@ class TrainOptions(Settings):
     falling by it."""
     gap: PositiveFloat | None = None
     """Instead of `tolerance`, train until the lower bound proves the objective within this fraction of
-    the optimum. Needs `l2`."""
+    the optimum. It is refused for a problem that has no such bound."""
     step: PositiveFloat = 1.0
     """A factor on the step sizes of the subgradient methods and `dlpw`."""
     subsets: PositiveInt = 2
     """How many parts `incremental` and `stochastic` split a sample's slaves into."""
     seed: int = Field(0, ge=0)
     """The seed of methods that visit samples in random order."""
+
+    @property
+    def is_standardized(self) -> bool:
+        return not isinstance(self.mu, float) if self.standardize is None else self.standardize
+
+    @property
+    def close_gap(self) -> float:
+        """A run that has settled has also converged if it is proven this close to the optimum."""
+        return min(0.01, 10 * self.tolerance)

@@ -1,6 +1,6 @@
-"""The objective F(w, λ) of eq. 22, as a sum of terms that methods evaluate and move."""
+"""The objective F(w, λ) of eq. 22, as a sum over batches of examples that learners evaluate and move."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -10,13 +10,15 @@ import numpy as np
 from mrflearn.graph import Graph, batches
 from mrflearn.kernels.jit import hot_kernel
 from mrflearn.kernels.simd import LANES, load, splat, store
+from mrflearn.learning import features
 from mrflearn.learning.latent import Completion, anchored_nodes, hidden_and_seen, known_part
-from mrflearn.learning.losses import UNKNOWN, Example, balanced_weights, join_examples, loss_table
-from mrflearn.learning.options import TrainOptions
+from mrflearn.learning.losses import UNKNOWN, Example, join_examples, loss_table
+from mrflearn.learning.options import USUAL_MU, TrainOptions
 from mrflearn.learning.regularizers import Block, Regularizer, check_nonnegative
+from mrflearn.learning.weighting import class_weights, weighted, with_class_weights
 from mrflearn.potentials import extended
 from mrflearn.runtime import threads
-from mrflearn.runtime.errors import InputError
+from mrflearn.runtime.errors import MissingTruth
 from mrflearn.runtime.ranks import Communicator
 from mrflearn.slaves.decompose import Decomposition, decompose
 from mrflearn.slaves.relaxation import Minima, Relaxation
@@ -25,26 +27,46 @@ _LARGEST_TRANSFER = 256  # In units of `Problem.energy_scale`.
 
 
 class Hinge(NamedTuple):
-    """One term's loss at some w, and its subgradient in w."""
+    """One batch's loss at some w, and its subgradient in w.
+
+    offset: for a batch without duals, the height at w = 0 of the plane that touches the loss there.
+    """
 
     value: float
     gradient: np.ndarray
+    offset: float = 0.0
 
 
 class Evaluation(NamedTuple):
-    """The objective at w, and the subgradient of its hinge part.
+    """The objective at w, and a lower bound on its optimum. Either may be unknown.
 
-    exact_cut: [weights + 1], the slope and offset of the plane that touches the terms without duals at w.
+    gradient:  the subgradient of the hinge loss.
+    exact_cut: [weights + 1], the slope and offset of the plane that touches the batches without duals at w.
     """
 
     w: np.ndarray
-    objective: float
-    gradient: np.ndarray
-    exact_cut: np.ndarray
+    objective: float = np.inf
+    lower_bound: float = np.nan
+    gradient: np.ndarray = np.zeros(0)
+    exact_cut: np.ndarray = np.zeros(0)
+
+    @property
+    def gap(self) -> float:
+        return relative_gap(self.objective, self.lower_bound)
+
+    def improved_by(self, other: "Evaluation") -> "Evaluation":
+        """The better weights of the two, with the higher bound."""
+        better = other if other.objective < self.objective else self
+        return Evaluation(better.w, better.objective, np.fmax(self.lower_bound, other.lower_bound))
 
 
-class Term:
-    """The hinge loss of one example, or of a batch of small ones. It owns their duals.
+def relative_gap(objective: float, bound: float) -> float:
+    """By at most what fraction an objective exceeds the optimum, or NaN. No objective is below zero."""
+    return 0.0 if objective == 0 else max(objective - bound, 0) / bound if bound > 0 else np.nan
+
+
+class Batch:
+    """The hinge loss of one example, or of several small ones. It owns their duals.
 
     targets:    [N], the labels from which the loss is measured. Unknown nodes have a node weight of 0.
     truth:      [N], the labelling that should have the least energy: the targets, completed.
@@ -89,15 +111,25 @@ class Term:
     def hinge(self, w: np.ndarray, solve: Callable[[Relaxation], Minima] = Relaxation.minimize) -> Hinge:
         """The loss at w, with the slaves minimised by `solve`."""
         self.relaxation.set_weights(w)
-        minima = solve(self.relaxation)
-        features = self.relaxation.features(minima.clique_counts)
-        return Hinge(self.truth_energy(w) - minima.bound, self.truth_features - features)
+        return self.hinge_of(w, solve(self.relaxation))
+
+    def hinge_of(self, w: np.ndarray, minima: Minima) -> Hinge:
+        """Its term of eq. 22 and that term's part of eq. 29, from the slaves' latest minimisers."""
+        value = self.truth_energy(w) - minima.bound
+        gradient = self.truth_features - self.relaxation.features(minima.clique_counts)
+        if self.relaxation.has_duals:
+            return Hinge(value, gradient)
+        # `value − gradient @ w` would carry the rounding errors of float32 energies into a lower bound.
+        labels = self.relaxation.node_labels()
+        fixed = self.graph.costs[np.arange(len(labels)), labels].sum(dtype=float) + minima.clique_counts[-1]
+        loss = (self.node_weights * self.losses[self.targets, labels]).sum(dtype=float)
+        return Hinge(value, gradient, self.truth_counts[-1] - fixed + loss)
 
 
-def _energy_scale(term: Term) -> float:
-    costs, known = term.graph.costs, term.example.truth != UNKNOWN
-    excess = costs[np.arange(len(costs)), term.targets].astype(float) - costs.min(axis=1)
-    return float(max(excess.max(where=known, initial=0), term.losses.max() * term.node_weights.max()))
+def _energy_scale(batch: Batch) -> float:
+    costs, known = batch.graph.costs, batch.example.truth != UNKNOWN
+    excess = costs[np.arange(len(costs)), batch.targets].astype(float) - costs.min(axis=1)
+    return float(max(excess.max(where=known, initial=0), batch.losses.max() * batch.node_weights.max()))
 
 
 def _augmented_unary(
@@ -122,7 +154,11 @@ def _subtract_losses(losses: np.ndarray, truth: np.ndarray, weights: np.ndarray,
 
 
 class Problem:
-    """A training set. Under MPI it holds this rank's examples, and its sums run over all ranks."""
+    """A training set. Under MPI it holds this rank's examples, and its sums run over all ranks.
+
+    latent, dropped: what became of the nodes of unknown truth, if there were any.
+    weighted:        whether some nodes are more important than others.
+    """
 
     def __init__(
         self,
@@ -130,34 +166,44 @@ class Problem:
         blocks: Sequence[Block],
         options: TrainOptions,
         comm: Communicator,
-        decomposition: str | Decomposition,
-        batched: bool,
+        decomposition: str | Decomposition = "auto",
+        batched: bool = True,
+        max_margin: bool = True,
     ) -> None:
-        self.comm, self.decomposition = comm, decomposition
-        self.regularizer = Regularizer(blocks, options.regularizer, options.mu)
-        self.n_weights = self.regularizer.size
+        self.comm, self.max_margin = comm, max_margin
+        self.n_weights = sum(block.size for block in blocks)
 
         prepared = [e.checked(self.n_weights).with_clique_losses(options.clique_loss) for e in examples]
         prepared = [example for example in prepared if (example.truth != UNKNOWN).any()]
         if not any(comm.gather(len(prepared))):
-            raise InputError("there is nothing to learn from: no training sample has any known truth")
+            raise MissingTruth("there is nothing to learn from: no training sample has any known truth")
         holes = any(comm.gather(any(UNKNOWN in example.truth for example in prepared)))
         self.latent = self._wants_latent(prepared, holes, options)
         self.dropped = holes and not self.latent
+        by_class = class_weights(prepared, options, comm)
+        if options.is_standardized:
+            blocks = features.standardized(blocks, prepared, comm)
+        self.regularizer = Regularizer(
+            blocks, options.regularizer, USUAL_MU if options.mu is None else options.mu
+        )
+        self.weighted = by_class is not None or any(
+            comm.gather(any(example.importance is not None for example in prepared))
+        )
         for i, example in enumerate(prepared):  # One by one, so that no second copy of all graphs exists.
-            prepared[i] = example.subgraph(anchored_nodes(example)) if self.latent else known_part(example)
-        class_weights = self._class_weights(prepared, options)
+            example = example.subgraph(anchored_nodes(example)) if self.latent else known_part(example)
+            example = with_class_weights(example, by_class)
+            prepared[i] = weighted(example) if max_margin else example
         runs = (
             batches([e.graph for e in prepared])
             if batched
             else [range(i, i + 1) for i in range(len(prepared))]
         )
         tables = {
-            labels: loss_table(options.loss, options.loss_limit, labels, class_weights)
+            labels: loss_table(options.loss, options.loss_limit, labels)
             for labels in {example.graph.n_labels for example in prepared}
         }
-        self.terms = [
-            Term(
+        self.batches = [
+            Batch(
                 prepared[run.start : run.stop],
                 tables[prepared[run.start].graph.n_labels],
                 decomposition,
@@ -165,15 +211,12 @@ class Problem:
             )
             for run in runs
         ]
-        for term in self.terms:
-            for slaves in term.relaxation.families:
+        for batch in self.batches:
+            for slaves in batch.relaxation.families:
                 check_nonnegative(slaves.nonnegative_weights(), blocks)
         # The largest loss, or the most that a true label costs above its node's cheapest.
-        self.energy_scale = max(comm.gather(max(map(_energy_scale, self.terms), default=0))) or 1.0
-        self._limit_transfers()
-
-    def _limit_transfers(self) -> None:
-        for relaxation in (term.relaxation for term in self.terms):
+        self.energy_scale = max(comm.gather(max(map(_energy_scale, self.batches), default=0))) or 1.0
+        for relaxation in (batch.relaxation for batch in self.batches):
             limit = min(relaxation.slots.limit, _LARGEST_TRANSFER * self.energy_scale)
             relaxation.slots = relaxation.slots._replace(limit=np.float32(limit))
 
@@ -185,61 +228,64 @@ class Problem:
         hidden, seen = self.comm.sum(hidden_and_seen(examples))
         return bool(hidden > seen)
 
-    def drop_unknown(self) -> None:
-        """Become the problem that `unknown: drop` gives."""
-        self.latent, self.dropped = False, True
-        for i, term in enumerate(self.terms):
-            self.terms[i] = Term([known_part(term.example)], term.losses, self.decomposition, self.n_weights)
-        self._limit_transfers()
-
     def complete(self, completion: Completion) -> None:
         """Give the latent nodes new labels."""
-        threads.each(lambda term: term.complete(completion), self.terms)
+        threads.each(lambda batch: batch.complete(completion), self.batches)
 
-    def _class_weights(self, examples: Sequence[Example], options: TrainOptions) -> np.ndarray | None:
-        if options.class_weights == "equal":
-            return None
-        n_labels = max(self.comm.gather(max((example.graph.n_labels for example in examples), default=0)))
-        if options.class_weights == "balanced":
-            counts = sum(
-                (np.bincount(e.truth[e.truth != UNKNOWN], minlength=n_labels) for e in examples),
-                np.zeros(n_labels),
-            )
-            return balanced_weights(self.comm.sum(counts))
-        if len(options.class_weights) != n_labels:
-            raise InputError(
-                f"train.class_weights has {len(options.class_weights)} values for {n_labels} labels"
-            )
-        return np.array(options.class_weights)
+    def total(self, function: Callable[[Batch], np.ndarray], size: int) -> np.ndarray:
+        """The sum of `function(batch)`, [size], over all batches: in parallel, but added in a fixed order."""
+        return self.comm.sum(sum(threads.each(function, self.batches), np.zeros(size)))
 
-    def total(self, function: Callable[[Term], np.ndarray], size: int) -> np.ndarray:
-        """The sum of `function(term)`, [size], over all terms: in parallel, but added in a fixed order."""
-        return self.comm.sum(sum(threads.each(function, self.terms), np.zeros(size)))
+    def everywhere(self, condition: Callable[[Batch], bool]) -> bool:
+        return all(self.comm.gather(all(condition(batch) for batch in self.batches)))
 
-    def everywhere(self, condition: Callable[[Term], bool]) -> bool:
-        return all(self.comm.gather(all(condition(term) for term in self.terms)))
+    def objective(self, w: np.ndarray, hinge: float) -> float:
+        """F, given the whole hinge loss at w. Only rounding takes that below zero."""
+        return self.regularizer.value(w) + max(float(hinge), 0)
 
-    def evaluate(self, w: np.ndarray, hinge: Callable[[Term], Hinge]) -> Evaluation:
-        """The objective at w, given each term's loss there."""
-        sums = np.zeros((2, self.n_weights + 1))  # Of the terms without duals, and of those with.
-        for term, own in zip(self.terms, threads.each(hinge, self.terms), strict=True):
-            sums[int(term.relaxation.has_duals)] += np.append(own.gradient, own.value)
+    def evaluate(self, w: np.ndarray, hinge: Callable[[Batch], Hinge]) -> Evaluation:
+        """The objective at w, given each batch's loss there."""
+        sums = np.zeros((2, self.n_weights + 2))  # Of the batches without duals, and of those with.
+        for batch, own in zip(self.batches, threads.each(hinge, self.batches), strict=True):
+            is_relaxed = self.max_margin and batch.relaxation.has_duals
+            sums[int(is_relaxed)] += np.append(own.gradient, [own.offset, own.value])
         exact, relaxed = self.comm.sum(sums)
         total = exact + relaxed
-        exact[-1] -= exact[:-1] @ w
-        # Only rounding takes a hinge loss below zero.
-        return Evaluation(w, self.regularizer.value(w) + max(total[-1], 0), total[:-1], exact)
+        return Evaluation(w, self.objective(w, total[-1]), gradient=total[:-2], exact_cut=exact[:-1])
 
     def project_duals(self, w: np.ndarray) -> None:
         """Make each node's slots sum to its unary at w again, as rounding to float32 lets them drift."""
-        threads.each(lambda term: term.relaxation.set_weights(w, project=True), self.terms)
+        threads.each(lambda batch: batch.relaxation.set_weights(w, project=True), self.batches)
+
+    def clear_duals(self) -> None:
+        for relaxation in (batch.relaxation for batch in self.batches):
+            relaxation.slots.theta[:], relaxation.slots.labels[:], relaxation.w = 0, 0, None
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What training changes: each batch's duals, its slaves' minimisers, and its completed truth."""
+        arrays: dict[str, np.ndarray] = {}
+        for i, batch in enumerate(self.batches):
+            slots = batch.relaxation.slots
+            arrays |= {f"theta.{i}": slots.theta, f"labels.{i}": slots.labels}
+            if batch.incomplete:
+                arrays[f"truth.{i}"] = batch.truth
+        return arrays
+
+    def restore(self, w: np.ndarray, arrays: Mapping[str, np.ndarray]) -> None:
+        """The inverse of `arrays`."""
+        for i, batch in enumerate(self.batches):
+            batch.relaxation.set_weights(w)
+            slots = batch.relaxation.slots
+            slots.theta[:], slots.labels[:] = arrays[f"theta.{i}"], arrays[f"labels.{i}"]
+            if batch.incomplete:
+                batch.set_truth(arrays[f"truth.{i}"])
 
     @cached_property
     def loss_scale(self) -> float:
         """The mean of a node's largest loss, among the nodes that have any."""
 
-        def sums(term: Term) -> np.ndarray:
-            largest = term.node_weights * term.losses.max(axis=1)[term.targets]
+        def sums(batch: Batch) -> np.ndarray:
+            largest = batch.node_weights * batch.losses.max(axis=1)[batch.targets]
             return np.array([largest.sum(dtype=float), np.count_nonzero(largest)])
 
         total, count = self.total(sums, 2)
@@ -248,33 +294,10 @@ class Problem:
     @cached_property
     def feature_moments(self) -> np.ndarray:
         """[2, weights]: the sum of the squares of each weight's features, and how many are not zero."""
-        return self.total(self._feature_moments, 2 * (self.n_weights + 2)).reshape(2, -1)[:, :-2]
+        n = self.n_weights
+        return self.total(lambda batch: features.moments(batch.graph, n).ravel(), 2 * n).reshape(2, n)
 
     @cached_property
     def feature_scales(self) -> np.ndarray:
         """The typical size of the feature that each weight multiplies, where it is not zero."""
-        squares, counts = self.feature_moments
-        return np.sqrt(np.divide(squares, counts, out=np.ones(self.n_weights), where=squares > 0))
-
-    def _feature_moments(self, term: Term) -> np.ndarray:
-        moments = np.zeros((2, self.n_weights + 2))
-        for unary in term.graph.unaries:
-            own = unary.moments(term.graph.n_labels)
-            moments[:, unary.offset : unary.offset + own.shape[1]] += own
-        for potential in term.graph.potentials:
-            if len(potential):
-                sums = np.zeros((2, len(potential.index), *potential.features.shape[1:]))
-                _add_moments(potential.features, potential.bins, sums)
-                for row, own in zip(moments, sums, strict=True):
-                    np.add.at(row, potential.index, own)
-        return moments.ravel()
-
-
-@hot_kernel
-def _add_moments(features: np.ndarray, bins: np.ndarray, sums: np.ndarray) -> None:
-    for c in range(max(len(features), len(bins))):
-        b, row = bins[min(c, len(bins) - 1)], min(c, len(features) - 1)
-        for s in range(features.shape[1]):
-            for g in range(features.shape[2]):
-                sums[0, b, s, g] += features[row, s, g] ** 2
-                sums[1, b, s, g] += features[row, s, g] != 0
+        return features.sizes(self.feature_moments)

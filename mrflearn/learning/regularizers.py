@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -78,6 +78,11 @@ def positions(blocks: Sequence[Block]) -> dict[str, np.ndarray]:
     }
 
 
+class Minimum(NamedTuple):
+    w: np.ndarray
+    value: float
+
+
 @dataclass(frozen=True)
 class Regularizer:
     """μ·½‖u‖² or μ·‖u‖₁ for u = (w − centre) / scale, over the weights that the constraints allow."""
@@ -114,6 +119,10 @@ class Regularizer:
     def size(self) -> int:
         return sum(block.size for block in self.blocks)
 
+    @property
+    def is_strongly_convex(self) -> bool:
+        return self.norm == "l2" and self.mu > 0
+
     def start(self) -> np.ndarray:
         """The weights that training begins with."""
         return self.project(self._values("start"))
@@ -140,6 +149,33 @@ class Regularizer:
             if block.constraint not in _MONOTONE:
                 moved[own] = np.maximum(moved[own], 0) + np.minimum(away[own] + pull[own], 0)
         return self.project(self.centre + moved, 1 / steps)
+
+    def lowest(self, cut: np.ndarray) -> Minimum:
+        """The minimum of the penalty plus a plane, which is a slope followed by an offset.
+
+        Unless the penalty is strongly convex, a steep plane falls without end. It is then flattened until it
+        does not: a hinge loss is never negative, so it lies above the flatter plane if above the steep one.
+        """
+        if self.is_strongly_convex:
+            w = self.project(self.centre - cut[:-1] / self.strength, self.strength)
+        else:
+            cut, constraints = cut * self._bounded_share(cut[:-1]), self.constraints()
+            at_centre = (constraints == "nonnegative") & (cut[:-1] <= self.strength) & (self.centre > 0)
+            w = np.where(at_centre | (constraints == "none"), self.centre, 0)
+        return Minimum(w, float(self.value(w) + cut[:-1] @ w + cut[-1]))
+
+    def _bounded_share(self, slope: np.ndarray) -> float:
+        """How much of a slope the l1 penalty holds against, along every edge of the allowed cone."""
+        share = 1.0
+        for block, own in self._runs():
+            pair = np.array(
+                [np.abs(slope[own]) if block.constraint == "none" else -slope[own], self.strength[own]]
+            )
+            if block.constraint in _MONOTONE:
+                pair = np.cumsum(pair[:, :: -1 if block.constraint == "increasing" else 1], axis=1)
+            fall, rise = pair[:, pair[0] > pair[1]]
+            share = (rise / fall).min(initial=share)
+        return share
 
     def project(self, v: np.ndarray, metric: np.ndarray | None = None) -> np.ndarray:
         """The allowed w nearest to v, in the distance `Σ metric · (w − v)²`."""

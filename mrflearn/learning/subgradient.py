@@ -1,23 +1,24 @@
-"""The paper's learner (Fig. 1), and the step sizes that all subgradient methods share."""
+"""The paper's learner (Fig. 1), and its incremental and stochastic forms (section 7)."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from mrflearn.learning.method import Method, MethodState
-from mrflearn.learning.problem import Evaluation, Hinge, Term
+from mrflearn.learning.learner import Learner, LearnerState, Run
+from mrflearn.learning.options import TrainOptions
+from mrflearn.learning.problem import Batch, Evaluation, Hinge, Problem
 
 
 @dataclass(frozen=True)
-class SubgradientState(MethodState):
+class SubgradientState(LearnerState):
     radius: float  # The largest norm that w has had.
     penalty_gradient: np.ndarray  # The regulariser's and the constraints' part of the last step.
     steps: int = 0
     square: float = 0.0  # The running mean of the gradient's squared norm.
 
 
-class Subgradient(Method[SubgradientState]):
+class Subgradient(Learner[SubgradientState]):
     """Projected subgradient steps α = γ / ‖dw‖ with γ → 0 and Σγ = ∞, and a separate rate for the duals.
 
     The paper leaves γ open. A fair one has the size of the solution, so it follows the radius of w.
@@ -25,19 +26,18 @@ class Subgradient(Method[SubgradientState]):
 
     least_epochs = 200
 
-    def step(self, state: SubgradientState, epoch: int) -> tuple[SubgradientState, Evaluation]:
+    def step(self, state: SubgradientState, run: Run) -> tuple[SubgradientState, Evaluation]:
         """Fig. 1."""
 
-        def visit(term: Term) -> Hinge:
-            slaves = term.relaxation
+        def visit(batch: Batch) -> Hinge:
+            slaves = batch.relaxation
             slaves.set_weights(state.w)
-            minima = slaves.minimize()
-            gradient = term.truth_features - slaves.features(minima.clique_counts)  # Eq. 29.
-            slaves.ascend(self.dual_step(state, epoch))  # λ += α · disagreement, eq. 31.
-            return Hinge(term.truth_energy(state.w) - minima.bound, gradient)
+            hinge = batch.hinge_of(state.w, slaves.minimize())  # With the subgradient in w, eq. 29.
+            slaves.ascend(self.dual_step(state, run.epoch))  # λ += α · disagreement, eq. 31.
+            return hinge
 
         found = self.problem.evaluate(state.w, visit)
-        return self.descend(state, found.gradient, epoch), found
+        return self.descend(state, found.gradient, run.epoch), found
 
     def descend(
         self, state: SubgradientState, gradient: np.ndarray, epoch: int, parts: int = 1
@@ -70,3 +70,52 @@ class Subgradient(Method[SubgradientState]):
 def decay(epoch: int) -> float:
     """Turns the 1/√t of early steps, which travels far, into the 1/t of late ones, which settles."""
     return 1 / np.sqrt(1 + epoch / 100)
+
+
+class Incremental(Subgradient):
+    """Each step looks at one subset of one sample's slaves, in a fixed order. Ranks step together."""
+
+    batched = False
+
+    def __init__(self, problem: Problem, options: TrainOptions) -> None:
+        super().__init__(problem, options)
+        self.parts = [(batch, subset) for batch in problem.batches for subset in range(self.subsets(batch))]
+        self.turns = max(problem.comm.gather(len(self.parts)))
+
+    def step(self, state: SubgradientState, run: Run) -> tuple[SubgradientState, Evaluation]:
+        comm, epoch = self.problem.comm, run.epoch
+        order = self.order(np.random.default_rng([self.options.seed, epoch, comm.rank]))
+        for i in range(self.turns):
+            gradient = np.zeros_like(state.w)
+            if i < len(order):
+                gradient = self.visit(*self.parts[int(order[i])], state.w, self.dual_step(state, epoch))
+            state = self.descend(state, comm.sum(gradient), epoch, self.turns)
+        return state, self.problem.evaluate(state.w, lambda batch: batch.hinge(state.w))
+
+    def subsets(self, batch: Batch) -> int:
+        return min(self.options.subsets, sum(len(slaves) for slaves in batch.relaxation.families))
+
+    def order(self, rng: np.random.Generator) -> np.ndarray:
+        return np.arange(len(self.parts))
+
+    def visit(self, batch: Batch, subset: int, w: np.ndarray, dual_step: float) -> np.ndarray:
+        """Move the duals along the subgradient of some slaves' hinge losses, and return its part in w."""
+        relaxation, subsets = batch.relaxation, self.subsets(batch)
+        relaxation.set_weights(w)
+        # A slave that takes the true labels adds nothing to any subgradient, so all the others are made to.
+        relaxation.slots.labels[:] = relaxation.slot_labels(batch.truth)
+        ends = np.cumsum([0] + [len(slaves) for slaves in relaxation.families])
+        first, last = ends[-1] * subset // subsets, ends[-1] * (subset + 1) // subsets
+        for f in range(len(relaxation.families)):
+            lo, hi = max(first, ends[f]) - ends[f], min(last, ends[f + 1]) - ends[f]
+            if lo < hi:
+                relaxation.minimize_range(f, lo, hi)
+        relaxation.ascend(dual_step)
+        return batch.truth_features - relaxation.features(relaxation.clique_counts())
+
+
+class Stochastic(Incremental):
+    """The same, in a new random order every epoch."""
+
+    def order(self, rng: np.random.Generator) -> np.ndarray:
+        return rng.permutation(len(self.parts))

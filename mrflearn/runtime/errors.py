@@ -70,6 +70,16 @@ def recording(comm: "Communicator | None" = None) -> Iterator[list[str]]:
 
 
 @contextmanager
+def muted() -> Iterator[None]:
+    """Drop the block's warnings: they are about a trial, and not about the result."""
+    token = _listeners.set((lambda _: None,))
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
+
+
+@contextmanager
 def deferring() -> Iterator[list[str]]:
     """Like `recording`, but warnings wait for the end: in a worker, they could not point at the caller."""
     token = _listeners.set(())

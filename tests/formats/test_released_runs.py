@@ -94,6 +94,8 @@ def test_a_finished_folder_is_trained_again_in_the_present_format(case):
 @pytest.mark.parametrize("case", RUNS, indirect=True)
 def test_a_stopped_run_resumes_to_the_same_objective(case):
     resume = "train", case, f"{case}/stopped", "--resume", "--set", "train.checkpoint_seconds=60"
+    if case == "pn-potts":  # After 60 epochs its objective still jumps by a tenth, so its best is a draw.
+        resume += ("--set", "train.epochs=120")
     assert "resuming after epoch" in command(*resume).stderr
     assert "already finished" in command(*resume).stderr
     now, then = history(f"{case}/stopped"), history(f"{case}/finished")

@@ -19,7 +19,7 @@ from support.training_runs import (
 from mrflearn.experiment.checkpoints import Checkpoint, Checkpoints
 from mrflearn.experiment.formats import read_numbers
 from mrflearn.io.arrays import read_npz, write_npz
-from mrflearn.learning.loop import METHODS
+from mrflearn.learning.team import METHODS
 from mrflearn.runtime.ranks import Communicator
 
 

@@ -83,7 +83,7 @@ def test_a_spec_without_a_usable_model_is_refused(load, text, expected):
 def test_set_reaches_sections_and_list_items(load):
     text = "model: {kind: stereo}\ndata: {test: [{left: a, right: b}]}"
     spec = load(text, "train.mu=[1, 1e2]", "data.test.0.labels=9", "name=a=b")
-    assert (spec.train.candidates, spec.data.test[0].labels, spec.name) == ([100, 1], 9, "a=b")
+    assert (sorted(spec.train.mu), spec.data.test[0].labels, spec.name) == ([1, 100], 9, "a=b")
     for override, expected in [
         ("train.muu=1", "--set train.muu: unknown key. Did you mean 'mu'"),
         ("trian.mu=1", "--set trian: unknown key"),

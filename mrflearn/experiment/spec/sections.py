@@ -49,9 +49,9 @@ class Crops(Settings):
 class TrainSettings(TrainOptions):
     """How to learn the weights."""
 
-    mu: NonNegativeFloat | Annotated[list[NonNegativeFloat], Field(min_length=1)] = 1.0  # type: ignore[assignment]
+    mu: NonNegativeFloat | Annotated[list[NonNegativeFloat], Field(min_length=1)] | None = None  # type: ignore[assignment]
     """The weight μ of the penalty, against a sum (not a mean) over all nodes. Given a list, validation
-    chooses from it."""
+    chooses from it. Left out: the kind's own, or else chosen from the data."""
     crops: Crops | None = None
     """Learn from windows of images or volumes. Default: whole samples, unless they do not fit in memory or
     are more than the model needs."""
@@ -60,13 +60,9 @@ class TrainSettings(TrainOptions):
     checkpoint_seconds: PositiveFloat = 60.0
     """The seconds between checkpoints."""
 
-    @property
-    def candidates(self) -> list[float]:
-        """The values of μ, largest first: its weights are the nearest to zero, where training starts."""
-        return sorted(set(self.mu), reverse=True) if isinstance(self.mu, list) else [self.mu]
-
     def options(self, mu: float) -> TrainOptions:
-        return TrainOptions(**{name: getattr(self, name) for name in TrainOptions.model_fields} | {"mu": mu})
+        keys = {name: getattr(self, name) for name in TrainOptions.model_fields}
+        return TrainOptions(**keys | {"mu": mu, "standardize": self.is_standardized})
 
 
 class Spec(Settings):

@@ -167,7 +167,7 @@ def _relabel(
     """Dynamic programming over `members`, in which parents come first. `beliefs` starts as zeros."""
     starts, ends, nodes = adjacency
     for turn in range(len(members) - 1, -1, -1):
-        p = members[turn]
+        p = ZERO + members[turn]  # An int32 would compile each piece a second time.
         row_add(beliefs, p, unary, p)
         for i in range(starts[2 * p], starts[2 * p + 2]):
             end = ends[i] ^ 1
@@ -177,7 +177,8 @@ def _relabel(
             row_copy(rows, ZERO, beliefs, p)
             send(edges, links[p] >> 1, links[p] & 1, rows, ZERO, rows, ONE, work)
             row_add(beliefs, nodes[links[p] ^ 1], rows, ONE)
-    for p in members:
+    for turn in range(len(members)):
+        p = ZERO + members[turn]
         if links[p] != _ROOT:
             end = links[p] ^ 1
             add_costs(edges, end >> 1, end & 1, labels[nodes[end]], beliefs, p)

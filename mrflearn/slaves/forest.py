@@ -25,7 +25,7 @@ from mrflearn.kernels.simd import (
 )
 from mrflearn.potentials import Potential
 from mrflearn.potentials.messages import POTTS, EdgeCosts, best_reply, jump_cost, send
-from mrflearn.slaves.base import Exchanging, Slots, slack, transfer
+from mrflearn.slaves.base import Slots, Sweeping, slack, transfer
 
 # The part of its min-marginals that a node transfers while many others still wait for their turn. Taking all
 # would leave nothing for its neighbours.
@@ -34,7 +34,7 @@ _PART = np.float32(0.1)
 _AHEAD = 8
 
 
-class Forest(Exchanging):
+class Forest(Sweeping):
     """Each slave is a tree whose slots are in depth-first order.
 
     Every slot but a root has one edge to its parent, and the edges are in the order of those slots.
@@ -55,26 +55,16 @@ class Forest(Exchanging):
     def prepare(self, w: np.ndarray) -> EdgeCosts:
         return self.potentials[0].edge_costs(w, self.n_labels)
 
-    def minimize(self, prepared: EdgeCosts, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
-        (beliefs, lows), task = self._scratch(theta, lo, hi), (self.starts, theta, labels, lo, hi)
-        if self._is_potts_chains(prepared):
-            _minimize_chains(prepared, *task, beliefs, lows, np.empty_like(lows))
+    def sweep(self, edges: EdgeCosts, slots: Slots, base: int, lo: int, hi: int, exchange: bool) -> None:
+        size, width = int(np.diff(self.starts[lo : hi + 1]).max()), slots.theta.shape[1]
+        # A belief and its minimum for each node of the largest tree, and one more belief as scratch.
+        beliefs, lows = aligned(size + 1, width), np.empty(size, np.float32)
+        task = self.starts, slots, base, lo, hi, exchange, beliefs, lows
+        if self._is_potts_chains(edges):
+            _sweep_chains(edges, *task, np.empty_like(lows))
         else:
-            messages, work = aligned(*beliefs.shape), np.empty(theta.shape[1], np.int32)
-            _minimize(prepared, self.potentials[0].cliques, *task, beliefs, messages, lows, work)
-
-    def exchange(self, prepared: EdgeCosts, slots: Slots, base: int, lo: int, hi: int) -> None:
-        (beliefs, lows), task = self._scratch(slots.theta, lo, hi), (self.starts, slots, base, lo, hi, _PART)
-        if self._is_potts_chains(prepared):
-            _exchange_chains(prepared, *task, beliefs, lows, np.empty_like(lows))
-        else:
-            messages, work = aligned(*beliefs.shape), np.empty(slots.theta.shape[1], np.int32)
-            _exchange(prepared, self.potentials[0].cliques, *task, beliefs, messages, lows, work)
-
-    def _scratch(self, theta: np.ndarray, lo: int, hi: int) -> tuple[np.ndarray, np.ndarray]:
-        """A belief and its minimum for each node of the largest tree, and one more belief as scratch."""
-        size = int(np.diff(self.starts[lo : hi + 1]).max())
-        return aligned(size + 1, theta.shape[1]), np.empty(size, np.float32)
+            scratch = aligned(*beliefs.shape), np.empty(width, np.int32)
+            _sweep_trees(edges, self.potentials[0].cliques, *task, *scratch)
 
     def _is_potts_chains(self, edges: EdgeCosts) -> bool:
         return (
@@ -94,56 +84,8 @@ def _parent(cliques: np.ndarray, e: int, s: int) -> tuple[int, int]:
     return cliques[e, 0] + cliques[e, 1] - s, 1 if cliques[e, 1] == s else ZERO
 
 
-@inline
-def _collect(
-    edges: EdgeCosts,
-    cliques: np.ndarray,
-    tree: int,
-    first: int,
-    end: int,
-    theta: np.ndarray,
-    base: int,
-    beliefs: np.ndarray,
-    messages: np.ndarray,
-    lows: np.ndarray,
-    work: np.ndarray,
-) -> None:
-    """Send messages from the leaves to the root. Each belief then covers its node's subtree."""
-    for s in range(first, end):
-        row_copy(beliefs, s - first, theta, base + s)
-    for s in range(end - 1, first, -1):
-        e, i = s - tree - 1, s - first
-        parent, side = _parent(cliques, e, s)
-        lows[i] = send(edges, e, side, beliefs, i, messages, i, work)
-        row_add(beliefs, parent - first, messages, i)
-
-
 @hot_kernel
-def _minimize(
-    edges: EdgeCosts,
-    cliques: np.ndarray,
-    starts: np.ndarray,
-    theta: np.ndarray,
-    labels: np.ndarray,
-    lo: int,
-    hi: int,
-    beliefs: np.ndarray,
-    messages: np.ndarray,
-    lows: np.ndarray,
-    work: np.ndarray,
-) -> None:
-    for tree in range(lo, hi):
-        first, end = starts[tree], starts[tree + 1]
-        _collect(edges, cliques, tree, first, end, theta, ZERO, beliefs, messages, lows, work)
-        labels[first] = row_argmin(beliefs, ZERO)
-        for s in range(first + 1, end):
-            e, i = s - tree - 1, s - first
-            parent, side = _parent(cliques, e, s)
-            labels[s] = best_reply(edges, e, 1 - side, labels[parent], beliefs, i, lows[i])
-
-
-@hot_kernel
-def _exchange(
+def _sweep_trees(
     edges: EdgeCosts,
     cliques: np.ndarray,
     starts: np.ndarray,
@@ -151,17 +93,30 @@ def _exchange(
     base: int,
     lo: int,
     hi: int,
-    part: np.float32,
+    exchange: bool,
     beliefs: np.ndarray,
-    messages: np.ndarray,
     lows: np.ndarray,
+    messages: np.ndarray,
     work: np.ndarray,
 ) -> None:
     theta, labels, scratch = slots.theta, slots.labels, len(beliefs) - 1
     for tree in range(lo, hi):
         first, end = starts[tree], starts[tree + 1]
-        _collect(edges, cliques, tree, first, end, theta, base, beliefs, messages, lows, work)
+        # Send messages from the leaves to the root. Each belief then covers its node's subtree.
+        for s in range(first, end):
+            row_copy(beliefs, s - first, theta, base + s)
+        for s in range(end - 1, first, -1):
+            e, i = s - tree - 1, s - first
+            parent, side = _parent(cliques, e, s)
+            lows[i] = send(edges, e, side, beliefs, i, messages, i, work)
+            row_add(beliefs, parent - first, messages, i)
         labels[base + first] = row_argmin(beliefs, ZERO)
+        if not exchange:
+            for s in range(first + 1, end):
+                e, i = s - tree - 1, s - first
+                parent, side = _parent(cliques, e, s)
+                labels[base + s] = best_reply(edges, e, 1 - side, labels[base + parent], beliefs, i, lows[i])
+            continue
         # Walk round the tree, always carrying a fresh message, so that the belief of the node
         # `here` is its min-marginal after the transfers made so far.
         here = first
@@ -186,14 +141,8 @@ def _exchange(
                 prefetch(theta, slots.successor[base + min(s + 4, end - 1)], j)
             slots.energies[base + s] = theta[base + s, labels[base + s]]
             row_copy(beliefs, scratch, beliefs, s - first)
-            transfer(
-                slots,
-                base + s,
-                beliefs,
-                scratch,
-                row_min(beliefs, s - first),
-                max(part, np.float32(1 / (end - s))),
-            )
+            part = max(_PART, np.float32(1 / (end - s)))
+            transfer(slots, base + s, beliefs, scratch, row_min(beliefs, s - first), part)
             row_subtract(beliefs, s - first, beliefs, scratch)
 
 
@@ -274,30 +223,14 @@ def _solve_chain(
 
 
 @hot_kernel
-def _minimize_chains(
-    edges: EdgeCosts,
-    starts: np.ndarray,
-    theta: np.ndarray,
-    labels: np.ndarray,
-    lo: int,
-    hi: int,
-    beliefs: np.ndarray,
-    lows: np.ndarray,
-    cuts: np.ndarray,
-) -> None:
-    for c in range(lo, hi):
-        _solve_chain(edges, starts[c] - c, starts[c], starts[c + 1], theta, labels, beliefs, lows, cuts)
-
-
-@hot_kernel
-def _exchange_chains(
+def _sweep_chains(
     edges: EdgeCosts,
     starts: np.ndarray,
     slots: Slots,
     base: int,
     lo: int,
     hi: int,
-    part: np.float32,
+    exchange: bool,
     beliefs: np.ndarray,
     lows: np.ndarray,
     cuts: np.ndarray,
@@ -306,6 +239,8 @@ def _exchange_chains(
     for c in range(lo, hi):
         first, end = base + starts[c], base + starts[c + 1]
         _solve_chain(edges, starts[c] - c, first, end, theta, slots.labels, beliefs, lows, cuts)
+        if not exchange:
+            continue
         low = cuts[0] = np.float32(0)
         for j in range(0, theta.shape[1], LANES):
             store(beliefs, behind, j, splat(0.0))
@@ -313,7 +248,7 @@ def _exchange_chains(
             i, label, receiver = s - first, slots.labels[s], slots.successor[s]
             slots.energies[s] = theta[s, label]
             best = splat(beliefs[i, label] + min(beliefs[behind, label] - low, cuts[i]))
-            share = splat(max(part, np.float32(1) / np.float32(end - s)) * (receiver != s))
+            share = splat(max(_PART, np.float32(1) / np.float32(end - s)) * (receiver != s))
             least, soon = splat(FORBIDDEN), slots.successor[min(s + _AHEAD, end - 1)]
             for j in range(0, theta.shape[1], LANES):
                 prefetch(theta, soon, j)

@@ -16,10 +16,10 @@ from mrflearn.kernels.simd import (
     splat,
     store,
 )
-from mrflearn.slaves.base import Exchanging, Slots, transfer
+from mrflearn.slaves.base import Slots, Sweeping, transfer
 
 
-class PnPottsCliques(Exchanging):
+class PnPottsCliques(Sweeping):
     """Exact for costs of either sign: a uniform labelling may cost more than a mixed one."""
 
     is_local = True
@@ -27,11 +27,8 @@ class PnPottsCliques(Exchanging):
     def prepare(self, w: np.ndarray) -> np.ndarray:
         return self.potentials[0].costs(w)
 
-    def minimize(self, prepared: np.ndarray, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
-        _minimize(prepared, self.starts, theta, labels, lo, hi, aligned(2, theta.shape[1]))
-
-    def exchange(self, prepared: np.ndarray, slots: Slots, base: int, lo: int, hi: int) -> None:
-        _exchange(prepared, self.starts, slots, base, lo, hi, aligned(2, slots.theta.shape[1]))
+    def sweep(self, costs: np.ndarray, slots: Slots, base: int, lo: int, hi: int, exchange: bool) -> None:
+        _sweep(costs, self.starts, slots, base, lo, hi, exchange, aligned(2, slots.theta.shape[1]))
 
 
 @inline
@@ -73,27 +70,22 @@ def _solve(
 
 
 @hot_kernel
-def _minimize(
+def _sweep(
     costs: np.ndarray,
     starts: np.ndarray,
-    theta: np.ndarray,
-    labels: np.ndarray,
+    slots: Slots,
+    base: int,
     lo: int,
     hi: int,
+    exchange: bool,
     rows: np.ndarray,
-) -> None:
-    for c in range(lo, hi):
-        _solve(costs, c, theta, labels, starts[c], starts[c + 1], rows)
-
-
-@hot_kernel
-def _exchange(
-    costs: np.ndarray, starts: np.ndarray, slots: Slots, base: int, lo: int, hi: int, rows: np.ndarray
 ) -> None:
     theta = slots.theta
     for c in range(lo, hi):
         first, end = base + starts[c], base + starts[c + 1]
         best, free = _solve(costs, c, theta, slots.labels, first, end, rows)
+        if not exchange:
+            continue
         for s in range(first, end):
             slots.energies[s] = theta[s, slots.labels[s]]
             free -= row_min(theta, s)

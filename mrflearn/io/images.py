@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mrflearn.io.atomic import write_bytes
-from mrflearn.io.raster import merge_equal_channels, read_raster
+from mrflearn.io.raster import Raster, merge_equal_channels, read_raster
+from mrflearn.io.tiff import write_tiff
 from mrflearn.runtime.errors import InputError
 
 
@@ -91,11 +92,26 @@ def write_png(path: Path | str, array: np.ndarray) -> None:
 
     if array.dtype.kind in "bf":
         array = np.clip(np.rint(array * 255 if array.dtype == bool else array), 0, 255).astype(np.uint8)
+    if array.ndim == 3 and array.dtype == np.uint16:  # Pillow has no deep colours.
+        from imagecodecs import png_encode
+
+        write_bytes(path, bytes(png_encode(np.ascontiguousarray(array))))
+        return
     deep = array.ndim == 2 and (array.dtype == np.uint16 or array.max() > 255)
     pixels = array.astype(np.uint16 if deep else np.uint8)
     if (pixels != array).any():
         raise ValueError(f"{path}: a PNG cannot hold values from {array.min()} to {array.max()}")
     write_bytes(path, iio.imwrite("<bytes>", pixels, extension=".png", plugin="pillow", is_batch=False))
+
+
+def write_like(stem: Path, values: np.ndarray, like: Raster) -> Path:
+    """Write [H,W] or [H,W,C] as they are: as a TIFF with the place and units of `like`, or else as a PNG."""
+    path = stem.with_name(stem.name + (".tif" if like.tiff else ".png"))
+    if like.tiff:
+        write_tiff(path, values, like.tiff)
+    else:
+        write_png(path, values)
+    return path
 
 
 def require_same_size(arrays: Mapping[Any, np.ndarray]) -> None:

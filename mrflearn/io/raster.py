@@ -11,7 +11,9 @@ import numpy as np
 
 from mrflearn.io import netpbm, nifti, tiff
 from mrflearn.io.arrays import read_npy, read_npz
+from mrflearn.io.grids import Space
 from mrflearn.io.reading import decoding, open_input
+from mrflearn.io.tiff import TiffHeader
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError
 
@@ -34,6 +36,30 @@ class Raster:
     is_volume: bool = False
     spacing: tuple[float, ...] | None = None  # of a volume, along D, H and W, where the header states it
     header: Any = None  # of a NIfTI file
+    tiff: TiffHeader | None = None
+
+    @property
+    def space(self) -> Space | None:
+        """Where a NIfTI file or a GeoTIFF lies."""
+        if self.header:
+            return nifti.space_of(self.header)
+        affine = self.tiff.affine if self.tiff and not self.is_volume else None
+        return None if affine is None or not np.linalg.det(affine) else Space(self.values.shape[:2], affine)
+
+    def missing(self) -> np.ndarray | None:
+        """bool [H,W] or [D,H,W]: the pixels that are NaN or have the file's value for no data, if any are."""
+        values, nodata = self.values.reshape(*self.values.shape[: 2 + self.is_volume], -1), self.nodata
+        gaps = np.zeros(values.shape[:-1], bool)
+        if values.dtype.kind == "f" and np.isnan(values.min()):
+            gaps |= np.isnan(values).any(axis=-1)
+        if nodata is not None:
+            # One band of a true colour may well be 0 or 255.
+            gaps |= (np.all if nodata in (0, 255) else np.any)(values == nodata, axis=-1)
+        return gaps if gaps.any() else None
+
+    @property
+    def nodata(self) -> float | None:
+        return self.tiff.nodata if self.tiff else None
 
     def colours(self) -> np.ndarray:
         """The values with the palette applied. A palette of greys gives no axis of channels."""
@@ -48,7 +74,7 @@ def read_raster(path: Path | str, volumes: bool = False) -> Raster:
     if volumes and nifti.is_nifti(path):
         values, header = nifti.read_nifti(path)
         raster = _from_channels(values, has_alpha=False)
-        return replace(raster, spacing=nifti.Space.of(header).spacing, header=header)
+        return replace(raster, spacing=nifti.space_of(header).spacing, header=header)
     with open_input(path) as file:
         head = file.read(PNG_BIT_DEPTH + 1)
     magic = head[:2]
@@ -124,10 +150,17 @@ def _from_tiff(path: Path | str, volumes: bool) -> Raster:
     else:
         raster = _from_array(values[0], path, volumes)
     spacing = stored.spacing if raster.is_volume else None
-    if spacing and stored.orientation > 4:
-        spacing = (spacing[0], spacing[2], spacing[1])
+    header = stored.header
+    if stored.orientation > 4:
+        spacing = spacing and (spacing[0], spacing[2], spacing[1])
+        header = replace(header, units={})  # They are those of the stored axes.
     return replace(
-        raster, palette=stored.palette, white=stored.white, orientation=stored.orientation, spacing=spacing
+        raster,
+        palette=stored.palette,
+        white=stored.white,
+        orientation=stored.orientation,
+        spacing=spacing,
+        tiff=header,
     )
 
 

@@ -41,7 +41,7 @@ def decoding(path: Path | str, kind: str) -> Iterator[None]:
 
 def read_text(path: Path | str, max_bytes: int) -> str:
     """The text of a file in UTF-8, UTF-16 or Windows-1252, with no BOM and with \\n for line ends."""
-    from bs4 import UnicodeDammit
+    from ftfy import guess_bytes
 
     with open_input(path) as file:
         size = Path(path).stat().st_size
@@ -51,8 +51,7 @@ def read_text(path: Path | str, max_bytes: int) -> str:
                 f"{memory.format_bytes(max_bytes)}. Check that it is the right file."
             )
         content = file.read()
-    # A byte-order mark decides, or else the first of these that fits. The last fits any bytes.
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
+    text = guess_bytes(content)[0].removeprefix("\N{BYTE ORDER MARK}")
     if "\0" in text:
         raise InputError(f"{path}: is not text, or is UTF-16 without a byte-order mark. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")

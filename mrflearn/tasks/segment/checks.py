@@ -12,13 +12,16 @@ from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.tasks.base import Statistics
+from mrflearn.tasks.confusion import summed
+from mrflearn.tasks.segment.agreement import confusion, kappa, probes, require_agreement_of_set
 from mrflearn.tasks.segment.coding import CERTAINTY, some_pixels
 from mrflearn.tasks.segment.file_options import WHITE, FileOptions
-from mrflearn.tasks.segment.masks import palette_error
+from mrflearn.tasks.segment.masks import classes_example, palette_error
 from mrflearn.tasks.segment.scene import Scene
 
 # Logits may be this many times wider, or narrower, than those of any training sample.
 _OTHER_SCALE = 2.0
+_ENOUGH_PIXELS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +37,17 @@ class Codings(Statistics):
 def codings_of(samples: Sequence[Scene]) -> dict[str, Any]:
     """The fields of `Codings`, for a training set."""
 
-    def facts(i: int) -> tuple[str | None, float, dict[int, list[int]], bool]:
+    def facts(i: int) -> tuple[Any, ...]:
         s = samples[i]
-        return s.coding, _spread(s), s.colours, not s.claimed and bool(np.any(s.truth == UNKNOWN))
+        is_ignored = not s.claimed and s.truth is not None and bool(np.any(s.truth == UNKNOWN))
+        return s.coding, _spread(s), s.colours, is_ignored, (s.gains, s.origin), _confusion(s)
 
-    codings, spreads, palettes, ignored = zip(*threads.each(facts, range(len(samples))), strict=True)
+    codings, spreads, palettes, ignored, gains, matrices = zip(
+        *threads.each(facts, range(len(samples))), strict=True
+    )
+    require_agreement_of_set(gains)
+    if any(codings):
+        _require_same_classes(summed(matrices), samples[next(i for i, c in enumerate(codings) if c)])
     colours = {label: colour for palette in palettes for label, colour in palette.items()}
     palette = [colours.get(label, [-1] * 3) for label in range(max(colours, default=-1) + 1)]
     widths = [spread for spread in spreads if spread]
@@ -50,6 +59,41 @@ def codings_of(samples: Sequence[Scene]) -> dict[str, Any]:
     }
 
 
+def _confusion(sample: Scene) -> np.ndarray:
+    """Of the true and the favoured class at some pixels."""
+    if sample.scores is None or sample.truth is None:
+        return np.zeros((1, 1), int)
+    return confusion(probes(sample.truth, sample.shape), probes(sample.scores, sample.shape))
+
+
+def _require_same_classes(matrix: np.ndarray, first: Scene) -> None:
+    """Refuse a set whose masks number the classes otherwise than its scores. One sample may just be hard."""
+    if matrix.sum() < _ENOUGH_PIXELS:
+        return
+    if (
+        np.count_nonzero(matrix.sum(axis=0)) == 1 < np.count_nonzero(matrix.sum(axis=1))
+        and "scores" not in first.stated
+    ):
+        raise InputError(
+            f"{first.origin['scores']}: these and all other training scores, read as {first.coding}, favour "
+            "the same class everywhere. Check how they were saved: in a picture, a probability of 1 is "
+            "white. If they are right, say in model.scores what they are."
+        )
+    if "stored" in first.stated:
+        return
+    from scipy.optimize import linear_sum_assignment
+
+    _, stored = linear_sum_assignment(matrix.T, maximize=True)
+    before, after = kappa(matrix), kappa(matrix[stored])
+    if after > max(before + 0.3, 0.4):
+        raise InputError(
+            f"{first.origin['mask']}: this and the other masks agree with their scores far better when the "
+            f"classes are numbered otherwise ({after:.2f} against {before:.2f}): the scores seem to be for "
+            f"the values {stored.tolist()}. List the classes in the order of the scores in model.classes, "
+            f"as in {classes_example(stored.tolist())}. If −1 is a class, add 1 to the masks."
+        )
+
+
 def require_alike(sample: Scene, trained: Codings) -> None:
     """Refuse a sample that is coded otherwise than the training set, unless a key has said how."""
     palette = [] if trained.palette is None else trained.palette.tolist()
@@ -58,17 +102,19 @@ def require_alike(sample: Scene, trained: Codings) -> None:
         if colour != theirs and (colour in palette or theirs[0] >= 0):
             cause = f"the value {label} has the colour {colour} here, but not there"
             raise palette_error(sample.origin["mask"], "the training masks", cause, palette)
-    if sample.scores is None or trained.coding is None or sample.is_stated:
+    if sample.scores is None or trained.coding is None:
         return
-    if sample.coding != trained.coding and not (
-        trained.coding in CERTAINTY and (sample.coding in CERTAINTY or sample.hard)
+    if (
+        "scores" not in sample.stated
+        and sample.coding != trained.coding
+        and not (trained.coding in CERTAINTY and (sample.coding in CERTAINTY or sample.hard))
     ):
         key = sample.coding if sample.coding in ("logits", "costs", "labels") else "probabilities"
         raise InputError(
             f"{sample.origin['scores']}: holds {sample.coding}, but the training scores are "
             f"{trained.coding}. Save all scores in the same way, or set model.scores: {key}."
         )
-    if trained.spread is not None and (spread := _spread(sample)):
+    if trained.spread is not None and "scores_scale" not in sample.stated and (spread := _spread(sample)):
         least, most = trained.spread
         if not least / _OTHER_SCALE <= spread <= most * _OTHER_SCALE:
             ratio = spread / np.sqrt(least * most)

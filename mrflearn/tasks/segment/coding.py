@@ -11,7 +11,7 @@ import numpy as np
 
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import spread
-from mrflearn.tasks.segment.masks import MAX_INFERRED_LABELS, distinct_values
+from mrflearn.tasks.segment.file_options import MAX_INFERRED_LABELS
 
 # The codings of probabilities, and what certainty is in each.
 CERTAINTY = {"probabilities": 1, "percent": 100, "levels": 255}
@@ -28,6 +28,12 @@ def some_pixels(scores: np.ndarray) -> np.ndarray:
     count = int(np.prod(shape))
     chosen = np.arange(count) if count <= _PIXELS else np.random.default_rng(0).integers(count, size=_PIXELS)
     return scores[np.unravel_index(chosen, shape)].astype(float)
+
+
+def distinct_values(values: np.ndarray) -> np.ndarray:
+    """Sorted. Masks come in long runs, so this is much quicker than to sort every voxel."""
+    flat = values.ravel()
+    return np.unique(flat[np.append(True, flat[1:] != flat[:-1])])
 
 
 def plausible_codings(scores: np.ndarray) -> list[str]:

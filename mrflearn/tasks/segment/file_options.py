@@ -9,6 +9,8 @@ from mrflearn.tasks.base import ModelOptions
 
 WHITE = 255
 MAX_LABELS = 255
+# Unless model.labels says so, a larger value in a mask is more likely a grey level than a class.
+MAX_INFERRED_LABELS = 64
 
 Byte = Annotated[int, Field(ge=0, le=255)]
 Colour = Annotated[list[Byte], Field(min_length=3, max_length=3)]
@@ -60,10 +62,9 @@ class FileOptions(ModelOptions):
     """A factor on the logits. Default: 1, unless they are far from the scale of the training scores."""
     scores_axes: str | None = Field(None, pattern=r"^(-?[ijkc]){2,4}$")
     """Like `mask_axes`, for scores. `c` may show the place of the classes, as in `ckji`."""
-    scores_extent: Annotated[Literal["whole", "padded", "letterboxed", "cropped"], Name] | None = None
-    """What the scores cover: the `whole` image in any proportions, the image `padded` at its ends or
-    `letterboxed` on both sides, or a centre that was `cropped` from it. Default: the whole, in about its
-    proportions or as a square, unless the two disagree."""
+    scores_extent: Annotated[Literal["whole", "padded", "letterboxed"], Name] | None = None
+    """What the network saw: the `whole` image in any proportions, or the image `padded` at its ends or
+    `letterboxed` on both sides. Default: the whole, in its proportions or as a square."""
 
     @property
     def stated_labels(self) -> int | None:

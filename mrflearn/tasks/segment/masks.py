@@ -1,5 +1,6 @@
 """How masks store classes: as indices, other values, colours or black and white, decided for a whole set."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,10 +9,10 @@ import numpy as np
 from mrflearn.io.raster import Raster
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime.errors import InputError, warn
-from mrflearn.tasks.segment.file_options import WHITE, FileOptions
+from mrflearn.tasks.segment.coding import distinct_values
+from mrflearn.tasks.segment.file_options import MAX_INFERRED_LABELS, WHITE, FileOptions
+from mrflearn.tasks.segment.layout import axes_key
 
-# Unless model.labels says so, a larger value in a mask is more likely a grey level than a class.
-MAX_INFERRED_LABELS = 64
 # What masks of two classes store for the object, at each bit depth.
 OBJECT_VALUES = (1, WHITE, 65535)
 # More distinct values than this are no classes, and reading the sample will say so.
@@ -32,6 +33,7 @@ class Summary(NamedTuple):
     @classmethod
     def of(cls, raster: Raster) -> "Summary":
         counts, palette = _counts(raster.values), raster.palette
+        counts.pop(raster.nodata or np.nan, None)
         colours: dict[int, tuple[int, ...]] = {}
         if palette is not None:
             colours = {int(value): tuple(palette[int(value)].tolist()) for value in counts}
@@ -45,7 +47,7 @@ class Summary(NamedTuple):
 
 
 def survey_masks(masks: Mapping[Any, Summary], options: FileOptions) -> dict[str, bool]:
-    """Whether a set's masks lie in `alpha`, and are `black_and_white`. One mask alone cannot tell."""
+    """Whether a set's masks lie in `alpha`, and are `black_and_white` or `signed`. One mask cannot tell."""
     clear = [name for name, mask in masks.items() if 0 in mask.alphas]
     inks = {ink for mask in masks.values() for ink in mask.seen}
     # Grey levels under clear pixels may be classes, but what lies around a coloured object is a backdrop.
@@ -71,8 +73,9 @@ def survey_masks(masks: Mapping[Any, Summary], options: FileOptions) -> dict[str
             f"{next(iter(masks))}: this and the other masks hold −1 and 1 to {max(shown)}, but never 0. If "
             f"−1 is a class, save it as 0. If it means unknown, set model.labels: {len(shown)}."
         )
-    is_binary = options.stated_labels in (None, 2) and (shown == {-1, 1} or _are_black_and_white(counts))
-    return {"alpha": alpha, "black_and_white": is_binary}
+    may_be_two = options.stated_labels in (None, 2)
+    signed = {"signed": True} if may_be_two and shown == {-1, 1} else {}
+    return {"alpha": alpha, "black_and_white": may_be_two and _are_black_and_white(counts), **signed}
 
 
 def _are_black_and_white(masks: Mapping[Any, dict[float, tuple[int, int]]]) -> bool:
@@ -152,10 +155,15 @@ def whole_values(mask: np.ndarray, shape: tuple[int, ...], source: object, image
     """Integers [*shape, 1], or [*shape, 3] for colours that are not all grey."""
     if mask.shape not in (shape, (1, *shape), (*shape, 1), (*shape, 3)):
         flat = len(shape) == 3 and mask.shape in (shape[:2], shape[1:])
+        orders = [order for order in itertools.permutations(range(len(shape))) if len(order) <= mask.ndim]
+        turns = [
+            axes_key(order) for order in orders[:0:-1] if np.take(mask.shape, order).tolist() == [*shape]
+        ]
         raise InputError(
             f"These must have the same size, but {image} is {'×'.join(map(str, shape))}, "
             f"{source} is {'×'.join(map(str, mask.shape))}."
             + (" If the image's further axis holds channels, set model.dimensions: 2." if flat else "")
+            + (f" If its axes are in another order, set model.mask_axes: {turns[0]}." if turns else "")
         )
     mask = mask.reshape(*shape, -1)
     if mask.dtype.kind not in "biuf":
@@ -212,7 +220,7 @@ def mask_labels(
             table[i] = UNKNOWN
     if strangers := [(colours if by_colour else values)[i] for i in np.flatnonzero(table == _STRANGER)]:
         raise InputError(f"{source}: {_explain(strangers, options, labels)}")
-    return table[np.searchsorted(codes, numbers)]
+    return np.ascontiguousarray(table[np.searchsorted(codes, numbers)])
 
 
 def stored_mask(labels: np.ndarray, options: FileOptions) -> np.ndarray:
@@ -260,12 +268,6 @@ def _explain(strangers: list[object], options: FileOptions, labels: int | None) 
         f"{problem} Say how the classes are stored in model.classes, list the values to leave out in "
         f"model.ignore, or correct the mask {invented}."
     )
-
-
-def distinct_values(values: np.ndarray) -> np.ndarray:
-    """Sorted. Masks come in long runs, so this is much quicker than to sort every voxel."""
-    flat = values.ravel()
-    return np.unique(flat[np.append(True, flat[1:] != flat[:-1])])
 
 
 def _packed(colours: np.ndarray) -> np.ndarray:

@@ -10,18 +10,20 @@ import numpy as np
 
 from mrflearn.io.entries import Entry, distinct
 from mrflearn.io.folders import IMAGE_SUFFIXES, Pattern, composed, split_suffix
-from mrflearn.io.nifti import NIFTI_SUFFIXES, require_same_grid
+from mrflearn.io.grids import difference, turned_like
+from mrflearn.io.nifti import NIFTI_SUFFIXES, from_nnunet, space_of
 from mrflearn.io.raster import Raster, merge_equal_channels, read_array, read_raster, upright
 from mrflearn.io.sources import Role, Source, find_files, source_type
+from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import threads
-from mrflearn.runtime.errors import InputError, warn
+from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.progress import Progress
 from mrflearn.tasks.base import Origin
 from mrflearn.tasks.bridge import Dataset
-from mrflearn.tasks.segment.coding import ScoreSet
+from mrflearn.tasks.segment.coding import ScoreSet, distinct_values, one_hot
 from mrflearn.tasks.segment.file_options import FileOptions
 from mrflearn.tasks.segment.layout import readings
-from mrflearn.tasks.segment.masks import Summary, survey_masks
+from mrflearn.tasks.segment.masks import Summary, mask_labels, survey_masks
 from mrflearn.tasks.segment.scene import Scene, arranged_like, make_scene
 from mrflearn.tasks.segment.synthetic import SegmentData, make_data
 
@@ -78,7 +80,7 @@ def pairs(options: FileOptions, images: Path, scores: Path, known: Path | None =
     for name in found["image"]:
         if name not in found["scores"]:
             raise InputError(
-                f"{found['image'][name][0]}: no file of the same name in {scores}. Add it or remove the image."
+                f"{found['image'][name][0]}: no file of the same name in {scores}. Add it, or remove this."
             )
         for first, *others in (files[name] for files in found.values() if name in files):
             if others:
@@ -110,101 +112,166 @@ def from_paths(options: FileOptions, paths: Sequence[Path]) -> list[Entry]:
 
 def load(options: FileOptions, entry: Entry, coding: str | None = None) -> Scene:
     """`coding` is that of the training scores."""
-    files = entry.files
+    files, origin = entry.files, Origin(entry.files)
     image = _read_channels([path for role, path in files.items() if role.startswith("image")])
-    scores = mask = palette = None
+    parts: dict[str, Raster] = {}
+    for role in ("mask", "known"):
+        if role in files:
+            raster = read_raster(files[role], volumes=True)
+            if role == "mask" and entry.settings["alpha"] and raster.alpha is not None:
+                raster = replace(raster, values=raster.alpha, palette=None)
+            raster = _without_nodata(options, raster, files[role], "scores" in files)
+            parts[role] = _on_grid(
+                raster, files[role], image, files["image"], "mask_axes", bool(options.mask_axes)
+            )
     if "scores" in files:
-        scores = _scores(options, files["scores"], image, files["image"])
-    if "mask" in files:
-        stored = read_raster(files["mask"], volumes=True)
-        require_same_grid(stored, files["mask"], image, files["image"], coarser=False)
-        in_alpha = entry.settings["alpha"] and stored.alpha is not None
-        mask, palette = (stored.alpha, None) if in_alpha else (stored.values, stored.palette)
-        assert mask is not None
-        size = image.values.shape[:2]
-        fits = mask.shape[:2] == size, upright(mask, image.orientation).shape[:2] == size
-        if stored.orientation == 1 and _follows_stored(options, image, files["image"], "mask", *fits):
-            mask = upright(mask, image.orientation)
-    scene = make_scene(
+        parts["scores"] = _read_scores(options, files["scores"], image, files["image"])
+    arrays, unturned = {role: raster.values for role, raster in parts.items()}, []
+    for role, raster in parts.items():
+        if image.orientation != 1 == raster.orientation:
+            arrays[role], is_doubtful = _upright(options, raster.values, role, image, files["image"])
+            unturned += [role] * is_doubtful
+    return make_scene(
         options,
-        image.colours(),
-        scores,
-        mask,
-        known=read_raster(files["known"], volumes=True).values if "known" in files else None,
+        image,
+        arrays.get("scores"),
+        arrays.get("mask"),
+        known=arrays.get("known"),
+        dimensions=2 + image.is_volume,
         coding=coding,
         peers=entry.peers if isinstance(entry, _InSet) else None,
-        dimensions=2 + image.is_volume,
-        spacing=image.spacing,
-        white=image.white,
-        binary=entry.settings.get("black_and_white", False),
-        palette=palette,
-        origin=Origin(files),
+        masks=entry.settings,
+        palette=parts["mask"].palette if "mask" in parts else None,
+        unturned=unturned,
+        has_nodata="scores" in parts and parts["scores"].nodata is not None,
+        origin=origin,
     )
-    return replace(scene, header=image.header)
 
 
-def read_scores(path: Path) -> Raster:
-    """An array or a volume as it was saved, or a picture with its grey levels as probabilities."""
-    if path.suffix.lower() in ARRAY_SUFFIXES:
-        return Raster(read_array(path))
+def _read_channels(paths: Sequence[Path]) -> Raster:
+    """One image from one file, or from a file for each channel."""
+    first, *others = (_read_image(path) for path in paths)
+    if not others:
+        return first
+    axes, channels = 2 + first.is_volume, []
+    for raster, path in zip((first, *others), paths, strict=True):
+        values = (raster := _on_grid(raster, path, first, paths[0])).colours()
+        if values.shape[:axes] != first.values.shape[:axes]:
+            raise InputError(
+                f"{path} and {paths[0]} are channels of one image, but have the shapes {values.shape} "
+                f"and {first.values.shape}. Resample one, or make the pattern tell them apart."
+            )
+        channels.append(values.reshape(*values.shape[:axes], -1))
+        if raster.nodata != first.nodata and (gaps := raster.missing()) is not None:
+            channels[-1] = np.where(gaps[..., None], np.float32("nan"), channels[-1])
+    return replace(first, values=np.concatenate(channels, axis=-1), palette=None)
+
+
+def _read_image(path: Path) -> Raster:
+    """Writers call a fourth band alpha unasked. Opacity is mostly all or nothing, and arrays have none."""
     raster = read_raster(path, volumes=True)
-    values = raster.colours() if _is_grey(raster.palette) else raster.values
-    if path.suffix.lower() in (".tif", ".tiff"):
-        # Writers take four channels for RGBA unasked.
-        if raster.alpha is not None and raster.alpha.dtype.kind == "f":
+    if (alpha := raster.alpha) is None:
+        return raster
+    is_opacity = 2 * np.count_nonzero(alpha == alpha.max()) >= np.count_nonzero(alpha)
+    if is_opacity and path.suffix.lower() not in ARRAY_SUFFIXES:
+        return raster
+    bands = np.concatenate([raster.colours().reshape(*alpha.shape, -1), alpha[..., None]], axis=-1)
+    return replace(raster, values=bands, palette=None, alpha=None)
+
+
+def _read_scores(options: FileOptions, path: Path, image: Raster, image_path: Path) -> Raster:
+    """An array or a volume as it was saved, or a picture of one probability or of labels."""
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        values, side_file = read_array(path), path.with_suffix(".pkl")
+        if image.header and path.suffix.lower() == ".npz" and side_file.is_file():
+            values = from_nnunet(values, side_file, space_of(image.header))
+        return Raster(values)
+    raster = read_raster(path, volumes=True)
+    # The indices of a palette are labels, unless it only holds grey levels.
+    is_grey = raster.palette is not None and not np.ptp(raster.palette, axis=1).any()
+    values = raster.colours() if is_grey else raster.values
+    if raster.tiff:
+        if raster.alpha is not None and raster.alpha.min() < raster.alpha.max():
             values = np.concatenate([values.reshape(*raster.alpha.shape, -1), raster.alpha[..., None]], -1)
+        # A 0 or a 255 that a writer took over from the image's header is a true score.
+        if values.dtype.kind in "if" and raster.nodata and (gaps := raster.missing()) is not None:
+            values = values.astype(np.float32)
+            values[gaps] = np.nan
     elif not raster.header and (values := merge_equal_channels(values)).ndim == 3:
+        if not options.by_colour:
+            raise InputError(
+                f"{path}: is a colour picture, and colours are not scores. Save one probability as a grey "
+                "picture or all classes' scores as an array, or list the colours of a mask in model.classes."
+            )
+        # Colours are not left to look like three channels of scores.
+        values = np.exp(one_hot(mask_labels(values, options, None, path), len(options.stored or ())))
+    if raster.white not in (None, 255, 65535) and options.scores != "labels":
+        values = values / np.float32(raster.white)
+    raster = replace(raster, values=values, palette=None)
+    is_stated = bool(options.scores_axes or options.scores_extent)
+    return _on_grid(raster, path, image, image_path, "scores_axes", is_stated)
+
+
+def _on_grid(
+    raster: Raster, path: Path, image: Raster, image_path: Path, key: str = "", is_stated: bool = False
+) -> Raster:
+    """With its axes running as the image's do, if the headers of both say where they lie."""
+    if (
+        not (space := raster.space)
+        or not (target := image.space)
+        or bool(raster.header) != bool(image.header)
+    ):
+        return raster
+    values, turned = turned_like(raster.values, space, target)
+    if not (problem := difference(turned, target, coarser=key == "scores_axes")):
+        return replace(raster, values=values)
+    if is_stated:  # The user has said that the header is false.
+        return raster
+    raise InputError(
+        f"{path} and {image_path} lie on different grids: {problem}. Resample the first to the second's grid "
+        "or, if its voxels do match, save it with the second's header"
+        + f" or set model.{key}: {'ijk'[: len(target.shape)]}" * bool(key)
+        + "."
+    )
+
+
+def _without_nodata(options: FileOptions, mask: Raster, path: Path, has_scores: bool) -> Raster:
+    """With −1 where the header says that there is no data."""
+    if mask.nodata is None or mask.nodata in (options.stored or ()) or (gaps := mask.missing()) is None:
+        return mask
+    if (
+        mask.nodata == 0 and 0 not in options.ignored
+    ):  # Tools copy that tag from the image, or set it unasked.
+        if has_scores or options.classes or len(distinct_values(mask.values)) <= 2:
+            return mask
         raise InputError(
-            f"{path}: is a colour picture, and colours are not scores. Save one probability as a grey "
-            "picture, or the scores of all classes as an array."
+            f"{path}: its header says that 0 means no data, but 0 is the first class. Set model.ignore: 0 if "
+            "the header is right, or else name the classes in model.classes."
         )
-    white = raster.white if raster.white not in (255, 65535) else None
-    return replace(raster, values=values / np.float32(white) if white else values, palette=None)
+    values = mask.values.astype(np.result_type(mask.values.dtype, np.int8))
+    values[gaps] = UNKNOWN
+    return replace(mask, values=values)
 
 
-def is_from_nnunet(path: Path) -> bool:
-    """nnU-Net saves NAME.pkl beside NAME.npz, whose axes are in the reverse of NIfTI's order."""
-    return path.suffix.lower() == ".npz" and path.with_suffix(".pkl").is_file()
-
-
-def _is_grey(palette: np.ndarray | None) -> bool:
-    """The indices of any other palette are labels."""
-    return palette is not None and not np.ptp(palette, axis=1).any()
-
-
-def _scores(options: FileOptions, path: Path, image: Raster, image_path: Path) -> np.ndarray:
-    stored = read_scores(path)
-    require_same_grid(stored, path, image, image_path, coarser=True)
-    if image.header and is_from_nnunet(path):
-        return stored.values.T
-    if image.orientation == 1 or stored.orientation != 1:
-        return stored.values
-    size, labels = image.values.shape[:2], options.stated_labels
+def _upright(
+    options: FileOptions, values: np.ndarray, role: str, image: Raster, path: Path
+) -> tuple[np.ndarray, bool]:
+    """A part with its image's EXIF turn if its shape or `exif` asks for that; and whether a doubt remains."""
+    size = image.values.shape[:2]
     stored_size = size[::-1] if image.orientation > 4 else size
-    shown, unturned = (readings(stored.values, shape, labels) for shape in (size, stored_size))
-    if _follows_stored(options, image, image_path, "scores", bool(shown), bool(unturned)):
-        return upright(unturned[0], image.orientation)
-    return stored.values
-
-
-def _follows_stored(
-    options: FileOptions, image: Raster, path: Path, role: str, as_shown: bool, as_stored: bool
-) -> bool:
-    """Whether a mask or scores need the image's EXIF turn, given the ways in which their shape fits."""
-    if image.orientation == 1:
-        return False
-    if options.exif and not (as_stored if options.exif == "stored" else as_shown):
+    if role == "scores":
+        as_shown = bool(readings(values, size, options))
+        unturned = next((view for view, _ in readings(values, stored_size, options)), None)
+    else:
+        as_shown, unturned = values.shape[:2] == size, values if values.shape[:2] == stored_size else None
+    if options.exif and not (unturned is not None if options.exif == "stored" else as_shown):
         raise InputError(
             f"{path}: has the EXIF orientation {image.orientation}, and the shape of its {role} does not "
             f"fit model.exif: {options.exif}. Leave that key out, or correct the file."
         )
-    if as_shown and as_stored and not options.exif:
-        warn(
-            f"{path}: EXIF turns or mirrors this image (orientation {image.orientation}), and nothing "
-            f"shows whether its {role} should be turned too. They are taken to match the upright image. "
-            "Set model.exif: stored if they follow the stored pixels, or model.exif: upright if not."
-        )
-    return as_stored and (options.exif == "stored" or not as_shown)
+    if unturned is not None and (options.exif == "stored" or not as_shown):
+        return upright(unturned, image.orientation), False
+    return values, unturned is not None and not options.exif
 
 
 def _name(path: Path) -> str:
@@ -220,9 +287,8 @@ def _with_peers(options: FileOptions, entries: Sequence[Entry]) -> list[Entry]:
 
 def _arranged(options: FileOptions, files: Mapping[str, Path]) -> np.ndarray:
     image = read_raster(files["image"], volumes=True)
-    return arranged_like(
-        options, image.values, _scores(options, files["scores"], image, files["image"]), 2 + image.is_volume
-    )
+    scores = _read_scores(options, files["scores"], image, files["image"]).values
+    return arranged_like(options, image.values, scores, 2 + image.is_volume)
 
 
 def _survey_masks(paths: Sequence[Path], options: FileOptions) -> dict[str, bool]:
@@ -252,25 +318,6 @@ def _images_in(folder: Path) -> list[Path]:
     if not (found := _files_in(folder, _PICTURES)):
         raise InputError(f"{folder}: holds no file ending in {', '.join(SUFFIXES)}. Check the path.")
     return [path for paths in found.values() for path in paths]
-
-
-def _read_channels(paths: Sequence[Path]) -> Raster:
-    """One image from one file, or from a file for each channel."""
-    first, *others = (read_raster(path, volumes=True) for path in paths)
-    if paths[0].suffix.lower() in ARRAY_SUFFIXES and first.alpha is not None:  # Arrays have no alpha.
-        first = replace(first, values=np.dstack([first.values, first.alpha]))
-    if not others:
-        return first
-    axes = 2 + first.is_volume
-    for other, path in zip(others, paths[1:], strict=True):
-        require_same_grid(other, path, first, paths[0], coarser=False)
-        if other.values.shape[:axes] != first.values.shape[:axes]:
-            raise InputError(
-                f"{path} and {paths[0]} are channels of one image, but have the shapes {other.values.shape} "
-                f"and {first.values.shape}. Resample one, or make the pattern tell them apart."
-            )
-    channels = [raster.colours().reshape(*first.values.shape[:axes], -1) for raster in (first, *others)]
-    return replace(first, values=np.concatenate(channels, axis=-1), palette=None)
 
 
 class Scenes(Dataset[Any, Scene]):

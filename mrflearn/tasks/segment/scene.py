@@ -1,20 +1,29 @@
 """An image or a volume to segment, and the checks that make one from a user's arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from mrflearn.io.images import known_white
-from mrflearn.io.raster import Raster
+from mrflearn.io.raster import Raster, upright
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Arrays, Origin
+from mrflearn.tasks.segment import agreement
+from mrflearn.tasks.segment.agreement import Gains
 from mrflearn.tasks.segment.cells import resized
-from mrflearn.tasks.segment.coding import ScoreSet, choose_coding, is_hard, log_probabilities, one_hot
+from mrflearn.tasks.segment.coding import (
+    ScoreSet,
+    choose_coding,
+    is_hard,
+    log_probabilities,
+    one_hot,
+    some_pixels,
+)
 from mrflearn.tasks.segment.file_options import MAX_LABELS, WHITE, FileOptions
-from mrflearn.tasks.segment.layout import arranged
+from mrflearn.tasks.segment.layout import arranged, in_image_order
 from mrflearn.tasks.segment.masks import Summary, mask_labels, survey_masks, whole_values
 
 MAX_PICTURE_CHANNELS = 4
@@ -33,11 +42,12 @@ class Scene(Arrays):
     white: int | None = None  # the value of white, if this is a grey or RGB picture and that is known
     spacing: tuple[float, ...] | None = None
     coding: str | None = None  # What the scores were stored as.
-    is_stated: bool = False  # Whether a key gave their coding or scale.
     hard: bool = False  # Whether the scores are only a mask. That may lack the last of a model's classes.
     claimed: int = 0  # 255 or −1, if the mask's set stores a class as that, where it might mean "unknown".
     colours: dict[int, list[int]] = field(default_factory=dict)  # of the labels that a palette mask shows
     header: Any = None  # of the image's file, for its prediction
+    stated: frozenset[str] = frozenset()  # The keys that say how to read it, which are beyond doubt.
+    gains: Gains = field(default_factory=dict)  # of other readings, none of which this sample alone proves
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -61,7 +71,10 @@ class Scene(Arrays):
     def stretched(self, values: np.ndarray) -> np.ndarray:
         """float32 [..., C], where 0 and 1 are the 1st and 99th percentile of each of the image's channels."""
         voxels = self.image.reshape(-1, self.image.shape[-1])
-        some = voxels[np.linspace(0, len(voxels) - 1, min(len(voxels), _ENOUGH_VOXELS)).astype(int)]
+        chosen = np.linspace(0, len(voxels) - 1, min(len(voxels), _ENOUGH_VOXELS)).astype(int)
+        if self.valid is not None and (valid := self.valid.ravel()[chosen]).any():
+            chosen = chosen[valid]
+        some = voxels[chosen]
         least, low, high, most = np.percentile(some.astype(float), [0, 1, 99, 100], axis=0)
         span = np.where(high > low, high - low, np.where(most > least, most - least, 1))
         return (values - low.astype(np.float32)).astype(np.float32) / span.astype(np.float32)
@@ -95,7 +108,7 @@ def survey(
         )
     if masks is not None:
         summaries = {f"{name}[{i}]": Summary.of(Raster(mask)) for i, mask in enumerate(masks)}
-        settings["binary"] = survey_masks(summaries, options)["black_and_white"]
+        settings["masks"] = survey_masks(summaries, options)
     return settings
 
 
@@ -103,59 +116,112 @@ def arranged_like(
     options: FileOptions, image: np.ndarray, scores: np.ndarray, dimensions: int | None = None
 ) -> np.ndarray:
     shape = _with_channels(image, options.dimensions or dimensions, "an image").shape[:-1]
-    return arranged(scores, shape, options.stated_labels, "scores")
+    return arranged(scores, shape, options, "scores")[0]
 
 
 def make_scene(
     options: FileOptions,
-    image: np.ndarray,
+    image: np.ndarray | Raster,
     scores: np.ndarray | None = None,
     mask: np.ndarray | None = None,
     *,
     known: np.ndarray | None = None,
     dimensions: int | None = None,
-    spacing: Sequence[float] | None = None,
-    white: int | None = None,
     coding: str | None = None,
     peers: ScoreSet | None = None,
-    binary: bool = False,
+    masks: Mapping[str, bool] | None = None,
     palette: np.ndarray | None = None,
+    unturned: Collection[str] = (),
+    has_nodata: bool = False,
     origin: Origin | None = None,
 ) -> Scene:
     """Check a user's arrays, and bring them into one form.
 
-    image:   [H, W] or [D, H, W], with or without a last axis of channels.
-    mask:    stored values, colours, or indices into `palette`.
-    spacing, white: as the image's header states them.
-    coding:  that of the training scores. `peers` and `binary` are what `survey` says of the sample's set.
+    image:    [H, W] or [D, H, W], with or without a last axis of channels; or that with its header.
+    mask:     stored values, colours, or indices into `palette`. `known` is coded alike.
+    coding:   that of the training scores. `peers` and `masks` are what `survey` says of the sample's set.
+    unturned: the parts that may lack the image's EXIF turn. `has_nodata` is of the scores' header.
     """
     origin = Origin() if origin is None else origin
+    origin |= {role: origin[role] for role, part in (("scores", scores), ("mask", mask)) if part is not None}
     if dimensions is None and mask is not None and mask.ndim == 2:
         dimensions = 2
-    image = _with_channels(image, options.dimensions or dimensions, origin["image"])
-    shape, labels = image.shape[:-1], options.stated_labels
-    spacing = options.spacing or spacing
-    if spacing is not None and (len(spacing) != len(shape) or not all(0 < s < np.inf for s in spacing)):
-        raise InputError(
-            f"{origin['image']}: has {len(shape)} dimensions, but the spacing is {list(spacing)}. Give one "
-            "positive distance for each in model.spacing."
-        )
-    white = known_white(image, white) if len(shape) == 2 and image.shape[-1] in (1, 3) else None
-    scene = Scene(image, white=white, spacing=None if spacing is None else tuple(spacing), origin=origin)
+    raster = image if isinstance(image, Raster) else Raster(image)
+    scene, labels, place = _of_image(options, raster, dimensions, origin), options.stated_labels, 0
     if scores is not None:
-        scores = arranged(scores, shape, labels, origin["scores"])
-        scene = _with_scores(scene, options, scores, coding, peers)
+        scores, place = arranged(scores, scene.shape, options, origin["scores"])
+        scene = _with_scores(scene, options, scores, coding, peers, has_nodata or scene.valid is not None)
         labels = labels if scene.coding == "labels" else scene.labels_needed()
     if mask is not None:
-        scene = _with_truth(scene, options, mask, labels, binary, palette)
+        scene = _with_truth(
+            scene, options, _as_mask(scene, options, mask, "mask"), labels, masks or {}, palette
+        )
     if known is not None:
-        values = whole_values(known, shape, origin["known"], origin["image"])
-        scene = replace(scene, known=mask_labels(values, options, labels or MAX_LABELS, origin["known"]))
-    if scene.coding == "labels":  # Its own values do not say how many classes there are.
-        assert scene.scores is not None
+        known = _as_mask(scene, options, known, "known")
+        scene = replace(scene, known=mask_labels(known, options, labels or MAX_LABELS, origin["known"]))
+    if scene.scores is not None and scene.coding == "labels":  # It does not say how many classes there are.
         count = max(scene.labels_needed(), 0 if scene.known is None else int(scene.known.max()) + 1)
         scene = replace(scene, scores=with_classes(scene.scores, count))
-    return scene
+    for role in unturned:
+        scene = _upright(scene, role, raster.orientation)
+    if scene.valid is not None and scene.truth is not None:
+        scene.truth[~scene.valid] = UNKNOWN
+    found = agreement.gains(options, scene.image, scene.truth, scene.scores, place)
+    agreement.require_agreement(found, origin)
+    return replace(scene, gains=found)
+
+
+def _of_image(options: FileOptions, raster: Raster, dimensions: int | None, origin: Origin) -> Scene:
+    source = origin["image"]
+    image = np.ascontiguousarray(_with_channels(raster.colours(), options.dimensions or dimensions, source))
+    axes, spacing = image.ndim - 1, options.spacing or raster.spacing
+    if spacing is not None and (len(spacing) != axes or not all(0 < s < np.inf for s in spacing)):
+        problem = (
+            "units that cannot be compared" if np.isnan(spacing).any() else f"the spacing {list(spacing)}"
+        )
+        raise InputError(
+            f"{source}: has {axes} dimensions, with {problem}. Give one positive distance for each in "
+            "model.spacing."
+        )
+    stored = raster.values if raster.palette is not None else image
+    if (gaps := replace(raster, values=stored, is_volume=axes == 3).missing()) is not None:
+        if gaps.all() and raster.nodata is None:
+            raise InputError(f"{source}: every pixel of the image holds NaN. Check how it was saved.")
+        image = image.copy()
+        image[gaps] = 0 if gaps.all() else np.median(some_pixels(image[~gaps]), axis=0)
+    if image.dtype.kind == "f" and not np.isfinite([image.min(), image.max()]).all():
+        raise InputError(f"{source}: the image holds infinite values. Replace them, with NaN for no data.")
+    return Scene(
+        image,
+        valid=None if gaps is None else ~gaps,
+        white=known_white(image, raster.white) if axes == 2 and image.shape[-1] in (1, 3) else None,
+        spacing=None if spacing is None else tuple(spacing),
+        header=raster.header or raster.tiff,
+        stated=frozenset(key for key in ("scores", "scores_scale", "stored") if getattr(options, key)),
+        origin=origin,
+    )
+
+
+def _as_mask(scene: Scene, options: FileOptions, mask: np.ndarray, role: str) -> np.ndarray:
+    if options.mask_axes:
+        mask = mask[0] if mask.shape[0] == 1 and mask.ndim > len(scene.shape) else mask
+        mask = in_image_order(mask, options.mask_axes, len(scene.shape), scene.origin[role])
+    return whole_values(mask, scene.shape, scene.origin[role], scene.origin["image"])
+
+
+def _upright(scene: Scene, role: str, orientation: int) -> Scene:
+    """With one part given the image's EXIF turn, if it agrees better so."""
+    name = "truth" if role == "mask" else role
+    part, truth = getattr(scene, name), None if role == "mask" else scene.truth
+    follows = None if role == "known" else agreement.follows_stored(scene.image, truth, part, orientation)
+    if follows is None:
+        raise InputError(
+            f"{scene.origin['image']}: EXIF turns or mirrors this image (orientation {orientation}), and "
+            f"nothing shows whether {scene.origin[role]} should be turned too. Set model.exif: stored if it "
+            "follows the stored pixels, or model.exif: upright if not."
+        )
+    turned: dict[str, Any] = {name: np.ascontiguousarray(upright(part, orientation))} if follows else {}
+    return replace(scene, **turned)
 
 
 def with_classes(scores: np.ndarray, count: int) -> np.ndarray:
@@ -165,9 +231,19 @@ def with_classes(scores: np.ndarray, count: int) -> np.ndarray:
 
 
 def _with_scores(
-    scene: Scene, options: FileOptions, scores: np.ndarray, trained: str | None, peers: ScoreSet | None
+    scene: Scene,
+    options: FileOptions,
+    scores: np.ndarray,
+    trained: str | None,
+    peers: ScoreSet | None,
+    may_lack: bool,
 ) -> Scene:
     source, count = scene.origin["scores"], options.stated_labels
+    gaps = None
+    # NaN is a network's failure, unless a header or the image says that data is missing.
+    if may_lack and np.isnan(scores.min()):
+        gaps = np.isnan(scores).all(axis=-1)
+        scores = np.where(gaps[..., None], scores[np.unravel_index(gaps.argmin(), gaps.shape)], scores)
     coding = choose_coding(scores, options.scores, trained, peers, source)
     if coding == "labels" and scores.shape[-1] == 1:
         values = whole_values(scores, scores.shape[:-1], source, scene.origin["image"])
@@ -186,8 +262,10 @@ def _with_scores(
         )
     if options.scores_scale not in (None, 1):
         logs = logs * np.float32(options.scores_scale)
-    is_stated, hard = bool(options.scores or options.scores_scale), coding == "labels" or is_hard(logs)
-    return replace(scene, scores=logs, coding=coding, is_stated=is_stated, hard=hard)
+    hard = coding == "labels" or is_hard(logs)
+    if gaps is not None:
+        logs[gaps] = 0
+    return replace(scene, scores=logs, coding=coding, hard=hard)
 
 
 def _with_truth(
@@ -195,13 +273,15 @@ def _with_truth(
     options: FileOptions,
     mask: np.ndarray,
     labels: int | None,
-    binary: bool,
+    coding: Mapping[str, bool],
     palette: np.ndarray | None,
 ) -> Scene:
-    mask, claimed = whole_values(mask, scene.shape, scene.origin["mask"], scene.origin["image"]), 0
-    if binary and options.stored is None and labels in (None, 2) and mask.shape[-1] == 1:
-        claimed = WHITE if mask.max() > 1 else UNKNOWN if mask.min() < 0 else 0
-        mask, palette = (np.clip(mask, 0, 1), None) if claimed else (mask, palette)
+    claimed = 0
+    if labels in (None, 2) and mask.shape[-1] == 1:
+        if coding.get("black_and_white") and mask.max() > 1:
+            mask, palette, claimed = np.minimum(mask, 1), None, WHITE
+        elif coding.get("signed"):
+            mask, claimed = np.maximum(mask, 0), UNKNOWN
     truth, colours = mask_labels(mask, options, labels, scene.origin["mask"], palette), {}
     if palette is not None and options.stored is None:
         shown = np.flatnonzero(np.bincount(truth[truth >= 0])).tolist()
@@ -220,8 +300,6 @@ def _with_channels(image: np.ndarray, dimensions: int | None, source: object) ->
             f"{source}: holds {image.dtype} of shape {image.shape}, but should be numbers of shape {axes}, "
             "with or without a last axis of channels."
         )
-    if image.dtype.kind == "f" and not np.isfinite(image).all():
-        raise InputError(f"{source}: the image holds NaN or infinite values. Replace them.")
     if image.ndim == dimensions:
         return image[..., None]
     if image.shape[0] <= MAX_PICTURE_CHANNELS < 4 * MAX_PICTURE_CHANNELS <= image.shape[-1]:

@@ -1,0 +1,325 @@
+"""Whether the parts of a sample agree, or would agree far better if one of them were read in another way.
+
+Each part is looked at on a small grid of probes. Agreement is 0 by chance and 1 at best: Cohen's κ between
+scores and a mask, and a correlation between the outlines of either and those of the image. A weak network
+agrees badly in every reading, so only a gain counts.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from mrflearn.io.raster import upright
+from mrflearn.learning.losses import UNKNOWN
+from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.segment.file_options import FileOptions
+from mrflearn.tasks.segment.layout import Box, Shape, axes_key, boxes, fits, is_squared
+
+_PROBES = {2: 4096, 3: 8192}
+# With fewer probes than this, anything can happen by chance.
+_FEWEST = 256
+# Outlines must agree this many times what chance gives.
+_SURE = 5.5
+# The blurs, in probes, after which outlines are compared. The finest sees vessels, the widest through noise.
+_BLURS = (0.3, 1.0, 2.0)
+# A place for each label in a small space, so that outlines cost the same for any number of classes.
+_CODES = np.random.default_rng(0).normal(size=(64, 4)).astype(np.float32)
+_CODES /= np.linalg.norm(_CODES, axis=1, keepdims=True)
+
+
+class Gain(NamedTuple):
+    """What another reading does for a sample."""
+
+    before: float
+    after: float
+    needed: float  # The gain that chance does not give one sample.
+
+
+# By the part that would be read otherwise, how it would be, and the remedy.
+Gains = Mapping[tuple[str, str, str], Gain]
+
+
+def confusion(truth: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Of the places where both are known."""
+    count = int(max(truth.max(), labels.max())) + 2
+    pairs = (truth.astype(int) + 1) * count + labels + 1
+    return np.bincount(pairs.ravel(), minlength=count**2).reshape(count, count)[1:, 1:]
+
+
+def kappa(matrix: np.ndarray) -> float:
+    shares = matrix / max(matrix.sum(), 1)
+    chance = shares.sum(axis=0) @ shares.sum(axis=1)
+    return float((shares.trace() - chance) / max(1 - chance, 1e-9))
+
+
+def probes(part: np.ndarray, shape: Shape) -> np.ndarray:
+    """The labels of a mask or of scores at the probes of an image of `shape`, [N]."""
+    return _labels(part, _grid(shape) or shape).ravel()
+
+
+class _Outlines:
+    """Agreement with an image [*shape, C]."""
+
+    AMPLE = 0.17  # Beyond this only flips are tried, which cost next to nothing.
+
+    def __init__(self, image: np.ndarray, grid: Shape) -> None:
+        values, axes = (
+            _probed(image[..., :: -(-image.shape[-1] // 4)], grid).astype(float),
+            (*range(len(grid)),),
+        )
+        values = (values - values.mean(axis=axes)) / (values.std(axis=axes) + 1e-30)
+        self.edges = _edges(values.astype(np.float32))
+        self.spectrum = np.fft.rfftn(self.edges, axes=range(1, self.edges.ndim)).conj()
+
+    def __call__(self, labels: np.ndarray, flips: Sequence[Shape]) -> tuple[list[float], float]:
+        """For each flip; and what chance does not reach, which is much for a few long outlines."""
+        edges = _edges(_CODES[labels % len(_CODES)])
+        shifts = (np.fft.rfftn(edges, axes=range(1, edges.ndim)) * self.spectrum).sum(axis=0)
+        deviation = (
+            math.sqrt(2) * float(np.linalg.norm(shifts)) / labels.size
+        )  # Over all shifts of the labels.
+        flipped = (np.flip(edges, tuple(axis + 1 for axis in flip)) for flip in flips)
+        return [float(np.vdot(self.edges, each)) for each in flipped], _SURE * deviation
+
+    def needed(self, before: float, chance: float, doubt: float) -> float:
+        """The gain that proves another reading: it must multiply the agreement, and take it beyond chance."""
+        return max(doubt * chance - before, 1.5 * doubt * before, 0.1 * doubt)
+
+
+class _Kappa:
+    """Agreement with a mask."""
+
+    AMPLE = 0.95
+
+    def __init__(self, truth: np.ndarray, grid: Shape) -> None:
+        self.truth = _probed(truth, grid).astype(int)
+
+    def __call__(self, labels: np.ndarray, flips: Sequence[Shape]) -> tuple[list[float], float]:
+        """As for outlines. A small object may be met by luck."""
+        counts = np.bincount(self.truth[self.truth != UNKNOWN], minlength=1)
+        chance = 2 / math.sqrt(max(counts.sum() - counts.max(), 1))
+        return [kappa(confusion(self.truth, np.flip(labels, flip))) for flip in flips], chance
+
+    def needed(self, before: float, chance: float, doubt: float) -> float:
+        """The gain must be large, or halve the disagreement."""
+        return min(0.2 + chance, max((1 - before) / 2, chance))
+
+
+def gains(
+    options: FileOptions, image: np.ndarray, truth: np.ndarray | None, scores: np.ndarray | None, place: int
+) -> Gains:
+    """Of the plain other readings that no key rules out. `place` is the scores' stored axis of classes."""
+    found: dict[tuple[str, str, str], Gain] = {}
+    if not (grid := _grid(shape := image.shape[:-1])):
+        return found
+    # Scribbles have outlines of their own.
+    if truth is not None and np.mean(_probed(truth, grid) == UNKNOWN) < 0.5:
+        found |= _gains("mask", _Outlines(image, grid), _turned(options, "mask_axes", truth, shape, grid))
+    if scores is not None:
+        measure = _Outlines(image, grid) if truth is None else _Kappa(truth, grid)
+        found |= _gains("scores", measure, _of_scores(options, scores, place, shape, grid, truth is not None))
+    return found
+
+
+def require_agreement(found: Gains, origin: Mapping[str, object]) -> None:
+    """Refuse a sample that another reading suits far better. The mask goes first, as it judges scores."""
+    if clear := [(key, gain) for key, gain in found.items() if gain.after - gain.before > gain.needed]:
+        key, gain = max(clear, key=lambda pair: (pair[0][0] == "mask", pair[1].after))
+        raise _refusal(origin, key, gain.before, gain.after, "")
+
+
+def require_agreement_of_set(samples: Sequence[tuple[Gains, Mapping[str, object]]]) -> None:
+    """Refuse a set whose samples nearly all gain from one reading, though each too little to be sure."""
+    clear = []
+    for key in dict.fromkeys(key for found, _ in samples for key in found):
+        having = [(found[key], origin) for found, origin in samples if key in found]
+        before, after, needed = np.array([gain for gain, _ in having]).T
+        enough = needed.mean() * max(1.2 / math.sqrt(len(having)), 0.2)
+        if (
+            len(having) > 2
+            and np.sum(after > before) > 0.7 * len(samples)
+            and (after - before).mean() > enough
+        ):
+            clear.append((key[0] == "mask", after.mean(), before.mean(), key, having[0][1]))
+    if clear:
+        _, now, then, key, origin = max(clear, key=lambda reading: reading[:2])
+        raise _refusal(origin, key, then, now, ", on average over the training set")
+
+
+def follows_stored(
+    image: np.ndarray, truth: np.ndarray | None, part: np.ndarray, orientation: int
+) -> bool | None:
+    """Whether a mask or scores need the EXIF turn that their image had, or None if nothing shows it."""
+    if not (grid := _grid(image.shape[:-1])):
+        return None
+    shown, turned = _labels(part, grid), _labels(upright(part, orientation), grid)
+    # The image is asked first, so that a prediction is the same with and without its mask.
+    measures: list[_Outlines | _Kappa] = [_Outlines(image, grid)]
+    for measure in measures + ([] if truth is None else [_Kappa(truth, grid)]):
+        ([before], needed), ([after], _) = measure(shown, [()]), measure(turned, [()])
+        # The tag has already named the one alternative, so less evidence is enough.
+        if abs(after - before) > needed / 3 or np.array_equal(shown, turned):
+            return after > before
+    return None
+
+
+class _Reading(NamedTuple):
+    labels: np.ndarray  # At the probes.
+    flips: dict[Shape, tuple[str, str]]  # For each way to flip them, what that reading is, and its remedy.
+    doubt: float = 1  # The share of the usual evidence that outlines must give for it, unflipped.
+
+
+def _gains(role: str, measure: _Outlines | _Kappa, readings: Iterator[_Reading]) -> Gains:
+    """The first reading, unflipped, is the one that stands."""
+    found: dict[tuple[str, str, str], Gain] = {}
+    before = None
+    for labels, flips, doubt in readings:
+        values, chance = measure(labels, [*flips])
+        before = values[0] if before is None else before
+        for (flip, text), after in zip(flips.items(), values, strict=True):
+            # To be worse than chance is no evidence for anything else.
+            needed = measure.needed(max(before, 0), chance, 1 if flip else doubt) - min(before, 0)
+            found[role, *text] = Gain(before, after, needed)
+        if before > measure.AMPLE:
+            break
+    return found
+
+
+def _turned(
+    options: FileOptions, key: str, part: np.ndarray, shape: Shape, grid: Shape
+) -> Iterator[_Reading]:
+    """Every flip of every order of the axes that fits the image."""
+    axes, stated = tuple(range(len(shape))), getattr(options, key)
+    if stated and stated.replace("c", "") == axes_key(axes):
+        yield _Reading(_labels(part, grid), {(): ("", "")})
+        return
+    remedy = f"If so, set model.{key}: {{}}. If not, set model.{key}: {axes_key(axes)}."
+    if stated:
+        remedy = f"So model.{key}: {stated} does not suit this file. Save all files in the same way."
+    flips = [flip for count in range(len(shape) + 1) for flip in itertools.combinations(axes, count)]
+    for order in itertools.permutations(axes):
+        view = part.transpose(*order, *range(len(shape), part.ndim))
+        if view.shape == part.shape or fits(view.shape[: len(shape)], shape):
+            how = "mirrored or turned" if order == axes else "with the axes in another order"
+            texts = {flip: (how, remedy.format(axes_key(order, flip))) for flip in flips}
+            # Libraries for volumes disagree on just this.
+            yield _Reading(_labels(view, grid), texts, 0.6 if order == (2, 1, 0) else 1)
+
+
+def _of_scores(
+    options: FileOptions, scores: np.ndarray, place: int, shape: Shape, grid: Shape, has_mask: bool
+) -> Iterator[_Reading]:
+    labels = _favourites(scores)
+    yield from _turned(options, "scores_axes", labels, shape, grid)
+    plain = "ijk"[: len(shape)]
+    for axis, name in enumerate(plain):
+        if scores.shape[axis] == scores.shape[-1] and not options.scores_axes:
+            stored = f"{plain[:place]}c{plain[place:]}".translate(str.maketrans(f"c{name}", f"{name}c"))
+            remedy = f"If so, set model.scores_axes: {stored}. If not, set model.scores_axes: {plain}."
+            how = "with the classes and another axis in the other order"
+            yield _Reading(_labels(_favourites(scores.swapaxes(axis, -1)), grid), {(): (how, remedy)})
+    if not options.scores:
+        values = np.sort(probed := _probed(scores, grid), axis=-1)
+        with np.errstate(invalid="ignore"):
+            lowest, highest = values[..., 1] - values[..., 0], values[..., -1] - values[..., -2]
+        # With no mask, the class that is least likely may follow the image too. But it does not stand out.
+        if has_mask or np.mean(np.isfinite(lowest) & (lowest > highest)) > 0.6:
+            remedy = "If they are costs, set model.scores: costs. If not, say in that key what they are."
+            yield _Reading(probed.argmin(axis=-1), {(): ("with the other sign", remedy)})
+    others = {} if options.scores_extent else boxes(scores.shape[:-1], shape)
+    for name, box in others.items():
+        if np.abs(np.subtract(box, others["whole"])).max() >= 1:
+            is_crop = name.startswith("cropped")
+            remedy = "put the scores back in their place" if is_crop else f"set model.scores_extent: {name}"
+            text = (
+                f"as those of an image that was {name}",
+                f"If so, {remedy}. If not, set model.scores_extent: whole.",
+            )
+            # A square map of an oblong image is as likely padded as stretched.
+            doubt = 0.6 if is_squared(scores.shape[:-1], shape) and not is_crop else 1
+            yield _Reading(_labels(labels, grid, box), {(): text}, doubt)
+
+
+def _refusal(
+    origin: Mapping[str, object], key: tuple[str, str, str], before: float, after: float, where: str
+) -> InputError:
+    role, how, remedy = key
+    other = origin["mask"] if role == "scores" and "mask" in origin else origin["image"]
+    return InputError(
+        f"{origin[role]}: agrees with {other} far better when read {how} ({after:.2f} against {before:.2f}"
+        f"{where}). {remedy}"
+    )
+
+
+def _grid(shape: Shape) -> Shape:
+    """The number of probes along each axis, or nothing for a sample that is too small to judge."""
+    step = max((math.prod(shape) / _PROBES[len(shape)]) ** (1 / len(shape)), 1)
+    grid = tuple(min(max(int(side / step), min(side, 4)), 256) for side in shape)
+    return grid if min(grid) > 1 and math.prod(grid) >= _FEWEST else ()
+
+
+def _favourites(scores: np.ndarray) -> np.ndarray:
+    """The labels of a small map, with its speckles smoothed away. A large one is left to be probed."""
+    if scores[..., 0].size > 4 * _PROBES[scores.ndim - 1] or scores.shape[-2] < 3:
+        return scores
+    labels = scores.argmax(axis=-1)
+    if np.mean((labels[..., 1:-1] != labels[..., :-2]) & (labels[..., :-2] == labels[..., 2:])) < 0.05:
+        return labels
+    votes = labels == np.unique(labels).reshape(-1, *[1] * labels.ndim)
+    return np.unique(labels)[_blurred(votes.astype(np.float32), 1).argmax(axis=0)]
+
+
+def _labels(part: np.ndarray, grid: Shape, box: Box | None = None) -> np.ndarray:
+    """Of a mask or of scores at the probes, and −1 at those that the map does not reach."""
+    values = _probed(part, grid, box)
+    labels = values.argmax(axis=-1) if values.ndim > len(grid) else values
+    for axis, places in enumerate(_places(part.shape, grid, box) if box else ()):
+        np.moveaxis(labels, axis, 0)[(places < 0) | (places >= part.shape[axis])] = UNKNOWN
+    return labels
+
+
+def _probed(values: np.ndarray, grid: Shape, box: Box | None = None) -> np.ndarray:
+    places = zip(_places(values.shape, grid, box), values.shape, strict=False)
+    return values[np.ix_(*(np.clip(along, 0, side - 1) for along, side in places))]
+
+
+def _places(shape: Shape, grid: Shape, box: Box | None) -> list[np.ndarray]:
+    spans = zip(box or [(0, side) for side in shape], grid, strict=False)
+    return [np.floor(start + (np.arange(n) + 0.5) * length / n).astype(int) for (start, length), n in spans]
+
+
+def _edges(values: np.ndarray) -> np.ndarray:
+    """[blurs × axes, *grid] of length 1, from [*grid, C]: where it changes more than it does nearby."""
+    planes, axes, edges = np.moveaxis(values, -1, 0), range(values.ndim - 1), []
+    for blur in _BLURS:
+        for across in axes:
+            strength = np.square(_blurred(planes, blur, across)).sum(axis=0, keepdims=True) ** 0.25
+            edges.append(strength - _blurred(strength, 3 * max(blur, 0.7)))
+    stacked = np.concatenate(edges).reshape(len(_BLURS), -1)
+    lengths = np.linalg.norm(stacked, axis=1, keepdims=True) * math.sqrt(len(_BLURS))
+    # What rounding leaves of an even picture is no outline.
+    return (stacked / np.maximum(lengths, 1)).reshape(-1, *values.shape[:-1])
+
+
+def _blurred(planes: np.ndarray, width: float, slope: int | None = None) -> np.ndarray:
+    """[C, *grid], and differentiated along the axis `slope`. SciPy's filters take long to import."""
+    for axis, side in enumerate(planes.shape[1:]):
+        matrix = _filter(side, width, axis == slope)
+        rows = planes.reshape(math.prod(planes.shape[: axis + 1]), side, -1)
+        planes = (rows[..., 0] @ matrix.T if rows.shape[-1] == 1 else matrix @ rows).reshape(planes.shape)
+    return planes
+
+
+@lru_cache(128)
+def _filter(side: int, width: float, is_slope: bool) -> np.ndarray:
+    matrix = np.exp(-0.5 * np.square(np.subtract.outer(np.arange(side), np.arange(side)) / width))
+    matrix = np.where(matrix > 1e-4, matrix, 0)
+    matrix /= matrix.sum(axis=1, keepdims=True)
+    if is_slope:
+        padded = np.pad(matrix, ((1, 1), (0, 0)), "edge")
+        matrix = padded[2:] - padded[:-2]
+    return matrix.astype(np.float32)

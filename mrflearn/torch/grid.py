@@ -14,6 +14,9 @@ from mrflearn.slaves.base import Slaves
 from mrflearn.slaves.decompose import decompose
 from mrflearn.slaves.relaxation import Relaxation
 
+# What an edge should cost if the truth does not show whether it is cut, in margins.
+HELD_COST = 1.0
+
 
 class GridCosts(NamedTuple):
     """A 4-connected Potts field, in float64. Its edges' costs take the place of the weights.
@@ -34,7 +37,7 @@ class Hinge(NamedTuple):
     value: float
     unary_gradient: np.ndarray
     edge_gradient: np.ndarray
-    duals: np.ndarray
+    duals: np.ndarray | None
 
 
 def best_labels(grid: GridCosts, options: InferOptions) -> np.ndarray:
@@ -43,33 +46,45 @@ def best_labels(grid: GridCosts, options: InferOptions) -> np.ndarray:
     return predict(Graph(grid.unary, [potential]), grid.edges, options).labels
 
 
-def completed(grid: GridCosts, truth: np.ndarray) -> np.ndarray:
+def completed(grid: GridCosts, truth: np.ndarray, options: InferOptions) -> np.ndarray:
     """The best labelling that agrees with the known part of the truth, [N]."""
     known = truth != UNKNOWN
     if known.all() or not known.any():
         return truth
     wrong = known[:, None] & (np.arange(grid.unary.shape[1]) != truth[:, None])
-    return best_labels(grid._replace(unary=np.where(wrong, np.inf, grid.unary)), InferOptions())
+    return best_labels(grid._replace(unary=np.where(wrong, np.inf, grid.unary)), options)
 
 
 def hinge(
-    grid: GridCosts, truth: np.ndarray, scored: np.ndarray, duals: np.ndarray | None, passes: int
+    grid: GridCosts,
+    truth: np.ndarray,
+    scored: np.ndarray,
+    weights: np.ndarray,
+    duals: np.ndarray | None,
+    passes: int,
 ) -> Hinge:
     """The truth's energy minus the minima of the loss-augmented rows and columns (eq. 22).
 
-    truth:  [N]. A node whose truth is unknown leaves the field, with its edges.
-    scored: bool [N], the nodes at which a wrong label has a loss of 1.
-    duals:  float32 [N, L], the λ that rows add and columns subtract. Default: 0.
-    passes: how often the slaves exchange min-marginals. With none, the duals stay as they are.
+    truth:   [N].
+    scored:  bool [N], the nodes at which a wrong label has a loss of 1.
+    weights: [N], which scale a node's costs and its loss. With 0, as for unknown truth, it leaves the field.
+    duals:   float32 [N, L], the λ that rows add and columns subtract. Default: 0.
+    passes:  how often the slaves average their min-marginals. With none, the duals stay as they are.
     """
     n_nodes, n_labels = grid.unary.shape
     potential, families = _layout(grid.height, grid.width, n_labels)
-    nodes, known, (first, second) = np.arange(n_nodes), truth != UNKNOWN, potential.cliques.T
-    present = known[first] & known[second]
-    edges = grid.edges * present
+    nodes, (first, second) = np.arange(n_nodes), potential.cliques.T
     wrong = np.arange(n_labels) != truth[:, None]
-    augmented = np.where(known[:, None], grid.unary, 0) - (wrong & scored[:, None])
-    unary, _ = without_offsets(augmented, large=0, dtype=float)
+    augmented = weights[:, None] * (np.where(weights[:, None] > 0, grid.unary, 0) - (wrong & scored[:, None]))
+    # An edge has its lighter end's weight. With the rest of its weight, the heavier end sees that edge as if
+    # the other end kept its truth. Any mean of the two would let boundaries drift towards the light class.
+    shared, known = np.minimum(weights[first], weights[second]), truth != UNKNOWN
+    uneven = np.flatnonzero((weights[first] != weights[second]) & known[first] & known[second])
+    ends = potential.cliques[uneven]
+    heavier, lighter = np.where(weights[ends[:, 0]] > weights[ends[:, 1]], ends.T, ends.T[::-1])
+    rest = weights[heavier] - weights[lighter]
+    np.subtract.at(augmented, (heavier, truth[lighter]), rest * grid.edges[uneven])
+    unary, edges = without_offsets(augmented, large=0, dtype=float)[0], grid.edges * shared
 
     relaxation = Relaxation(Graph(unary, [potential]), families)
     relaxation.set_weights(edges)
@@ -87,16 +102,33 @@ def hinge(
     labels = relaxation.slots.labels
     rows, columns, across = labels[in_row], labels[in_column], grid.height * (grid.width - 1)
     cuts = np.r_[(rows[first] != rows[second])[:across], (columns[first] != columns[second])[across:]]
-    edge_gradient = ((truth[first] != truth[second]).astype(float) - cuts) * present
-    unary_gradient = np.zeros_like(unary)
+    cut_excess = (truth[first] != truth[second]).astype(float) - cuts
+    label_excess = np.zeros_like(unary)
     for labelling, share in (truth, 1), (rows, -0.5), (columns, -0.5):
-        unary_gradient[nodes, labelling] += share * known
+        label_excess[nodes, labelling] += share
+    edge_gradient = shared * cut_excess
+    edge_gradient[uneven] -= rest * label_excess[heavier, truth[lighter]]
 
     # The slaves work in float32. Summing their energies anew gives a value as precise as the costs are.
     dual_energy = (relaxation.slots.energies - even_split[np.arange(len(labels)), labels]).sum(dtype=float)
     margins = unary[nodes, truth] - (unary[nodes, rows] + unary[nodes, columns]) / 2
-    value = margins.sum() + (edges * edge_gradient).sum() - dual_energy
-    return Hinge(max(value, 0), unary_gradient, edge_gradient, (theta[in_row] - theta[in_column]) / 2)
+    value = margins.sum() + (edges * cut_excess).sum() - dual_energy
+    duals = (theta[in_row] - theta[in_column]) / 2
+    return Hinge(max(value, 0), weights[:, None] * label_excess, edge_gradient, duals)
+
+
+def holding(result: Hinge, grid: GridCosts, truth: np.ndarray, weights: np.ndarray) -> Hinge:
+    """Add a penalty that draws the edges with an unknown end towards HELD_COST.
+
+    Scribbles show no boundary, so the hinge alone would raise all edges' costs until nothing is ever cut.
+    The penalty is scaled by the known share of the image, so that it weighs as much as the hinge does.
+    """
+    first, second = _layout(grid.height, grid.width, grid.unary.shape[1])[0].cliques.T
+    excess = (grid.edges - HELD_COST) * ((truth[first] == UNKNOWN) | (truth[second] == UNKNOWN))
+    return result._replace(
+        value=result.value + weights.mean() * np.square(excess).sum() / 2,
+        edge_gradient=result.edge_gradient + weights.mean() * excess,
+    )
 
 
 @lru_cache(maxsize=4)

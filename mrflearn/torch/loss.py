@@ -13,16 +13,17 @@ from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.settings import Name, Settings
-from mrflearn.torch.grid import GridCosts, Hinge, best_labels, completed, hinge
-from mrflearn.torch.tensors import grids_of, truths_of
+from mrflearn.torch import tensors
+from mrflearn.torch.grid import Hinge, best_labels, completed, hinge, holding
+from mrflearn.torch.scribbles import filled
 
 
 class LossOptions(Settings):
-    """The arguments of `MaxMarginLoss`."""
+    """The arguments of `MaxMarginLoss`, which are also its attributes."""
 
     reduction: Literal["mean", "pixel_mean", "sum", "none"]
     ignore_index: tuple[int, ...]
-    unknown: Annotated[Literal["drop", "latent"], Name]
+    unknown: Annotated[Literal["hold", "drop", "latent"], Name]
     passes: NonNegativeInt | None
 
 
@@ -33,30 +34,39 @@ class MaxMarginLoss(torch.nn.Module):
     gradient is the truth's indicators minus theirs.
 
     reduction:    the `mean` or `sum` of the images' losses, `none` for each of them, or `pixel_mean` for
-                  their sum over the number of pixels that are not ignored.
+                  their sum over the number, or the summed weight, of the pixels that have a label.
     ignore_index: the value, or values, that `truth` has where it is not known.
-    unknown:      `drop` removes such pixels with their edges. `latent` gives them the labels that the field
-                  likes best, which takes a prediction, and so learns boundaries that lie in a void band.
+    unknown:      for such pixels, unless a call has `image` or `edges`. `drop` removes them with their edges.
+                  `hold` does too, and draws those edges' costs towards a constant. `latent` gives them the
+                  labels that the field likes best, and so learns boundaries that lie in a narrow void band.
+    weight:       [L], how much a pixel of each class counts.
     passes:       how often a call improves the duals. Default: once for images that have `ids`, in training
                   mode, and otherwise never. With none, the gradient is the exact derivative of the value.
 
     `duals` maps each id to its float32 [L, H, W] duals. They stay on the CPU, and are part of `state_dict`.
     """
 
+    weight: torch.Tensor | None
+
     def __init__(
         self,
         reduction: str = "mean",
         *,
         ignore_index: int | Sequence[int] = (-1, -100),
-        unknown: str = "drop",
+        unknown: str = "hold",
+        weight: torch.Tensor | Sequence[float] | None = None,
         passes: int | None = None,
     ) -> None:
         super().__init__()
-        ignored = np.ravel(ignore_index).tolist()
-        self.options = LossOptions.model_validate(
-            {"reduction": reduction, "ignore_index": ignored, "unknown": unknown, "passes": passes}
+        self.reduction, self.ignore_index, self.unknown, self.passes = (
+            reduction,
+            ignore_index,
+            unknown,
+            passes,
         )
+        self.register_buffer("weight", None if weight is None else torch.as_tensor(weight))
         self.duals: dict[Hashable, torch.Tensor] = {}
+        self._options()
 
     def forward(
         self,
@@ -65,43 +75,73 @@ class MaxMarginLoss(torch.nn.Module):
         down: torch.Tensor,
         truth: torch.Tensor,
         ids: Sequence[Hashable] | torch.Tensor | None = None,
+        *,
+        image: torch.Tensor | None = None,
+        edges: tuple[torch.Tensor, torch.Tensor] | None = None,
     ) -> torch.Tensor:
         """The loss, on the device of `costs`, in its dtype or float32, whichever is wider.
+
+        An image whose costs have overflowed has NaN for its loss and gradient, as a `GradScaler` expects.
 
         costs: [B, L, H, W], lower is better. `inf` forbids a label.
         right: [B, H, W-1], the cost of differing labels at a pixel and the next in its row, of either sign.
         down:  [B, H-1, W], the same in a column.
-        truth: integers [B, H, W].
+        truth: [B, H, W] or [B, 1, H, W], whole numbers of any dtype.
         ids:   [B] numbers or names, under which the images' duals are kept from one epoch to the next.
+        image: [B, C, H, W]. Given this or `edges`, a field with fixed edges labels the unknown pixels.
+        edges: the costs (right, down) of that field's cuts, at least 0. Default: from the image's contrast.
         """
-        grids = grids_of(costs, right, down)
-        truths = truths_of(truth, costs, self.options.ignore_index)
+        return self._loss(costs, right, down, truth, ids, (image, edges))
+
+    @torch.compiler.disable
+    def _loss(
+        self,
+        costs: torch.Tensor,
+        right: torch.Tensor,
+        down: torch.Tensor,
+        truth: Any,
+        ids: Any,
+        guides: tuple[Any, Any],
+    ) -> torch.Tensor:
+        options, grids = self._options(), tensors.grids(costs, right, down)
+        truths = tensors.truths(truth, costs, options.ignore_index)
+        colours, cuts = tensors.guides(*guides, costs)
+        by_class = np.append(tensors.class_weights(self.weight, costs), 0)  # The last is UNKNOWN's.
         keys = None if ids is None else _keys(ids, len(grids))
         keeping = keys is not None and self.training
-        passes = int(keeping) if self.options.passes is None else self.options.passes
+        passes = int(keeping) if options.passes is None else options.passes
 
-        def solve(b: int) -> Hinge:
+        def solve(b: int) -> tuple[Hinge, float]:
+            grid, labels = grids[b], truths[b]
+            if tensors.fault(grid, labels):
+                return Hinge(np.nan, grid.unary + np.nan, grid.edges + np.nan, None), 0
+            if colours[b] is not None or cuts[b] is not None:
+                labels = filled(grid, labels, colours[b], cuts[b])
+            scored = labels != UNKNOWN
+            if options.unknown == "latent":
+                labels = completed(grid, labels, InferOptions())
             duals = None if keys is None else self._kept(keys[b], costs.shape[1:])
-            return self._hinge(grids[b], truths[b], duals, passes)
+            result = hinge(grid, labels, scored, weights := by_class[labels], duals, passes)
+            if options.unknown == "hold":
+                result = holding(result, grid, labels, weights)
+            return result, weights[scored].sum()
 
-        hinges = threads.each(solve, range(len(grids)))
+        solved = threads.each(solve, range(len(grids)))
         if keys is not None and keeping:
-            for key, result in zip(keys, hinges, strict=True):
-                self.duals[key] = torch.from_numpy(result.duals.T).reshape(costs.shape[1:])
+            for key, (result, _) in zip(keys, solved, strict=True):
+                if result.duals is not None:
+                    self.duals[key] = torch.from_numpy(result.duals.T).reshape(costs.shape[1:])
 
-        losses: torch.Tensor = _Linearised.apply(costs, right, down, hinges)
-        if self.options.reduction == "none":
+        losses: torch.Tensor = _Linearised.apply(costs, right, down, [result for result, _ in solved])
+        if options.reduction == "none":
             return losses
-        count = {"sum": 1, "mean": len(grids), "pixel_mean": int(np.count_nonzero(truths != UNKNOWN))}
-        return losses.sum() / max(count[self.options.reduction], 1)
+        count = {"sum": 1, "mean": len(grids), "pixel_mean": float(sum(weight for _, weight in solved))}
+        return losses.sum() / (count[options.reduction] or 1)
 
-    def _hinge(self, grid: GridCosts, truth: np.ndarray, duals: np.ndarray | None, passes: int) -> Hinge:
-        known = truth != UNKNOWN
-        if np.isinf(grid.unary[known, truth[known]]).any():
-            raise InputError("truth must take labels that are allowed, but costs is inf at one of them")
-        return hinge(
-            grid, completed(grid, truth) if self.options.unknown == "latent" else truth, known, duals, passes
-        )
+    def _options(self) -> LossOptions:
+        """As the attributes are now, since PyTorch's losses let them be set."""
+        given = {name: getattr(self, name) for name in LossOptions.model_fields}
+        return LossOptions.model_validate(given | {"ignore_index": np.ravel(self.ignore_index).tolist()})
 
     def _kept(self, key: Hashable, shape: torch.Size) -> np.ndarray | None:
         """The duals of an id, [N, L]."""
@@ -121,7 +161,7 @@ class MaxMarginLoss(torch.nn.Module):
         self.duals = {key: duals.cpu() for key, duals in state.items()}
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self.options)
+        return ", ".join(f"{name}={value!r}" for name, value in self._options())
 
 
 def decode(costs: torch.Tensor, right: torch.Tensor, down: torch.Tensor, **options: Any) -> torch.Tensor:
@@ -129,8 +169,15 @@ def decode(costs: torch.Tensor, right: torch.Tensor, down: torch.Tensor, **optio
 
     The tensors are those of `MaxMarginLoss`. `options` are the keys of a spec's `infer` section.
     """
-    settings = InferOptions(**options)
-    labels = threads.each(lambda grid: best_labels(grid, settings), grids_of(costs, right, down))
+    return _decode(costs, right, down, options)
+
+
+@torch.compiler.disable  # Not on `decode` itself, since `torch.compile(decode)` would take it off.
+def _decode(costs: torch.Tensor, right: torch.Tensor, down: torch.Tensor, options: Any) -> torch.Tensor:
+    settings, grids = InferOptions(**options), tensors.grids(costs, right, down)
+    for message in filter(None, map(tensors.fault, grids)):
+        raise InputError(message)
+    labels = threads.each(lambda grid: best_labels(grid, settings), grids)
     return torch.as_tensor(np.array(labels, np.int64), device=costs.device).reshape(
         len(costs), *costs.shape[2:]
     )
@@ -161,7 +208,7 @@ class _Linearised(torch.autograd.Function):
         )
         ctx.save_for_backward(
             *(
-                torch.from_numpy(np.array(gradient, np.float32)).reshape(like.shape).to(like)
+                torch.from_numpy(np.array(gradient)).reshape(like.shape).to(like.dtype).to(like.device)
                 for gradient, like in zip(gradients, (costs, right, down), strict=True)
             )
         )

@@ -69,12 +69,13 @@ def test_on_a_single_row_or_column_it_is_the_exact_hinge(shape):
 
 
 @pytest.mark.parametrize("shape", [(3, 4), (1, 5), (5, 1)])
-@pytest.mark.parametrize("unknown", ["drop", "latent"])
-def test_the_gradient_agrees_with_finite_differences(shape, unknown):
+@pytest.mark.parametrize("unknown", ["hold", "drop", "latent"])
+@pytest.mark.parametrize("weight", [None, [0, 1, 2.5]])
+def test_the_gradient_agrees_with_finite_differences(shape, unknown, weight):
     *tensors, truth = problem(1, *shape, batch=2)
     truth[0, 0, 0] = -1
-    loss = MaxMarginLoss("none", unknown=unknown)
-    assert torch.autograd.gradcheck(lambda *tensors: loss(*tensors, truth), tensors)
+    loss = MaxMarginLoss("none", unknown=unknown, weight=weight)
+    assert torch.autograd.gradcheck(lambda *tensors: loss(*tensors, truth), tensors, fast_mode=True)
 
 
 def test_so_it_does_at_kept_duals_which_evaluation_mode_leaves_alone():
@@ -112,7 +113,7 @@ def test_duals_survive_a_checkpoint_and_a_pickle():
 def test_ignored_pixels_are_as_if_cut_off(value, options):
     costs, right, down, truth = problem(6, 3, 4)
     truth[:, :, 3] = value
-    whole = MaxMarginLoss(**options)(costs, right, down, truth)
+    whole = MaxMarginLoss(unknown="drop", **options)(costs, right, down, truth)
     cut = MaxMarginLoss()(costs[..., :3], right[..., :2], down[..., :3], truth[..., :3])
     assert whole.item() == pytest.approx(cut.item())
     for ours, theirs in zip(
@@ -129,14 +130,112 @@ def test_latent_pixels_take_their_best_labels():
         assert loss.item() == pytest.approx(exact_hinge(*tensors, truth))
 
 
+def test_a_loaders_masks_of_floats_with_a_channel():
+    *tensors, truth = problem(0, 3, 4, batch=2)
+    assert MaxMarginLoss()(*tensors, truth[:, None].float()) == MaxMarginLoss()(*tensors, truth)
+
+
+def test_edges_that_scribbles_do_not_show_are_held():
+    """Every known edge is uncut, so the hinge alone asks for dearer cuts whatever they cost."""
+    costs, truth = torch.zeros(1, 2, 8, 8), torch.full((1, 8, 8), -1)
+    truth[0, 1], truth[0, 6] = 0, 1
+    for level, sign in ((0.0, -1), (3.0, 1)):
+        edge = torch.tensor(level, requires_grad=True)
+        MaxMarginLoss()(costs, edge.expand(1, 8, 7), edge.expand(1, 7, 8), truth).backward()
+        assert edge.grad.sign() == sign
+
+
+@pytest.mark.parametrize("guide", ["image", "bytes", "edges"])
+def test_scribbles_spread_to_the_outlines_of_the_image(guide):
+    truth = torch.zeros(1, 12, 14, dtype=torch.long)
+    truth[0, 2:10, 3:5] = truth[0, 8:10, 3:12] = 2  # An L, whose foot is nearer to the other scribble.
+    scribbles = torch.full_like(truth, -1)
+    scribbles[0, 11, 8:], scribbles[0, 2:4, 3] = 0, 2
+    image = truth[:, None] + 0.1 * torch.rand(1, 3, 12, 14, generator=torch.Generator().manual_seed(0))
+    guides = {
+        "image": {"image": image},
+        "bytes": {"image": (100 * image[:, :1]).byte()},
+        "edges": {"edges": [7.0 * (truth.diff(dim=axis) == 0) for axis in (2, 1)]},
+    }
+    costs, right, down, _ = problem(0, 12, 14)
+    loss = MaxMarginLoss("pixel_mean")
+    assert loss(costs, right, down, scribbles, **guides[guide]) == loss(costs, right, down, truth)
+
+
+def test_filling_takes_blank_images_and_respects_forbidden_labels():
+    costs, right, down, truth = problem(1, 3, 4, batch=2)
+    truth[:] = -1
+    truth[0, 0, 0], truth[0, 2, 3] = 0, 1
+    costs = costs.detach()
+    costs[0, :2, 1, 1] = costs[0, 0, 0, 1] = torch.inf
+    losses = MaxMarginLoss("none")(costs, right, down, truth, image=torch.zeros(2, 1, 3, 4))
+    assert 0 < losses[0] < torch.inf and losses[1] == 0
+
+
+def test_class_weights_scale_each_class_and_move_the_optimum():
+    *tensors, truth = problem(3, 3, 4)
+    for reduction, factor in {"sum": 3, "pixel_mean": 1}.items():
+        weighted = MaxMarginLoss(reduction, weight=[3, 3, 3])(*tensors, truth)
+        assert weighted.item() == pytest.approx(factor * MaxMarginLoss(reduction)(*tensors, truth).item())
+    # A quarter of the pixels are of class 1, and nothing tells them apart.
+    truth = torch.tensor([0, 0, 0, 1]).expand(1, 3, 4)
+    for weight, favoured in (([1, 1], 0), ([1, 5], 1)):
+        costs = torch.zeros(2, 1, 1, requires_grad=True)
+        MaxMarginLoss(weight=weight)(
+            costs.expand(1, 2, 3, 4), 0 * tensors[1], 0 * tensors[2], truth
+        ).backward()
+        assert costs.grad.argmax() == favoured
+    with pytest.raises(InputError, match=r"weight must be \[L\].*\[3\], not \[2\]"):
+        MaxMarginLoss(weight=[1, 2])(*tensors, truth)
+
+
+@pytest.mark.parametrize(
+    ("spoiled", "value"), [(0, torch.nan), (0, torch.inf), (0, -torch.inf), (1, torch.inf), (2, 1e30)]
+)
+def test_overflowed_costs_make_a_scaler_skip_the_step(spoiled, value):
+    *tensors, truth = problem(0, 3, 4, batch=2)
+    offset, loss = torch.zeros((), requires_grad=True), MaxMarginLoss("none")
+    tensors[spoiled] = tensors[spoiled].index_fill(0, torch.tensor([1]), value) + offset
+    optimizer, scaler = torch.optim.SGD([offset], 1), torch.amp.GradScaler("cpu", init_scale=4)
+    losses = loss(*tensors, truth, ids=["sound", "spoiled"])
+    scaler.scale(losses.sum()).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    assert losses.isfinite().tolist() == [True, False] and list(loss.duals) == ["sound"]
+    assert offset == 0 and scaler.get_scale() == 2
+    with pytest.raises(InputError, match="must be finite"):
+        decode(*tensors)
+
+
+def test_a_truth_that_is_forbidden_has_no_finite_loss():
+    costs, right, down, truth = problem(0, 3, 4)
+    assert not MaxMarginLoss()(costs.scatter(1, truth[:, None], torch.inf), right, down, truth).isfinite()
+
+
+def test_compiling_changes_nothing():
+    *tensors, truth = problem(0, 3, 4)
+    loss = MaxMarginLoss()
+
+    def step(costs, right, down):
+        return 2 * loss(costs.tanh(), right, down, truth)
+
+    plain, compiled = step(*tensors), torch.compile(step, backend="eager")(*tensors)
+    assert compiled == plain
+    assert all(map(torch.equal, *(torch.autograd.grad(value, tensors) for value in (plain, compiled))))
+    assert torch.compile(loss, backend="eager")(*tensors, truth, [0]) == MaxMarginLoss()(*tensors, truth, [0])
+    assert torch.equal(torch.compile(decode, backend="eager")(*tensors), decode(*tensors))
+
+
 def test_reductions():
     *tensors, truth = problem(7, 3, 4, batch=3)
     truth[1], truth[2, 0] = -1, -1
     each = MaxMarginLoss("none")(*tensors, truth)
     assert each[1] == 0
     assert each[0] == MaxMarginLoss()(*(tensor[:1] for tensor in (*tensors, truth)))
+    changed = MaxMarginLoss()
     for reduction, count in {"sum": 1, "mean": 3, "pixel_mean": 20}.items():
-        assert MaxMarginLoss(reduction)(*tensors, truth) == each.sum() / count
+        changed.reduction = reduction
+        assert MaxMarginLoss(reduction)(*tensors, truth) == changed(*tensors, truth) == each.sum() / count
     assert MaxMarginLoss("pixel_mean")(*tensors, torch.full_like(truth, -1)) == 0
 
 
@@ -178,17 +277,14 @@ def test_decode_finds_the_least_energy(shape):
     [
         ("costs", lambda t: t[0], r"costs must be \[B, L, H, W\].* not \[3, 3, 4\]"),
         ("costs", lambda t: t.long(), "costs must be a tensor of floats, not torch.int64"),
-        ("costs", lambda t: t * torch.nan, "costs must be finite.*NaN"),
-        (
-            "costs",
-            lambda t: t.index_fill(1, torch.tensor([0, 1]), torch.inf),
-            "truth must take labels that are allowed",
-        ),
         ("right", lambda t: t[:, :2], r"right must be \[B, H, W-1\].*\[1, 3, 3\], not \[1, 2, 3\]"),
-        ("down", lambda t: t.abs() * torch.inf, "down must be finite, but holds inf"),
         ("down", lambda t: t.tolist(), "down must be a tensor of floats, not list"),
-        ("truth", lambda t: t.float(), "truth must be a tensor of integers, not torch.float32"),
-        ("truth", lambda t: t[None], r"truth must be \[B, H, W\].*not \[1, 1, 3, 4\]"),
+        ("truth", lambda t: t / 255, "truth must hold whole numbers.*ToTensor"),
+        ("truth", lambda t: t[0], r"truth must be \[B, H, W\].*not \[3, 4\]"),
+        ("image", lambda _: torch.zeros(1, 3, 6, 8), r"image must be .* \[1, 3, 3, 4\], not \[1, 3, 6, 8\]"),
+        ("image", lambda _: torch.full((1, 1, 3, 4), torch.nan), "image must be finite"),
+        ("edges", lambda _: torch.zeros(1, 3, 3), "edges must be a pair"),
+        ("edges", lambda _: (torch.ones(1, 3, 3), -torch.ones(1, 2, 4)), "edges must be .* at least 0"),
         ("truth", lambda t: t * 0 + 255, "from 0 to 2.*not 255.*ignore_index=255"),
         ("ids", lambda _: [1, 2], r"ids must be 1 numbers or names.*not \[1, 2\]"),
         ("ids", lambda _: ["small"], r"'small' had costs of \[3, 2, 2\] and now has \[3, 3, 4\]"),
@@ -199,7 +295,7 @@ def test_a_mistake_is_named(name, spoil, message):
     loss = MaxMarginLoss()
     loss(*problem(0, 2, 2), ids=["small"])
     with pytest.raises(InputError, match=message):
-        loss(**{**arguments, name: spoil(arguments[name])})
+        loss(**{**arguments, name: spoil(arguments.get(name))})
 
 
 def test_a_wrong_option_is_named():

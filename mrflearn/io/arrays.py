@@ -19,13 +19,14 @@ from mrflearn.runtime.errors import InputError
 MAX_HEADER_BYTES = 16384
 
 
-def read_npy(path: Path | str) -> np.ndarray:
+def read_npy(path: Path | str, narrow: bool = False) -> np.ndarray:
+    """With `narrow`, float64 comes as float32, and is never held whole."""
     with open_input(path) as file, decoding(path, "an .npy file"):
         memory.require(Path(path).stat().st_size, f"{path}: the array")
-        return _read_array(file, Path(path).stat().st_size, str(path))
+        return _read_array(file, Path(path).stat().st_size, str(path), narrow)
 
 
-def read_npz(path: Path | str) -> dict[str, np.ndarray]:
+def read_npz(path: Path | str, narrow: bool = False) -> dict[str, np.ndarray]:
     with open_input(path) as file, decoding(path, "an .npz file"), zipfile.ZipFile(file) as archive:
         memory.require(sum(member.file_size for member in archive.infolist()), f"{path}: unpacking it")
         arrays = {}
@@ -35,7 +36,7 @@ def read_npz(path: Path | str) -> dict[str, np.ndarray]:
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise InputError(f"{path}: '{name}' has an unusual compression. Save it with numpy.savez.")
             with archive.open(member) as stream:
-                arrays[name] = _read_array(stream, member.file_size, f"{path}: array '{name}'")
+                arrays[name] = _read_array(stream, member.file_size, f"{path}: array '{name}'", narrow)
         return arrays
 
 
@@ -57,11 +58,11 @@ def write_npz(path: Path | str, arrays: Mapping[str, ArrayLike]) -> None:
                 stream.write(values.reshape(-1).view(np.uint8).data)
 
 
-def _read_array(stream: IO[bytes], size: int, source: str) -> np.ndarray:
+def _read_array(stream: IO[bytes], size: int, source: str, narrow: bool) -> np.ndarray:
     """The array in a stream of `size` bytes, in this machine's byte order."""
     header = io.BytesIO(stream.read(MAX_HEADER_BYTES))
     read_header = npy.read_array_header_1_0 if npy.read_magic(header)[0] == 1 else npy.read_array_header_2_0
-    shape, _, dtype = read_header(header)
+    shape, is_fortran, dtype = read_header(header)
     if dtype.hasobject:
         raise InputError(
             f"{source}: holds pickled Python objects, which are not safe to load. "
@@ -75,6 +76,13 @@ def _read_array(stream: IO[bytes], size: int, source: str) -> np.ndarray:
             f"{memory.format_bytes(claimed)}, but it holds {memory.format_bytes(stored)}. "
             "Copy or save it again."
         )
+    if narrow and dtype == np.float64:
+        stream.seek(header.tell())
+        flat = np.empty(math.prod(shape), np.float32)
+        with np.errstate(over="ignore"):
+            for part in np.array_split(flat, len(flat) // 2**20 + 1):
+                part[:] = np.frombuffer(stream.read(8 * len(part)), dtype)
+        return flat.reshape(shape, order="F" if is_fortran else "C")
     stream.seek(0)
     array = npy.read_array(stream, allow_pickle=False)
     return array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -37,6 +37,7 @@ class Raster:
     spacing: tuple[float, ...] | None = None  # of a volume, along D, H and W, where the header states it
     header: Any = None  # of a NIfTI file
     tiff: TiffHeader | None = None
+    valid: np.ndarray | None = None  # bool [H,W], if the file has a mask of the pixels with data
 
     @property
     def space(self) -> Space | None:
@@ -47,14 +48,17 @@ class Raster:
         return None if affine is None or not np.linalg.det(affine) else Space(self.values.shape[:2], affine)
 
     def missing(self) -> np.ndarray | None:
-        """bool [H,W] or [D,H,W]: the pixels that are NaN or have the file's value for no data, if any are."""
+        """bool [H,W] or [D,H,W]: the pixels with no data, if any: NaN, a TIFF's nodata, or clear in a map."""
         values, nodata = self.values.reshape(*self.values.shape[: 2 + self.is_volume], -1), self.nodata
         gaps = np.zeros(values.shape[:-1], bool)
         if values.dtype.kind == "f" and np.isnan(values.min()):
             gaps |= np.isnan(values).any(axis=-1)
         if nodata is not None:
-            # One band of a true colour may well be 0 or 255.
-            gaps |= (np.all if nodata in (0, 255) else np.any)(values == nodata, axis=-1)
+            # Some writers round the least float32. One band of a true colour may well be 0 or 255.
+            same = values <= -3.4e38 if nodata <= -3.4e38 else values == nodata
+            gaps |= same.all(axis=-1) if nodata in (0, 255) else same.any(axis=-1)
+        for shown in (self.valid, self.alpha) if self.tiff and self.tiff.place else ():
+            gaps |= shown is not None and shown == 0
         return gaps if gaps.any() else None
 
     @property
@@ -87,12 +91,12 @@ def read_raster(path: Path | str, volumes: bool = False) -> Raster:
         return _from_tiff(path, volumes) if magic in tiff.MAGIC else _from_pillow(path, head)
 
 
-def read_array(path: Path | str) -> np.ndarray:
+def read_array(path: Path | str, narrow: bool = False) -> np.ndarray:
     """The array of an .npy file, or the only one of an .npz."""
     with open_input(path) as file:
         if file.read(2) != b"PK":
-            return read_npy(path)
-    arrays = read_npz(path)
+            return read_npy(path, narrow)
+    arrays = read_npz(path, narrow)
     if len(arrays) != 1:
         raise InputError(f"{path}: holds the arrays {sorted(arrays)}. Save only the one that is meant.")
     return arrays.popitem()[1]
@@ -161,6 +165,7 @@ def _from_tiff(path: Path | str, volumes: bool) -> Raster:
         orientation=stored.orientation,
         spacing=spacing,
         tiff=header,
+        valid=stored.valid,
     )
 
 

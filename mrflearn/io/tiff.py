@@ -1,6 +1,7 @@
 """TIFF images and stacks, through tifffile."""
 
 import io
+import logging
 import math
 import struct
 import uuid
@@ -35,6 +36,9 @@ _SCALE, _TIES, _MATRIX, _KEYS = 33550, 33922, 34264, 34735
 _PLACE = (_SCALE, _TIES, _MATRIX, _KEYS, 34736, 34737, 50844)
 _NODATA = 42113
 
+# tifffile logs complaints about tags that are sound, such as GDAL's usual nodata for float32.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
 
 @dataclass(frozen=True)
 class TiffHeader:
@@ -64,6 +68,7 @@ class TiffHeader:
 class Tiff(NamedTuple):
     values: np.ndarray  # [D,H,W,C] as stored, whether zero is black or white
     has_alpha: bool  # the last channel is opacity
+    valid: np.ndarray | None  # bool [H,W], where GDAL keeps a mask of the pixels that have data
     palette: np.ndarray | None  # uint8 [values,3]
     white: int | None
     orientation: int
@@ -77,7 +82,13 @@ def read_tiff(path: Path | str) -> Tiff:
     with tifffile.TiffFile(path) as file:
         _require_whole(file)
         # A stack that was written one slice at a time is a series for each slice.
-        parts = [series for series in file.series if not series.keyframe.is_reduced] or file.series[:1]
+        whole = [series for series in file.series if not series.keyframe.is_reduced]
+        parts = [series for series in whole if not series.keyframe.is_mask] or file.series[:1]
+        masks = [
+            series
+            for series in whole
+            if series not in parts and series.shape == parts[0].keyframe.shaped[2:4]
+        ]
         if len({(series.shape, series.dtype) for series in parts}) > 1:
             raise InputError(f"{path}: holds images of different sizes or types. Save each on its own.")
         page, shape, axes = parts[0].keyframe, (len(parts), *parts[0].shape), "I" + parts[0].axes
@@ -97,6 +108,7 @@ def read_tiff(path: Path | str) -> Tiff:
         return Tiff(
             values,
             has_alpha,
+            masks[0].asarray() > 0 if masks and len(values) == 1 else None,
             _palette(np.asarray(page.colormap)) if page.photometric == tifffile.PHOTOMETRIC.PALETTE else None,
             2**page.bitspersample - 1 if packed else None,
             int(orientation) if orientation in range(1, 9) else 1,

@@ -45,6 +45,7 @@ SOURCE_TYPE = source_type(_ROLES)
 @dataclass(frozen=True)
 class _InSet(Entry):
     peers: ScoreSet | None = None
+    problem: str = ""  # Why it cannot be read, which is no reason to stop the others.
 
 
 def find(options: FileOptions, source: Source, root: Path, truth: bool) -> list[Entry]:
@@ -69,6 +70,11 @@ def pairs(options: FileOptions, images: Path, scores: Path, known: Path | None =
     if not images.is_dir():
         return [Entry(_name(images), given)]
     found = {role: _files_in(path, _ROLES.get(role, _ROLES["mask"]).suffixes) for role, path in given.items()}
+    are_channels = not found["image"].keys() & found["scores"] and any(
+        n.endswith("_0000") for n in found["image"]
+    )
+    if are_channels:  # As nnU-Net names them.
+        found["image"] = Pattern(images, ("{name}_0*",), _PICTURES).files(known=found["scores"])
     for role, files in found.items():
         if not files.keys() & found["image"]:
             raise InputError(
@@ -77,17 +83,16 @@ def pairs(options: FileOptions, images: Path, scores: Path, known: Path | None =
                 + ". Check the path and the names."
             )
     entries = []
-    for name in found["image"]:
-        if name not in found["scores"]:
-            raise InputError(
-                f"{found['image'][name][0]}: no file of the same name in {scores}. Add it, or remove this."
-            )
-        for first, *others in (files[name] for files in found.values() if name in files):
-            if others:
-                raise InputError(
-                    f"{first} and {others[0]} are both the sample '{name}'. Rename or remove one."
-                )
-        entries.append(Entry(name, {role: files[name][0] for role, files in found.items() if name in files}))
+    for name, (image, *others) in found["image"].items():
+        own = {role: files[name] for role, files in found.items() if name in files}
+        problem = "" if "scores" in own else f"{image}: no file of the same name in {scores}. Add it."
+        for role, paths in own.items():
+            if len(paths) > 1 and not (role == "image" and are_channels):
+                problem = f"{paths[0]} and {paths[1]} are both the sample '{name}'. Rename or remove one."
+        channels = {f"image {i}": path for i, path in enumerate(others, 2)}
+        entries.append(
+            _InSet(name, {role: paths[0] for role, paths in own.items()} | channels, problem=problem)
+        )
     return _with_peers(options, entries)
 
 
@@ -112,6 +117,8 @@ def from_paths(options: FileOptions, paths: Sequence[Path]) -> list[Entry]:
 
 def load(options: FileOptions, entry: Entry, coding: str | None = None) -> Scene:
     """`coding` is that of the training scores."""
+    if isinstance(entry, _InSet) and entry.problem:
+        raise InputError(entry.problem)
     files, origin = entry.files, Origin(entry.files)
     image = _read_channels([path for role, path in files.items() if role.startswith("image")])
     parts: dict[str, Raster] = {}
@@ -120,6 +127,8 @@ def load(options: FileOptions, entry: Entry, coding: str | None = None) -> Scene
             raster = read_raster(files[role], volumes=True)
             if role == "mask" and entry.settings["alpha"] and raster.alpha is not None:
                 raster = replace(raster, values=raster.alpha, palette=None)
+            if role == "known" and options.by_colour:
+                raster = replace(raster, values=raster.colours(), palette=None)
             raster = _without_nodata(options, raster, files[role], "scores" in files)
             parts[role] = _on_grid(
                 raster, files[role], image, files["image"], "mask_axes", bool(options.mask_axes)
@@ -182,7 +191,7 @@ def _read_image(path: Path) -> Raster:
 def _read_scores(options: FileOptions, path: Path, image: Raster, image_path: Path) -> Raster:
     """An array or a volume as it was saved, or a picture of one probability or of labels."""
     if path.suffix.lower() in ARRAY_SUFFIXES:
-        values, side_file = read_array(path), path.with_suffix(".pkl")
+        values, side_file = read_array(path, narrow=True), path.with_suffix(".pkl")
         if image.header and path.suffix.lower() == ".npz" and side_file.is_file():
             values = from_nnunet(values, side_file, space_of(image.header))
         return Raster(values)
@@ -282,7 +291,7 @@ def _with_peers(options: FileOptions, entries: Sequence[Entry]) -> list[Entry]:
     peers = ScoreSet(
         [entry.files for entry in entries if "scores" in entry.files], partial(_arranged, options)
     )
-    return [_InSet(entry.name, entry.files, entry.settings, peers) for entry in entries]
+    return [_InSet(**vars(entry) | {"peers": peers}) for entry in entries]
 
 
 def _arranged(options: FileOptions, files: Mapping[str, Path]) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from mrflearn.io.images import known_white
 from mrflearn.io.raster import Raster, upright
 from mrflearn.learning.losses import UNKNOWN
+from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Arrays, Origin
 from mrflearn.tasks.segment import agreement
@@ -250,7 +251,9 @@ def _with_scores(
         if options.stored is None and (top := values.max()) >= WHITE and np.isin(values, (0, top)).all():
             values = np.minimum(values, 1)
         labels = mask_labels(values, options, count or MAX_LABELS, source)
-        logs = one_hot(labels, count or max(int(labels.max()) + 1, 2))
+        count = count or max(int(labels.max()) + 1, 2)
+        memory.require(4 * count * labels.size, f"{source}: a mask with classes up to {count - 1}")
+        logs = one_hot(labels, count)
     else:
         logs = log_probabilities(scores, coding, source)
     if count not in (None, logs.shape[-1]):

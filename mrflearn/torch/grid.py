@@ -67,7 +67,8 @@ def hinge(
 
     truth:   [N].
     scored:  bool [N], the nodes at which a wrong label has a loss of 1.
-    weights: [N], which scale a node's costs and its loss. With 0, as for unknown truth, it leaves the field.
+    weights: [N], which scale a node's costs and its loss. An edge has the mean of its ends'. With 0, as for
+             unknown truth, a node leaves the field with its edges.
     duals:   float32 [N, L], the λ that rows add and columns subtract. Default: 0.
     passes:  how often the slaves average their min-marginals. With none, the duals stay as they are.
     """
@@ -76,15 +77,9 @@ def hinge(
     nodes, (first, second) = np.arange(n_nodes), potential.cliques.T
     wrong = np.arange(n_labels) != truth[:, None]
     augmented = weights[:, None] * (np.where(weights[:, None] > 0, grid.unary, 0) - (wrong & scored[:, None]))
-    # An edge has its lighter end's weight. With the rest of its weight, the heavier end sees that edge as if
-    # the other end kept its truth. Any mean of the two would let boundaries drift towards the light class.
-    shared, known = np.minimum(weights[first], weights[second]), truth != UNKNOWN
-    uneven = np.flatnonzero((weights[first] != weights[second]) & known[first] & known[second])
-    ends = potential.cliques[uneven]
-    heavier, lighter = np.where(weights[ends[:, 0]] > weights[ends[:, 1]], ends.T, ends.T[::-1])
-    rest = weights[heavier] - weights[lighter]
-    np.subtract.at(augmented, (heavier, truth[lighter]), rest * grid.edges[uneven])
-    unary, edges = without_offsets(augmented, large=0, dtype=float)[0], grid.edges * shared
+    counted = weights[first] * weights[second] > 0
+    edge_weights = counted * (weights[first] + weights[second]) / 2
+    unary, edges = without_offsets(augmented, large=0, dtype=float)[0], grid.edges * edge_weights
 
     relaxation = Relaxation(Graph(unary, [potential]), families)
     relaxation.set_weights(edges)
@@ -106,15 +101,13 @@ def hinge(
     label_excess = np.zeros_like(unary)
     for labelling, share in (truth, 1), (rows, -0.5), (columns, -0.5):
         label_excess[nodes, labelling] += share
-    edge_gradient = shared * cut_excess
-    edge_gradient[uneven] -= rest * label_excess[heavier, truth[lighter]]
 
     # The slaves work in float32. Summing their energies anew gives a value as precise as the costs are.
     dual_energy = (relaxation.slots.energies - even_split[np.arange(len(labels)), labels]).sum(dtype=float)
     margins = unary[nodes, truth] - (unary[nodes, rows] + unary[nodes, columns]) / 2
     value = margins.sum() + (edges * cut_excess).sum() - dual_energy
     duals = (theta[in_row] - theta[in_column]) / 2
-    return Hinge(max(value, 0), weights[:, None] * label_excess, edge_gradient, duals)
+    return Hinge(max(value, 0), weights[:, None] * label_excess, edge_weights * cut_excess, duals)
 
 
 def holding(result: Hinge, grid: GridCosts, truth: np.ndarray, weights: np.ndarray) -> Hinge:

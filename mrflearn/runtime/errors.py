@@ -10,10 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from mrflearn.runtime.ranks import Communicator
+from typing import Protocol
 
 Listener = Callable[[str], object]
 
@@ -31,6 +28,10 @@ class MissingTruth(InputError):
 
 class ResultWarning(UserWarning):
     """Its message names the likely cause and the remedy."""
+
+
+class _Ranks(Protocol):
+    def gather(self, value: list[str]) -> list[list[str]]: ...
 
 
 def warn(message: str) -> None:
@@ -52,7 +53,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
-def recording(comm: "Communicator | None" = None) -> Iterator[list[str]]:
+def recording(comm: _Ranks | None = None) -> Iterator[list[str]]:
     """A list of the distinct warnings given during the block, to which its end adds those of other ranks."""
     given: list[str] = []
 

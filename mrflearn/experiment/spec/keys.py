@@ -19,13 +19,13 @@ class Key(NamedTuple):
     inner: list[type[BaseModel]]
 
 
-def keys_of(section: type[BaseModel]) -> list[Key]:
+def keys_of(section: Any) -> list[Key]:
     return [
         Key(
             name,
             "" if field.is_required() else _one_line(field.get_default(call_default_factory=True)),
             _choices(field.annotation),
-            " ".join((field.description or "").split()),
+            " ".join(section.description(name).split()),
             list(dict.fromkeys(sections_in(field.annotation))),
         )
         for name, field in section.model_fields.items()

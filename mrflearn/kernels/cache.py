@@ -17,7 +17,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import serialize
-from numba.core.caching import FunctionCache, NullCache, UserProvidedCacheLocator
+from numba.core.caching import FunctionCache, NullCache
 from numba.core.runtime import rtsys
 
 
@@ -82,12 +82,14 @@ class _Cache(FunctionCache):
         source = function.__module__, function.__qualname__, code, _fingerprint(function.__module__)
         key = hashlib.sha256(repr((_layout(signature), processor, versions, source)).encode()).hexdigest()
         # Names depend on content alone, so every installation can share the folder that a user gives.
-        folder = Path(numba.config.CACHE_DIR, "mrflearn") if self._is_shared else Path(self.cache_path)
+        folder, given = Path(self.cache_path), numba.config.CACHE_DIR
+        if given and folder.is_relative_to(given):  # numba passes over a folder that it cannot write to.
+            folder = Path(given, "mrflearn")
         return folder / f"{function.__name__}-{key[:32]}.kernel"
 
     @property
     def _is_shared(self) -> bool:
-        return isinstance(self._impl.locator, UserProvidedCacheLocator)
+        return isinstance(self._impl.locator)
 
 
 def _layout(kind: Any) -> Any:

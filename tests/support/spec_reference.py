@@ -10,46 +10,86 @@ from mrflearn.tasks import KINDS, task_class
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "spec.md"
 MARK = "<!-- The rest of this page is written by tests/support/spec_reference.py. -->\n"
+SECTIONS = {"data": DataSettings, "train": TrainSettings, "infer": InferOptions}
 
 
-def table(keys):
+def table(keys, overruled=()):
     yield from ("| key | default | meaning |", "|---|---|---|")
     for key in keys:
-        choices = f" Choices: `{'`, `'.join(key.choices)}`." if len(key.choices) > 1 else ""
-        meaning = (key.description + choices).replace("|", "\\|")
-        yield f"| `{key.name}` | {f'`{key.default}`' if key.default else 'required'} | {meaning} |"
+        # Choices that the description names need no list.
+        named = all(f"`{choice}`" in key.description for choice in key.choices)
+        choices = "" if named or len(key.choices) < 2 else f" Choices: `{'`, `'.join(key.choices)}`."
+        default = (f"`{key.default}`" if key.default else "required") + " †" * (key.name in overruled)
+        yield f"| `{key.name}` | {default} | {(key.description + choices).replace('|', '&#124;')} |"
     yield ""
 
 
-def section_lines(title, section):
+def section_lines(title, section, overruled=()):
     keys = [key for key in keys_of(section) if key.name != "kind"]
-    yield from (f"### {title}", "")
-    yield from table(keys) if keys else ("There are no keys but `kind`.", "")
+    yield from (f"### {title}", "", *table(keys, overruled))
     for key in keys:
         for inner in key.inner:
             yield from section_lines(f"`{key.name}` in {title}", inner)
 
 
+def own_defaults(kind):
+    """The kind's defaults in `train` and `infer`, and what each choice of a `model` key changes in them."""
+    task = task_class(kind)
+
+    def defaults(**keys):
+        spec = spec_class(kind, task.options_type(kind=kind, **keys))
+        return {
+            f"{name}.{key.name}": key.default
+            for name in ("train", "infer")
+            for key in keys_of(spec.model_fields[name].annotation)
+        }
+
+    general = {f"{name}.{key.name}": key.default for name in SECTIONS for key in keys_of(SECTIONS[name])}
+    cases = {"Defaults": (defaults(), general)}
+    for key in keys_of(task.options_type):
+        for choice in key.choices:
+            cases[f"With `{key.name}: {choice}`"] = defaults(**{key.name: choice}), defaults()
+    return {
+        title: changed
+        for title, (own, usual) in cases.items()
+        if (changed := {name: value for name, value in own.items() if value != usual[name]})
+    }
+
+
+def source_lines(kind):
+    """Sources share most keys, and a key that only says where a role's files are needs no row."""
+    sections = [keys_of(section) for section in sections_in(task_class(kind).source_type)]
+    forms = " or ".join(dict.fromkeys(f"`{{{', '.join(key.name for key in keys)}}}`" for keys in sections))
+    yield from (f"**Data.** {task_class(kind).layout} The keys of a mapping are {forms}.", "")
+    keys = {
+        key.name: key for keys in sections for key in keys if not key.description.startswith("The pattern")
+    }
+    keys.pop("list", None)
+    yield from table(keys.values()) if keys else ()
+
+
 def lines():
-    yield from ("", "## Every kind", "", "### Top level", "")
+    defaults = {kind: own_defaults(kind) for kind in KINDS}
+    overruled = [name.split(".") for own in defaults.values() for case in own.values() for name in case]
+    yield from (
+        "",
+        "## Every kind",
+        "",
+        "† Some kinds have a default of their own, which their section gives.",
+        "",
+    )
     yield from table(key for key in keys_of(Spec) if not key.inner)
-    for name, section in (("data", DataSettings), ("train", TrainSettings), ("infer", InferOptions)):
-        yield from section_lines(f"`{name}`", section)
+    for name, section in SECTIONS.items():
+        yield from section_lines(f"`{name}`", section, [key for within, key in overruled if within == name])
     for kind in KINDS:
-        model, dataset = task_class(kind), task_class(kind)
-        train = keys_of(spec_class(kind).model_fields["train"].annotation)
-        own = ", ".join(
-            f"`{key.name}: {key.default}`"
-            for key in train
-            if key.name in model.defaults(model.options_type(kind=kind)).get("train", {})
-        )
-        yield from (f"## `kind: {kind}`", "", f"Validation goes by `{task_class(kind).main_metric[0]}`.")
-        yield from (f"Its own defaults in `train`: {own}.", "") if own else ("",)
-        yield from section_lines(f"`model` ({kind})", model.options_type)
-        for section in sections_in(dataset.source_type):
-            yield from section_lines(f"An item of `data.train`, `validation` or `test` ({kind})", section)
-        if dataset.synthetic:
-            yield from section_lines(f"`data.synthetic` ({kind})", dataset.synthetic[0])
+        task = task_class(kind)
+        yield from (f"## `kind: {kind}`", "")
+        for title, changed in defaults[kind].items():
+            yield from (f"{title}: {', '.join(f'`{name}: {value}`' for name, value in changed.items())}.", "")
+        yield from source_lines(kind)
+        yield from section_lines(f"`model` ({kind})", task.options_type)
+        if task.synthetic:
+            yield from section_lines(f"`data.synthetic` ({kind})", task.synthetic[0])
 
 
 def expected_page():

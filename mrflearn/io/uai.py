@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,8 @@ MAX_TABLE = 2**27  # as many entries as the largest file can hold
 MEMORY_PER_CHARACTER = 24
 # Writers that have no -inf put a number like -1e37 for the logarithm of 0.
 LOG_ZERO = -1e30
+# Probabilities that were rounded may sum to this much.
+_MOST_PROBABILITY = 1.02
 # The format has no comments, but files do: from #, % or // to the line's end, and lines as in DIMACS.
 _COMMENT = re.compile(r"(?:[#%]|//|^[ \t]*[cC](?!\S)).*", re.MULTILINE)
 
@@ -37,7 +40,7 @@ def read_uai(path: Path | str) -> UaiModel:
     The entries of a file that ends in .LG are natural logarithms.
     """
     words, logarithms = _Words(path), Path(path).suffix.lower() == ".lg"
-    if words.take(1, "the model type")[0].upper() not in ("MARKOV", "BAYES"):
+    if (kind := words.take(1, "the model type")[0].upper()) not in ("MARKOV", "BAYES"):
         raise words.unexpected("MARKOV or BAYES")
     n_variables = words.integer("the number of variables", 1, words.left())
     counts = [words.integer(f"the label count of variable {i}", 1, MAX_LABELS) for i in range(n_variables)]
@@ -50,7 +53,37 @@ def read_uai(path: Path | str) -> UaiModel:
     if words.left():
         words.take(1, "more")
         raise words.unexpected("the end of the file after the last table")
+    if kind == "BAYES":
+        _check_order(path, scopes, energies)
     return UaiModel(np.array(counts, np.int32), [np.array(scope, np.int32) for scope in scopes], energies)
+
+
+def _check_order(path: Path | str, scopes: list[list[int]], energies: list[np.ndarray]) -> None:
+    """Refuse a table that holds a child's probabilities only if the child is moved to its other end.
+
+    Which order the parents then have cannot be told. Evidence that was folded in only lowers the sums, or
+    leaves a table on variables that have their own.
+    """
+    firsts, lasts = (Counter(scope[end] for scope in scopes if scope) for end in (0, -1))
+    # Each variable is the child of one table. It should come last there, but some writers put it first.
+    end, children = (0, firsts) if len(lasts) < len(firsts) == firsts.total() else (-1, lasts)
+    for factor, (scope, table) in enumerate(zip(scopes, energies, strict=True)):
+        if len(scope) < 2 or children[scope[end]] > 1:
+            continue
+        with np.errstate(over="ignore"):
+            entries, labels = np.exp(-table), table.shape[end]
+            slowest, fastest = (
+                entries.reshape(labels, -1).sum(axis=0),
+                entries.reshape(-1, labels).sum(axis=1),
+            )
+        written, moved = (fastest, slowest) if end else (slowest, fastest)
+        if written.max() > _MOST_PROBABILITY >= moved.max():
+            raise InputError(
+                f"{path}: table {factor}, on the variables {scope}, sums to as much as {written.max():.3g} "
+                f"over its child, variable {scope[end]}. It seems to be written with the child changing "
+                f"{'slowest' if end else 'fastest'}. List each table's variables from the slowest to the "
+                "fastest; or, if the tables are meant as they stand, write MARKOV in place of BAYES."
+            )
 
 
 def read_evidence(path: Path | str, label_counts: np.ndarray) -> dict[int, int]:

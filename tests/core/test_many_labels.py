@@ -1,6 +1,5 @@
 """Messages over more labels than brute force can take, against plain numpy."""
 
-import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,8 +7,9 @@ from hypothesis import strategies as st
 from support.random_graphs import random_costs
 
 from mrflearn.graph import Graph
+from mrflearn.inference.marginals import min_marginals
 from mrflearn.potentials import Distance, Table
-from mrflearn.potentials.messages import TOEPLITZ, send
+from mrflearn.potentials.messages import TOEPLITZ
 from mrflearn.slaves.decompose import decompose
 from mrflearn.slaves.relaxation import Relaxation
 
@@ -39,22 +39,16 @@ def test_a_chain_with_a_ragged_distance_function_equals_numpy(seed, labels, stre
     assert [single.average().bound for _ in range(100)][-1] == least
 
 
-@numba.njit
-def message(edges, h, out):
-    return send(edges, 0, 0, h, 0, out, 0, np.empty(h.shape[1], np.int32))
-
-
 @given(st.integers(0, 2**32 - 1), st.integers(32, 256), st.sampled_from([0, 0.3, 10]))
 def test_skipping_sources_changes_no_entry_of_a_message(seed, labels, roughness):
     rng, distances = np.random.default_rng(seed), np.arange(labels)
     v = np.minimum(rng.uniform(-1, 3) * distances, rng.uniform(5, 60)) + roughness * rng.normal(size=labels)
     v[rng.integers(labels)] -= 40  # A lone dip wins at one target, which may be at the edge of a block.
     valleys = np.abs(distances - rng.integers(labels, size=(3, 1))) + 10 * rng.random((3, 1))
-    h = Graph(rng.random() * valleys.min(axis=0)[None] + rng.random(labels)).unary(v)
-    out = np.empty_like(h)
-    low = message(Distance([[0, 1]], distances).edge_costs(v, labels), h, out)
-    expected = (h[0, :labels, None] + v[np.abs(distances[:, None] - distances)]).min(axis=0)
-    assert out[0, :labels] + low == pytest.approx(expected, abs=1e-3)
+    source = rng.random() * valleys.min(axis=0) + rng.random(labels)
+    graph = Graph([source, np.zeros(labels)], [Distance([[0, 1]], distances)])
+    expected = (source[:, None] + v[np.abs(distances[:, None] - distances)]).min(axis=0)
+    assert min_marginals(graph, v)[1] == pytest.approx(expected - expected.min(), abs=1e-3)
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(2, 26), st.sampled_from([2, 3, 4, None]), st.integers(1, 5))

@@ -14,7 +14,6 @@ from mrflearn.inference.solve import solve_uai
 from mrflearn.inference.solve.dual import Dual
 from mrflearn.inference.solve.factor_graph import FactorGraph
 from mrflearn.io.uai import UaiModel
-from mrflearn.runtime.errors import ResultWarning
 from mrflearn.slaves.subgraphs import cover
 
 MINIMA = {
@@ -150,8 +149,9 @@ CHAIN = "BAYES 3 2 2 2 3 1 0 2 0 1 2 1 2  2 .7 .3  4 .9 .1 .2 .8  4 .95 .05 .1 .
 def test_evidence_beside_the_model_or_given(tmp_path):
     (path := tmp_path / "m.uai").write_text(CHAIN)
     (tmp_path / "m.evid").write_text("2 0 0 2 1")
-    with pytest.warns(ResultWarning, match=r"m\.evid was not read"):
-        assert solve_uai(path).labels.tolist() == [0, 0, 0]
+    with pytest.raises(InputError, match=r"m\.evid may be evidence.*--no-evidence"):
+        solve_uai(path)
+    assert solve_uai(path, evidence=False).labels.tolist() == [0, 0, 0]
     (tmp_path / "m.uai.evid").write_text("1\n2 1\n")
     solution = solve_uai(path)
     assert solution.labels.tolist() == [1, 1, 1]

@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from mrflearn.inference.solve import solve_uai
 from mrflearn.io.uai import read_evidence, read_uai
 from mrflearn.runtime.errors import InputError
 
@@ -45,6 +48,39 @@ def test_refusals_give_the_line(tmp_path, old, new, message):
     (tmp_path / "m.uai").write_text(TASK.replace(old, new))
     with pytest.raises(InputError, match=f"m.uai, {message}"):
         read_uai(tmp_path / "m.uai")
+
+
+def test_a_table_whose_child_changes_slowest_is_refused_with_a_remedy_that_works(tmp_path):
+    path = Path(__file__).parents[1] / "cases/bayes_tables_child_first/m.uai"
+    with pytest.raises(
+        InputError, match=r"table 1, .* 1\.3 over its child, variable 1.*child changing slowest"
+    ):
+        solve_uai(path)
+    (tmp_path / "m.uai").write_text(path.read_text().replace("2 0 1", "2 1 0"))
+    assert solve_uai(tmp_path / "m.uai").labels.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("scope", "table", "labels"),
+    [
+        ("0 1", ".9 .1 .4 .6", [0, 0]),
+        ("0 1", ".9 .4 .1 .6", None),
+        ("1 0", ".9 .4 .1 .6", [0, 0]),  # The child comes first, in the list and in the table.
+        ("1 0", ".9 .1 .4 .6", None),
+        ("0 1", "0 .1 0 .6", [1, 1]),  # With evidence folded in.
+        ("0 1", ".9 .4 0 0", None),
+        ("0 1", "9 1 4 6", [0, 0]),  # Counts.
+    ],
+)
+def test_only_tables_in_another_order_than_their_variables_are_refused(tmp_path, scope, table, labels):
+    (path := tmp_path / "m.uai").write_text(f"BAYES 2 2 2 2 1 0 2 {scope} 2 .5 .5 4 {table}")
+    if labels is None:
+        with pytest.raises(InputError, match="over its child, variable 1"):
+            solve_uai(path)
+        path.write_text(path.read_text().replace("BAYES", "MARKOV"))
+        assert read_uai(path).scopes[1].tolist() == [*map(int, scope.split())]
+    else:
+        assert solve_uai(path).labels.tolist() == labels
 
 
 def test_the_tables_of_a_real_bayesian_network_sum_to_one(shared_data):

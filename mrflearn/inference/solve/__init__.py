@@ -13,7 +13,7 @@ from mrflearn.inference.solve.factor_graph import Contradiction, FactorGraph, pr
 from mrflearn.inference.solve.search import Search
 from mrflearn.io.uai import read_evidence, read_uai
 from mrflearn.runtime import memory
-from mrflearn.runtime.errors import InputError, warn
+from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.progress import within_step
 from mrflearn.slaves.subgraphs import cover, entries, min_fill
 
@@ -70,7 +70,10 @@ def _evidence_file(model: Path, evidence: Path | str | bool) -> Path | None:
     if (beside := model.with_name(f"{model.name}.evid")).exists():
         return beside
     if (other := model.with_suffix(".evid")).exists():
-        warn(f"{other} was not read. To use it, rename it {beside.name} or give it with --evidence.")
+        raise InputError(
+            f"{other} may be evidence for {model.name}, whose own would be called {beside.name}. Give it with "
+            "--evidence, or leave it out with --no-evidence (in Python, evidence=path or evidence=False)."
+        )
     return None
 
 

@@ -68,7 +68,7 @@ def potts_pass(height: int = 383, width: int = 434, labels: int = 32) -> None:
     copy = fastest(partial(np.copyto, np.empty_like(costs), costs), 20)
     passes = {
         "minimisers and λ update": lambda: (relaxation.minimize(), relaxation.ascend(1)),
-        "exchange of min-marginals": relaxation.average,
+        "averaging of min-marginals": relaxation.average,
     }
     for name, work in passes.items():
         seconds = fastest(work, 20) / 2
@@ -79,7 +79,7 @@ def pn_potts_pass(cliques: int = 2000) -> None:
     def seconds(order: int, labels: int) -> float:
         nodes = (np.arange(cliques)[:, None] + np.arange(order)) % cliques
         graph = Graph(rng.normal(size=(cliques, labels)), [PnPotts(nodes, np.arange(labels + 1))])
-        return fastest(relaxed(graph, np.append(-rng.random(labels), 0)).exchange)
+        return fastest(relaxed(graph, np.append(-rng.random(labels), 0)).average)
 
     for name, sizes in {
         "clique size": [(9, 8), (36, 8), (144, 8)],

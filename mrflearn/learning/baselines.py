@@ -74,7 +74,7 @@ def _solve(batch: Batch, w: np.ndarray) -> Hinge:
             relaxation.ascend(step)
             minima = solve(relaxation)
             hinge = min(hinge, batch.truth_energy(w) - minima.bound)
-            features += relaxation.features(minima.clique_counts) / _ROUND
+            features += relaxation.features(minima.clique_features) / _ROUND
         gradient = batch.truth_features - features
         if before - hinge <= _TOLERANCE * hinge:
             break

@@ -15,7 +15,7 @@ from mrflearn.learning.learner import Learner, LearnerState, Run
 from mrflearn.learning.options import TrainOptions
 from mrflearn.learning.problem import Batch, Evaluation, Problem
 from mrflearn.learning.regularizers import Regularizer
-from mrflearn.potentials.couplings import add_coupled_counts
+from mrflearn.potentials.couplings import add_coupled_features
 from mrflearn.runtime import memory, threads
 from mrflearn.slaves.base import LoneNodes
 from mrflearn.slaves.forest import Forest
@@ -136,7 +136,7 @@ class Votes(Learner[VotesState]):
             nodes = np.repeat(np.arange(len(votes), dtype=np.int32), np.diff(starts))
             unary.add_features(nodes, labels, masses, counts)
         for potential in graph.potentials:
-            add_coupled_counts(potential, w, graph.n_labels, starts, labels, masses, counts)
+            add_coupled_features(potential, w, graph.n_labels, starts, labels, masses, counts)
         return np.delete(batch.truth_counts - counts, -2)
 
 

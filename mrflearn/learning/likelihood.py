@@ -140,7 +140,7 @@ class SumProduct:
             entropy += _count(family, *arrays, beliefs, *scratch, np.empty(potential.n_states), counts)
         counts[-1] += (marginals * np.where(marginals > 0, graph.costs, 0)).sum()
         for unary in graph.unaries:
-            unary.add_expected_counts(marginals, counts)
+            unary.add_expected_features(marginals, counts)
         return counts, entropy
 
 

@@ -116,12 +116,12 @@ class Batch:
     def hinge_of(self, w: np.ndarray, minima: Minima) -> Hinge:
         """Its term of eq. 22 and that term's part of eq. 29, from the slaves' latest minimisers."""
         value = self.truth_energy(w) - minima.bound
-        gradient = self.truth_features - self.relaxation.features(minima.clique_counts)
+        gradient = self.truth_features - self.relaxation.features(minima.clique_features)
         if self.relaxation.has_duals:
             return Hinge(value, gradient)
         # `value − gradient @ w` would carry the rounding errors of float32 energies into a lower bound.
         labels = self.relaxation.node_labels()
-        fixed = self.graph.costs[np.arange(len(labels)), labels].sum(dtype=float) + minima.clique_counts[-1]
+        fixed = self.graph.costs[np.arange(len(labels)), labels].sum(dtype=float) + minima.clique_features[-1]
         loss = (self.node_weights * self.losses[self.targets, labels]).sum(dtype=float)
         return Hinge(value, gradient, self.truth_counts[-1] - fixed + loss)
 

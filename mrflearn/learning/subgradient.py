@@ -111,7 +111,7 @@ class Incremental(Subgradient):
             if lo < hi:
                 relaxation.minimize_range(f, lo, hi)
         relaxation.ascend(dual_step)
-        return batch.truth_features - relaxation.features(relaxation.clique_counts())
+        return batch.truth_features - relaxation.features(relaxation.clique_features())
 
 
 class Stochastic(Incremental):

@@ -10,7 +10,7 @@ from mrflearn.potentials.messages import EdgeCosts, edge_cost
 _MOST_TRADERS = 20
 
 
-def add_coupled_counts(
+def add_coupled_features(
     potential: Potential,
     w: np.ndarray,
     n_labels: int,

@@ -81,7 +81,7 @@ class UnaryFeatures(ABC):
         """Positions in w, [R, G], and features [any, G] that each row multiplies, if they can correlate."""
         return iter(())
 
-    def add_expected_counts(self, marginals: np.ndarray, joint: np.ndarray) -> None:
+    def add_expected_features(self, marginals: np.ndarray, joint: np.ndarray) -> None:
         """Add to `joint` the expected features under each node's probabilities of the labels, [N, L]."""
         nodes, labels = (axis.astype(np.int32) for axis in np.nonzero(marginals > 1e-9))
         self.add_features(nodes, labels, marginals[nodes, labels], joint)
@@ -112,7 +112,7 @@ class NodeFeatures(UnaryFeatures):
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield self.table(labels)[0].T, self.features
 
-    def add_expected_counts(self, marginals: np.ndarray, joint: np.ndarray) -> None:
+    def add_expected_features(self, marginals: np.ndarray, joint: np.ndarray) -> None:
         joint[self.table(marginals.shape[1])[0]] += self.features.T @ marginals
 
     def add_costs(self, w: np.ndarray, labels: int, lo: int, out: np.ndarray) -> None:

@@ -18,10 +18,10 @@ _UNARY_CHUNK = 1 << 16
 
 
 class Minima(NamedTuple):
-    """The sum of the slaves' minima, a lower bound on the energy, and their minimisers' `clique_counts`."""
+    """The sum of the slaves' minima, a lower bound on the energy, and their minimisers' `clique_features`."""
 
     bound: float
-    clique_counts: np.ndarray
+    clique_features: np.ndarray
 
 
 class Relaxation:
@@ -123,8 +123,8 @@ class Relaxation:
 
     def _minima(self) -> Minima:
         assert self.w is not None
-        counts = self.clique_counts()
-        return Minima(float(self.slots.energies.sum(dtype=np.float64) + extended(self.w) @ counts), counts)
+        joint = self.clique_features()
+        return Minima(float(self.slots.energies.sum(dtype=np.float64) + extended(self.w) @ joint), joint)
 
     def ascend(self, step: float) -> None:
         """Move the duals along the subgradient that the latest minimisers give (eq. 31)."""
@@ -157,22 +157,22 @@ class Relaxation:
         """A labelling of the graph, copied to every slot."""
         return np.concatenate([labels[slaves.nodes] for slaves in self.families])
 
-    def clique_counts(self) -> np.ndarray:
+    def clique_features(self) -> np.ndarray:
         """The features of the slaves' cliques under the slots' labels, [weights + 2]."""
         assert self.w is not None
-        counts = np.zeros(len(self.w) + 2)
+        joint = np.zeros(len(self.w) + 2)
         for slaves, base in zip(self.families, self.bases, strict=False):
             for potential in slaves.potentials:
-                potential.add_features(self.slots.labels[base:], counts)
-        return counts
+                potential.add_features(self.slots.labels[base:], joint)
+        return joint
 
-    def features(self, clique_counts: np.ndarray) -> np.ndarray:
+    def features(self, clique_features: np.ndarray) -> np.ndarray:
         """The slaves' features (eq. 27), [weights]: those of their cliques, and of their unaries."""
-        counts = clique_counts.copy()
+        joint = clique_features.copy()
         for slaves, base in zip(self.families, self.bases, strict=False):
             for unary in self.graph.unaries:
-                unary.add_features(slaves.nodes, self.slots.labels[base:], self._slot_shares[base:], counts)
-        return counts[:-2]
+                unary.add_features(slaves.nodes, self.slots.labels[base:], self._slot_shares[base:], joint)
+        return joint[:-2]
 
 
 @hot_kernel

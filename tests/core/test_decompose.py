@@ -162,7 +162,7 @@ def test_a_dense_core_does_not_multiply_the_slots_of_the_rest(how):
     assert count_slots(graph, how) < 1.1 * len(edges)
     relaxation, labels = relaxed(graph, decompose(graph, how), np.ones(1)), rng.integers(3, size=2000)
     relaxation.slots.labels[:] = relaxation.slot_labels(labels)
-    assert relaxation.clique_counts()[0] == pytest.approx(graph.energy(labels, np.ones(1)))
+    assert relaxation.clique_features()[0] == pytest.approx(graph.energy(labels, np.ones(1)))
 
 
 @pytest.mark.parametrize("neighbours", [4, 8, 6, 18, 26])

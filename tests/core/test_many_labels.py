@@ -56,12 +56,15 @@ def test_messages_of_short_jumps_and_of_tables_equal_numpy(seed, labels, states,
     rng, distances = np.random.default_rng(seed), abs(np.arange(labels)[:, None] - np.arange(labels))
     index = np.arange((states or labels**2) * columns).reshape(-1, columns)
     w, features = rng.normal(size=index.size), rng.normal(size=(rng.integers(1, 3), columns))
-    costs, edges = w[index] @ features[0], [[0, 1], [1, 2]]
+    costs, edges = features[[0, -1]] @ w[index].T, [[0, 1], [1, 2]]
     if states:
-        potential, table = Distance(edges, index, features), costs[distances.clip(max=states - 1)]
+        potential, tables = Distance(edges, index, features), costs[:, distances.clip(max=states - 1)]
     else:
-        potential, table = Table(edges, index, features, shape=(labels, labels)), costs.reshape(labels, -1)
-    h = Graph(random_costs(rng, 1, labels)).unary(w)
-    out = np.empty_like(h)
-    low = message(potential.edge_costs(w, labels), h, out)
-    assert out[0, :labels] + low == pytest.approx((h[0, :labels, None] + table).min(axis=0), abs=1e-4)
+        potential, tables = (
+            Table(edges, index, features, shape=(labels, labels)),
+            costs.reshape(2, labels, -1),
+        )
+    unary = random_costs(rng, 3, labels)
+    energies = unary[0, :, None, None] + (unary[1] + tables[0])[:, :, None] + unary[2] + tables[1]
+    expected = [energies.min(axis=others) - energies.min() for others in ((1, 2), (0, 2), (0, 1))]
+    np.testing.assert_allclose(min_marginals(Graph(unary, [potential]), w), expected, atol=1e-4)

@@ -4,8 +4,6 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support.random_graphs import (
     PAIRWISE,
     assert_minimal,
@@ -99,7 +97,6 @@ CASES |= {
     "square windows": (windows((3, 3), (2, 2)), "rows-columns"),
 }
 
-seeds = st.integers(0, 2**32 - 1)
 cases = pytest.mark.parametrize("case", CASES)
 
 
@@ -120,38 +117,34 @@ def families(relaxation):
 
 
 @cases
-@given(seeds)
-@settings(max_examples=20)
-def test_each_slave_equals_brute_force(case, seed):
-    relaxation, w = relaxed(seed, case)
-    relaxation.minimize()
-    relaxation.ascend(0.7)
-    relaxation.minimize()
-    for slaves, own in families(relaxation):
-        assert_minimal(slaves, relaxation.slots.theta[own], relaxation.slots.labels[own], w)
+def test_each_slave_equals_brute_force(case):
+    for relaxation, w in (relaxed(seed, case) for seed in range(20)):
+        relaxation.minimize()
+        relaxation.ascend(0.7)
+        relaxation.minimize()
+        for slaves, own in families(relaxation):
+            assert_minimal(slaves, relaxation.slots.theta[own], relaxation.slots.labels[own], w)
 
 
 @cases
-@given(seeds)
-@settings(max_examples=10)
-def test_slave_energies_sum_to_the_graphs_after_any_dual_step(case, seed):
-    relaxation, w = relaxed(seed, case)
-    relaxation.minimize()
-    relaxation.ascend(0.7)
-    if relaxation.can_average:
-        relaxation.average()
-    labels = relaxation.node_labels()
-    copies, theta = relaxation.slot_labels(labels), relaxation.slots.theta
-    total = sum(slave_energy(slaves, theta[own], copies[own], w) for slaves, own in families(relaxation))
-    assert total == pytest.approx(relaxation.graph.energy(labels, w), abs=1e-3)
+def test_slave_energies_sum_to_the_graphs_after_any_dual_step(case):
+    for relaxation, w in (relaxed(seed, case) for seed in range(10)):
+        relaxation.minimize()
+        relaxation.ascend(0.7)
+        if relaxation.can_average:
+            relaxation.average()
+        labels = relaxation.node_labels()
+        copies, theta = relaxation.slot_labels(labels), relaxation.slots.theta
+        total = sum(slave_energy(slaves, theta[own], copies[own], w) for slaves, own in families(relaxation))
+        assert total == pytest.approx(relaxation.graph.energy(labels, w), abs=1e-3)
 
 
 @cases
-@given(seeds)
-@settings(max_examples=15)
-def test_exchanges_raise_the_bound_and_never_pass_the_minimum(case, seed):
-    relaxation, w = relaxed(seed, case)
-    step = relaxation.average if relaxation.can_average else relaxation.minimize
-    bounds = [m.bound for m in [relaxation.minimize(), *(step() for _ in range(6)), relaxation.minimize()]]
-    assert np.all(np.diff(bounds) > -1e-4)
-    assert bounds[-1] <= brute_force(relaxation.graph, w) + 1e-4
+def test_exchanges_raise_the_bound_and_never_pass_the_minimum(case):
+    for relaxation, w in (relaxed(seed, case) for seed in range(15)):
+        step = relaxation.average if relaxation.can_average else relaxation.minimize
+        bounds = [
+            m.bound for m in [relaxation.minimize(), *(step() for _ in range(6)), relaxation.minimize()]
+        ]
+        assert np.all(np.diff(bounds) > -1e-4)
+        assert bounds[-1] <= brute_force(relaxation.graph, w) + 1e-4

@@ -5,7 +5,14 @@ import itertools
 import numpy as np
 import pytest
 from support.problems import SEEDS, mixed_graph, random_forest
-from support.random_graphs import PAIRWISE, brute_force, random_cliques, random_costs, random_weights
+from support.random_graphs import (
+    PAIRWISE,
+    brute_force,
+    graph_energies,
+    random_cliques,
+    random_costs,
+    random_weights,
+)
 
 from mrflearn.graph import Graph, grid_edges
 from mrflearn.inference.options import InferOptions
@@ -44,8 +51,9 @@ def test_expansion_ends_where_no_move_helps(kinds):
         graph = Graph(random_costs(rng, 6, 4), [potentials[kind] for kind in kinds])
         labels, energy, bound = predict(graph, NO_WEIGHTS, EXPANSION)
         assert bound is None
-        for alpha, moving in itertools.product(range(4), itertools.product([False, True], repeat=6)):
-            assert energy <= graph.energy(np.where(moving, alpha, labels), NO_WEIGHTS) + 1e-4
+        moving = np.array(list(itertools.product([False, True], repeat=6)))
+        moves = np.concatenate([np.where(moving, alpha, labels) for alpha in range(4)])
+        assert energy <= graph_energies(graph, moves, NO_WEIGHTS).min() + 1e-4
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from mrflearn.graph import Graph
-from support.random_graphs import random_cliques, random_costs, random_potential
+from support.random_graphs import graph_energies, random_cliques, random_costs, random_potential
 
 SEEDS = range(12)
 
@@ -34,5 +34,4 @@ def windows(side, size):
 def all_energies(graph, w):
     """The energy of every labelling, with one axis for each node."""
     labellings = itertools.product(range(graph.n_labels), repeat=graph.n_nodes)
-    energies = [graph.energy(np.array(labels, np.int32), w, check=False) for labels in labellings]
-    return np.reshape(energies, (graph.n_labels,) * graph.n_nodes)
+    return graph_energies(graph, list(labellings), w).reshape((graph.n_labels,) * graph.n_nodes)

@@ -1,6 +1,7 @@
 """Small random graphs, and brute force to check them against."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
@@ -51,18 +52,36 @@ def random_graph(rng, kind, nodes=5, labels=3, count=6, order=2):
     return Graph(random_costs(rng, nodes, labels), [random_potential(rng, kind, cliques, labels)])
 
 
+def energies(unary, potentials, labellings, w):
+    """The energy of each of some labellings [M, N], by the formula of a potential and in float64."""
+    labellings = np.array(labellings, np.int32)
+    count, nodes = labellings.shape
+    total = unary[np.arange(nodes), labellings].sum(axis=1, dtype=float)
+    for p in filter(len, potentials):
+        shifted = np.where(p.cliques < 0, -1, p.cliques + nodes * np.arange(count)[:, None, None])
+        copies = replace(p, cliques=shifted.reshape(-1, p.order), features=p.features[:1], bins=p.bins[:1])
+        costs = np.broadcast_to((extended(w)[p.index[p.bins]] * p.features).sum(axis=2), (len(p), p.n_states))
+        total += costs[np.arange(len(p)), copies.states(labellings.ravel()).reshape(count, -1)].sum(axis=1)
+    return total
+
+
+def graph_energies(graph, labellings, w):
+    unary = graph.costs.astype(float)
+    for learned in graph.unaries:
+        index, features = learned.table(graph.n_labels)
+        unary = unary + (w[index] * features).sum(axis=1)
+    return energies(unary, graph.potentials, labellings, w)
+
+
 def brute_force(graph, w):
     """The least energy of a graph."""
     labellings = itertools.product(*(np.flatnonzero(np.isfinite(row)) for row in graph.costs))
-    return min(graph.energy(np.array(labels, np.int32), w, check=False) for labels in labellings)
+    return graph_energies(graph, list(labellings), w).min()
 
 
 def slave_energy(slaves, theta, labels, w):
     """The summed energy of a family of slaves."""
-    counts = np.zeros(len(w) + 2)
-    for potential in slaves.potentials:
-        potential.add_features(labels, counts)
-    return theta[np.arange(len(labels)), labels].sum(dtype=float) + extended(w) @ counts
+    return energies(theta, slaves.potentials, [labels], w)[0]
 
 
 def assert_minimal(slaves, theta, labels, w):
@@ -70,7 +89,7 @@ def assert_minimal(slaves, theta, labels, w):
     found = slave_energy(slaves, theta, labels, w)
     assert found < 1e12
     for first, end in itertools.pairwise(slaves.starts):
-        other = labels.copy()
-        for own in itertools.product(*(np.flatnonzero(row < 1e12) for row in theta[first:end])):
-            other[first:end] = own
-            assert found <= slave_energy(slaves, theta, other, w) + 1e-4
+        own = list(itertools.product(*(np.flatnonzero(row < 1e12) for row in theta[first:end])))
+        others = np.tile(labels, (len(own), 1))
+        others[:, first:end] = own
+        assert found <= energies(theta, slaves.potentials, others, w).min() + 1e-4

@@ -71,8 +71,8 @@ def _evidence_file(model: Path, evidence: Path | str | bool) -> Path | None:
         return beside
     if (other := model.with_suffix(".evid")).exists():
         raise InputError(
-            f"{other} may be evidence for {model.name}, whose own would be called {beside.name}. Give it with "
-            "--evidence, or leave it out with --no-evidence (in Python, evidence=path or evidence=False)."
+            f"{other} may be evidence for {model.name}, whose own would be called {beside.name}. Give it "
+            "with --evidence, or leave it out with --no-evidence (in Python, evidence=path or False)."
         )
     return None
 

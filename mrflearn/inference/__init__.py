@@ -1,1 +1,1 @@
-"""Prediction: minimising a graph's energy with the weights frozen."""
+"""Prediction: minimising a graph's energy at fixed weights."""

@@ -13,7 +13,7 @@ class InferOptions(Settings):
     method: Annotated[Literal["dual-decomposition", "expansion", "belief-propagation"], Name] = (
         "dual-decomposition"
     )
-    """The predictor. Only `dual-decomposition` gives a lower bound."""
+    """The solver. Only `dual-decomposition` gives a lower bound."""
     iterations: PositiveInt = 1000
     """The most passes over a graph. A converged prediction stops sooner."""
     tolerance: NonNegativeFloat = 0.004

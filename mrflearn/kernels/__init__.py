@@ -1,1 +1,1 @@
-"""What compiled code stands on: the compiler's settings, vector instructions and threads."""
+"""What compiled code stands on: the compiler's settings and cache, vectors, and general algorithms."""

@@ -1,4 +1,4 @@
-"""From graphs to the predictions that models return."""
+"""From graphs to the predictions that tasks return."""
 
 from dataclasses import replace
 
@@ -11,14 +11,19 @@ from mrflearn.tasks.base import Prediction
 
 
 def solve(
-    graph: Graph, w: np.ndarray, options: InferOptions, shape: tuple[int, ...] = (-1,), polish: bool = True
+    graph: Graph, w: np.ndarray, options: InferOptions, shape: tuple[int, ...] = (-1,), **asked: bool
 ) -> Prediction:
-    """The predicted labels, arranged in `shape`, with their energy and its lower bound if there is one."""
-    solution = predict(graph, w, options, polish=polish)
+    """The predicted labels, arranged in `shape`, with their energy and its lower bound if there is one.
+
+    `asked` goes to `predict`. Any `beliefs` are among the extras, [*shape, L].
+    """
+    solution = predict(graph, w, options, **asked)
+    labels, beliefs = solution.labels.reshape(shape), solution.beliefs
+    extras = {} if beliefs is None else {"beliefs": beliefs.reshape(*labels.shape, graph.n_labels)}
     figures = {"energy": float(solution.energy)}
     if solution.lower_bound is not None:
         figures["lower_bound"] = float(solution.lower_bound)
-    return Prediction(solution.labels.reshape(shape), figures)
+    return Prediction(labels, figures, extras)
 
 
 def unary_labels(graph: Graph, w: np.ndarray) -> np.ndarray:

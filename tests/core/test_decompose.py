@@ -143,7 +143,9 @@ def test_training_by_graph_cut_reaches_the_optimum_of_rows_and_columns():
     seen = truth + rng.normal(scale=0.7, size=64)
     graph = Graph(np.stack([seen**2, (seen - 1) ** 2], axis=1), [potts(grid_edges(8, 8), [0])])
     cut, chains = (
-        mrflearn.train([Example(graph, truth)], [Block("edges", (1,), "nonnegative")], decomposition=how)
+        mrflearn.train(
+            [Example(graph, truth)], [Block("edges", (1,), "nonnegative")], mu=1, decomposition=how
+        )
         for how in ("graph-cut", "rows-columns")
     )
     assert cut.w[0] > 0

@@ -1,15 +1,18 @@
 """One small network on the Weizmann horses, trained from the same seeds with each loss. Needs PyTorch.
 
-Every run has the same layers, initial weights, batches and optimiser; nothing is tuned for either loss.
+Every run has the same layers, initial weights, batches and optimiser. Scribbles are drawn by this script.
 """
 
 import argparse
+import itertools
 import time
 from pathlib import Path
 
 import imageio.v3 as iio
 import numpy as np
 import torch
+from scipy.ndimage import distance_transform_edt
+from skimage.draw import line
 from skimage.transform import resize
 from torch import nn
 
@@ -17,7 +20,12 @@ from mrflearn.runtime import threads
 from mrflearn.torch import MaxMarginLoss, decode
 
 SIZE, BATCH, WIDTH = 64, 4, 16
-LOSSES = ("cross-entropy", "max-margin, duals kept", "max-margin, no duals")
+LABELLED = 0.06
+# The truth, and the loss.
+RUNS = {
+    "masks": ("cross-entropy", "max-margin"),
+    "scribbles": ("cross-entropy", "max-margin", "max-margin with the image"),
+}
 
 
 class Network(nn.Module):
@@ -31,7 +39,7 @@ class Network(nn.Module):
         self.layers = nn.Sequential(*layers, nn.Conv2d(WIDTH, 4, 1))
 
     def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        out = self.layers(images)
+        out = self.layers(images.contiguous(memory_format=torch.channels_last))
         return out[:, :2], out[:, 2, :, :-1], out[:, 3, :-1]
 
 
@@ -41,6 +49,21 @@ def load(folder: Path) -> tuple[torch.Tensor, torch.Tensor]:
     images = [resize(iio.imread(path, mode="RGB"), (SIZE, SIZE)) - 0.5 for path in paths]
     masks = [resize(iio.imread(folder / "masks" / path.name) * 1.0, (SIZE, SIZE)) > 0.5 for path in paths]
     return torch.tensor(np.array(images)).float().permute(0, 3, 1, 2), torch.tensor(np.array(masks)).long()
+
+
+def scribbled(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Straight strokes for each class in turn, which keep two pixels from its outline. The rest is −1."""
+    scribbles = np.full(mask.shape, -1)
+    insides = [distance_transform_edt(mask == label) > 2 for label in (0, 1)]
+    for label, inside in itertools.cycle(enumerate(insides)):
+        if np.mean(scribbles >= 0) >= LABELLED:
+            break
+        centre, angle = rng.choice(np.argwhere(inside)), rng.uniform(0, np.pi)
+        half = SIZE / 6 * np.array([np.sin(angle), np.cos(angle)])
+        rows, columns = line(*np.clip([centre - half, centre + half], 0, SIZE - 1).astype(int).flat)
+        kept = inside[rows, columns]
+        scribbles[rows[kept], columns[kept]] = label
+    return scribbles
 
 
 def train(
@@ -56,9 +79,10 @@ def train(
         start = time.process_time()
         costs, right, down = network(images[ids])
         if loss == "cross-entropy":
-            value = nn.functional.cross_entropy(-costs, masks[ids])
+            value = nn.functional.cross_entropy(-costs, masks[ids], ignore_index=-1)
         else:
-            value = margin(costs, right, down, masks[ids], ids if loss.endswith("kept") else None)
+            image = images[ids] if loss.endswith("image") else None
+            value = margin(costs, right, down, masks[ids], ids, image=image)
         optimiser.zero_grad()
         value.backward()
         optimiser.step()
@@ -88,18 +112,25 @@ def main() -> None:
     threads.set_count(1)
 
     images, masks = load(arguments.data / "horses" / "train")
-    images, masks = torch.cat([images, images.flip(-1)]), torch.cat([masks, masks.flip(-1)])
-    test = load(arguments.data / "horses" / "test")
-    print(f"all background: accuracy {100 * (1 - test[1].float().mean()):.1f}")
-    for loss in LOSSES:
-        runs = [train(loss, images, masks, seed, arguments.epochs) for seed in range(arguments.seeds)]
-        accuracy, iou = np.transpose([score(loss, network, *test) for network, _ in runs])
-        print(
-            f"{loss}: accuracy {accuracy.mean():.1f} ({accuracy.min():.1f} to {accuracy.max():.1f}), "
-            f"IoU {iou.mean():.1f} ({iou.min():.1f} to {iou.max():.1f}), "
-            f"{1000 * np.median([seconds for _, seconds in runs]):.0f} ms a step",
-            flush=True,
-        )
+    rng = np.random.default_rng(0)
+    truths = {"masks": masks, "scribbles": torch.tensor(np.array([scribbled(m, rng) for m in masks.numpy()]))}
+    test, means = load(arguments.data / "horses" / "test"), {}
+    print(f"scribbles cover {(truths['scribbles'] >= 0).float().mean():.1%} of the pixels")
+    for name, losses in RUNS.items():
+        mirrored = [torch.cat([tensor, tensor.flip(-1)]) for tensor in (images, truths[name])]
+        for loss in losses:
+            runs = [train(loss, *mirrored, seed, arguments.epochs) for seed in range(arguments.seeds)]
+            accuracy, iou = np.transpose([score(loss, network, *test) for network, _ in runs])
+            means[name, loss] = iou.mean(), np.median([seconds for _, seconds in runs])
+            print(
+                f"{name}, {loss}: accuracy {accuracy.mean():.1f}, "
+                f"IoU {iou.mean():.1f} ({iou.min():.1f} to {iou.max():.1f}), "
+                f"{means[name, loss][1] / means['masks', 'cross-entropy'][1]:.1f} times the time of a step",
+                flush=True,
+            )
+    least, found = (means["scribbles", RUNS["scribbles"][i]][0] for i in (0, -1))
+    most = max(means["masks", loss][0] for loss in RUNS["masks"])
+    print(f"the image closes {(found - least) / (most - least):.0%} of the gap to the best with masks")
 
 
 if __name__ == "__main__":

@@ -83,10 +83,11 @@ class Progress:
                 waited = time.monotonic() - self._advanced
                 if waited >= patience and not self._ended.is_set():
                     detail = f": {self.detail}" if self.detail else ""
-                    status = f"{self._status} ({waited:.0f} s into the next{detail})".lstrip()
+                    status = f"{self._status} (still working after {waited:.0f} s{detail})".lstrip()
                     self._log(status) if self._bar is None else self._bar.set_postfix_str(status)
 
     def _log(self, status: str) -> None:
         if time.monotonic() - self._logged >= LOG_SECONDS:
             self._logged = time.monotonic()
-            note(f"{self.label}: {self.unit} {self.done}/{self.total} {status}".rstrip())
+            count = f": {self.unit} {self.done}/{self.total}" if self.total > 1 else ""
+            note(f"{self.label}{count} {status}".rstrip())

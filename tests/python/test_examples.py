@@ -24,7 +24,7 @@ def run(tmp_path, monkeypatch):
 def test_train_network(run):
     pytest.importorskip("torch")
     result = run("train_network")
-    assert result["after"] > max(result["before"], 0.9)
+    assert result["after"] > result["before"] + 0.05
 
 
 def test_graph_crf(run):

@@ -24,8 +24,8 @@ def test_a_long_step_shows_how_far_it_has_come(monkeypatch):
     lines = queue.Queue()
     monkeypatch.setattr(progress, "LOG_SECONDS", 0.01)
     monkeypatch.setattr(progress, "note", lines.put)
-    with progress.showing(True), progress.Progress("predicting", 1, "sample"):
+    with progress.showing(True), progress.Progress("predicting", 2, "sample"):
         progress.within_step("pass 3")
         while "pass 3" not in (line := lines.get(timeout=60)):
             pass
-    assert line.startswith("predicting: sample 0/1 (") and line.endswith(" s into the next: pass 3)")
+    assert line.startswith("predicting: sample 0/2 (still working after ") and line.endswith(": pass 3)")

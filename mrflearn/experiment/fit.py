@@ -23,7 +23,7 @@ from mrflearn.tasks import task_of
 from mrflearn.tasks.base import AnyTask, Model
 
 # What is tried where μ is left out, if an epoch is at most this much work. Folds are then trained roughly.
-_CANDIDATES, _CHEAP = [100.0, 10.0, 1.0, 0.1], 1e8
+_CANDIDATES, _CHEAP = [100.0, 10.0, 1.0, 0.1], 2e9
 _ROUGH_EPOCHS = 39
 
 

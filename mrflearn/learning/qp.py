@@ -140,7 +140,9 @@ def _solutions(table: FactorTable, scale: float) -> Iterator[tuple[np.ndarray, n
     is_l1, power = regularizer.norm == "l1", 2 if regularizer.norm == "l2" else 1
     # The solver's tolerances are absolute, so energies, weights and the objective each get a unit near 1.
     energy = _power_of_two(problem.loss_scale)
-    stiffness = np.maximum(problem.feature_scales / energy, (regularizer.strength / energy) ** (1 / power))
+    stiffness = np.maximum(
+        _typical_entries(rows.slopes) / energy, (regularizer.strength / energy) ** (1 / power)
+    )
     units, worth = 1 / _power_of_two(stiffness), _power_of_two(np.sqrt(min(scale / energy, 1) or 1))
     strength, n_sizes = regularizer.strength * units**power / energy, n * is_l1
 
@@ -183,6 +185,13 @@ def _marginals(table: FactorTable, masses: np.ndarray) -> Iterator[Marginals]:
         own = own.reshape(len(family.truth), -1)
         states = np.argsort(-own, axis=1, kind="stable").astype(np.int32)
         yield Marginals(states, np.take_along_axis(own, states, axis=1))
+
+
+def _typical_entries(matrix: sparse.csr_array) -> np.ndarray:
+    """The geometric mean of each column's entries, which one outlier does not move. It is 1 with none."""
+    width = matrix.shape[1]
+    logs = np.bincount(matrix.indices, np.log(np.abs(matrix.data)), width)
+    return np.exp(logs / np.maximum(np.bincount(matrix.indices, minlength=width), 1))
 
 
 def _power_of_two(size: ArrayLike) -> np.ndarray:

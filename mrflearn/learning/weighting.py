@@ -1,24 +1,20 @@
 """Making some nodes count for more than others, as class weights ask.
 
 A larger margin does not do it: where classes overlap, the majority still wins. So a node's whole term is
-multiplied, its energy as well as its loss. A clique whose nodes differ in importance is cut into layers: all
-its nodes are free up to the least importance among them, and above that the lighter ones are held at the
-truth. Changing one node's label then costs exactly its importance times what it did, and a truth that won by
-its margin still does. One mean factor on the clique would instead pay boundaries to drift towards the light
-class, and training would answer by giving up on smoothing.
+multiplied, its energy as well as its loss, and a clique by the mean importance of its nodes.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from mrflearn.graph import Graph
 from mrflearn.learning.losses import UNKNOWN, Example, balanced_weights
 from mrflearn.learning.options import TrainOptions
-from mrflearn.potentials import Potential
+from mrflearn.potentials import Potential, extended
 from mrflearn.potentials.knots import Residuals
-from mrflearn.potentials.unary import LabelFeatures, UnaryFeatures
+from mrflearn.potentials.unary import LabelFeatures, NodeFeatures, UnaryFeatures
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.ranks import Communicator
 
@@ -58,40 +54,22 @@ def with_class_weights(example: Example, weights: np.ndarray | None) -> Example:
 
 
 def weighted(example: Example) -> Example:
-    """An example without `importance`, whose hinge loss is the weighted one of this.
-
-    A node that is held at the truth is a further node, which has no other label.
-    """
+    """An example without `importance`, whose hinge loss is the weighted one of this."""
     if example.importance is None:
         return example
-    graph, truth, known = example.graph, example.truth, example.truth != UNKNOWN
-    # Latent nodes are free in every layer, so their best completion stays what it was.
-    importance = np.where(known, example.importance, example.importance[known].max()).astype(np.float32)
-    nodes, potentials = np.arange(graph.n_nodes), []
+    graph, known = example.graph, example.truth != UNKNOWN
+    factors = np.where(known, example.importance, example.importance[known].mean()).astype(np.float32)
+    unaries, potentials = [_scaled(unary, factors, graph.n_labels) for unary in graph.unaries], []
     for potential in graph.potentials:
-        chosen, shares, held = map(np.concatenate, zip(*_layers(potential, importance), strict=True))
-        cliques = potential.cliques[chosen]
-        nodes = np.append(nodes, cliques[held])
-        cliques[held] = np.arange(len(nodes) - held.sum(), len(nodes))
-        # The upper layers stay apart, so that a grid is still cut into rows and columns.
-        for part in (slice(len(potential)), slice(len(potential), None)):
-            potentials.append(potential.take(chosen[part], cliques[part], shares[part]))
-
-    factors = np.pad(importance, (0, len(nodes) - graph.n_nodes))
-    allowed = np.isfinite(graph.costs[nodes])
-    allowed[graph.n_nodes :] = np.arange(graph.n_labels) == truth[nodes[graph.n_nodes :], None]
-    costs = np.where(allowed, factors[:, None] * np.where(allowed, graph.costs[nodes], 0), np.float32(np.inf))
-    return Example(
-        Graph(
-            costs,
-            potentials,
-            [_scaled(unary.take(nodes), factors, graph.n_labels) for unary in graph.unaries],
-        ),
-        truth[nodes],
-        factors if example.node_weights is None else factors * example.node_weights[nodes],
-        guess=None if example.guess is None else example.guess[nodes],
-        label_tolerance=example.label_tolerance,
-    )
+        cliques = potential.cliques
+        shares = factors[cliques].mean(axis=1, where=cliques >= 0)
+        potentials.append(potential.take(np.arange(len(cliques)), cliques, shares))
+        if potential.is_pairwise and not potential.by_distance and potential.features.shape[1] == 1:
+            unaries.append(_TableMeans.of(potential, factors[cliques] - shares[:, None], graph.costs.shape))
+    allowed = np.isfinite(graph.costs)
+    costs = np.where(allowed, factors[:, None] * np.where(allowed, graph.costs, 0), np.float32(np.inf))
+    losses = factors if example.node_weights is None else factors * example.node_weights
+    return replace(example, graph=Graph(costs, potentials, unaries), node_weights=losses, importance=None)
 
 
 def _scaled(unary: UnaryFeatures, factors: np.ndarray, n_labels: int) -> UnaryFeatures:
@@ -100,11 +78,47 @@ def _scaled(unary: UnaryFeatures, factors: np.ndarray, n_labels: int) -> UnaryFe
     return replace(unary, features=(unary.features.T * factors).T)
 
 
-def _layers(potential: Potential, importance: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-    """From the bottom up: which cliques [C] have the layer, its thickness [C], and the held places [C, k]."""
-    cliques = potential.cliques
-    levels = importance[np.where(cliques < 0, cliques[:, :1], cliques)]
-    ordered = np.sort(levels, axis=1)
-    for i, thickness in enumerate(np.diff(ordered, axis=1, prepend=np.float32(0)).T):
-        chosen = np.flatnonzero((thickness > 0) | (i == 0))
-        yield chosen, thickness[chosen], (levels[chosen] < ordered[chosen, i, None]) & (cliques[chosen] >= 0)
+@dataclass(eq=False)
+class _TableMeans(NodeFeatures):
+    """The means of the rows and of the columns of edges' tables, as energies of the edges' ends.
+
+    They are unary energies in all but name, so they must count as their node does, and not as their edge.
+    Otherwise training could tell a node's true class from the ratio of the two, and would learn nothing else.
+
+    index: [F, L, L]. With feature f, label l costs the mean of the weights `index[f, :, l]`.
+    """
+
+    index: np.ndarray = field(kw_only=True)
+
+    @classmethod
+    def of(cls, edges: Potential, shares: np.ndarray, shape: tuple[int, ...]) -> "_TableMeans":
+        """`shares`, [E, 2], says how much of the means each end gets."""
+        (n_nodes, n_labels), (n_bins, _, width) = shape, edges.index.shape
+        tables = edges.index[:, edges.pair_states(n_labels)].transpose(0, 3, 1, 2)
+        features = np.zeros((n_nodes, 2, n_bins, width), np.float32)
+        for side in range(2 if len(edges) else 0):
+            values = shares[:, side, None] * edges.features[:, 0]
+            np.add.at(features, (edges.cliques[:, side], side, edges.bins), values)
+        index = np.stack([tables.swapaxes(2, 3), tables]).reshape(-1, n_labels, n_labels)
+        return cls(features.reshape(n_nodes, -1), index=index)
+
+    def columns(self, labels: int) -> np.ndarray:
+        return np.zeros(0, int)  # Its weights are the edges' own.
+
+    def vectors(
+        self, labels: int, nodes: np.ndarray, truth: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return iter(())
+
+    def table(self, labels: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.index.reshape(-1, labels), self.features.repeat(labels, axis=1)[:, :, None] / labels
+
+    def add_costs(self, w: np.ndarray, labels: int, lo: int, out: np.ndarray) -> None:
+        super().add_costs(extended(w)[self.index].mean(axis=1).T.ravel(), labels, lo, out)
+
+    def add_features(
+        self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, joint: np.ndarray
+    ) -> None:
+        sums = np.zeros(self.index.shape[1::-1])
+        super().add_features(nodes, labels, shares, sums.reshape(-1))
+        np.add.at(joint, self.index, sums.T[:, None] / len(sums))

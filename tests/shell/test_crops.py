@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from mrflearn.experiment.crops import window_counts
+from mrflearn.experiment.planning import window_counts
 from support.training_runs import weights_bytes
 
 from mrflearn.experiment.formats import read_json

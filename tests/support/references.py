@@ -1,5 +1,6 @@
 """Learning problems whose optimum is known, and random ones."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -15,16 +16,21 @@ from support.random_graphs import random_graph
 REFERENCE = Path(__file__).parents[1] / "reference"
 
 
-def reference(case, **changes):
-    """A trainer for a reference problem, and the range that its optimum lies in."""
+@functools.cache
+def _problem(case):
     spec = yaml.safe_load((REFERENCE / case / "spec.yaml").read_text())
     kind = model_data.Kind(**spec["model"])
     samples = model_data.load(kind, spec["data"]["train"], REFERENCE / case)
-    model = kind.fit(samples)
-    examples = [example for sample in samples for example in model.examples(sample)]
+    task = kind.fit(samples)
+    return [example for sample in samples for example in task.examples(sample)], task.blocks(), spec["train"]
+
+
+def reference(case, **changes):
+    """A trainer for a reference problem, and the range that its optimum lies in."""
+    examples, blocks, settings = _problem(case)
     known = json.loads((REFERENCE / case / "optimum.json").read_text())
     optimum = [known.get(key, known.get("objective")) for key in ("at_least", "at_most")]
-    return Trainer(examples, model.blocks(), TrainOptions(**spec["train"] | changes)), *optimum
+    return Trainer(examples, blocks, TrainOptions(**settings | changes)), *optimum
 
 
 def assert_reaches(trainer, least, most, within, to_the_end=False):

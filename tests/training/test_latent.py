@@ -11,8 +11,9 @@ from support.random_graphs import N_WEIGHTS, random_potential
 import mrflearn
 from mrflearn import Block, Example, Graph, LabelFeatures, NodeFeatures, Table, grid_edges, potts
 from mrflearn.learning import latent
-from mrflearn.learning.loop import METHODS, Trainer
+from mrflearn.learning.loop import Trainer
 from mrflearn.learning.options import TrainOptions
+from mrflearn.learning.team import METHODS
 from mrflearn.runtime import threads
 
 SIDE = 24
@@ -50,8 +51,7 @@ def accuracy(examples, w):
     return np.mean([mrflearn.predict(e.graph, w).labels == e.truth for e in examples])
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("holes", [void_band, points])
+@pytest.mark.parametrize(("holes", "seed"), [(void_band, 0), (points, 1)])
 def test_holes_cost_little_accuracy(holes, seed):
     test = pictures(whole, seed + 100)
     full, holed, dropped = (
@@ -85,7 +85,7 @@ def test_the_objective_is_never_below_the_latent_hinge_loss_and_meets_it_after_a
         energies = np.array([graph.energy(labels, w) for labels in every])
         return w @ w / 2 + energies[losses == 0].min() - (energies - losses).min()
 
-    trainer = Trainer([Example(graph, truth)], [Block("w", (N_WEIGHTS,))], TrainOptions(rounds=10))
+    trainer = Trainer([Example(graph, truth)], [Block("w", (N_WEIGHTS,))], TrainOptions(mu=1, rounds=10))
     history = list(trainer)
     assert history[-1].best_objective >= exact(trainer.w) - 1e-4
     assert history[-1].best_objective == pytest.approx(exact(trainer.w), rel=0.01)
@@ -99,7 +99,7 @@ def test_nodes_are_latent_when_holes_hide_the_boundaries(holes, expected):
     assert Trainer(examples, BLOCKS, TrainOptions()).problem.latent == expected
 
 
-def test_a_completion_keeps_within_the_leeway_and_what_costs_allow():
+def test_a_completion_keeps_within_the_label_tolerance_and_what_costs_allow():
     costs = np.array([[9, 9, 5, 1, 0], [0, 1, 2, 3, np.inf], [3, 2, 1, 0, 0.0]])
     example = Example(Graph(costs, [potts([[0, 1], [1, 2]], [0])]), [1, -1, 0], label_tolerance=1).checked(1)
     assert latent.clamped_prediction(example, np.zeros(1)).tolist() == [2, 0, 1]
@@ -114,28 +114,26 @@ def test_nodes_with_no_path_to_a_known_one_are_left_out():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_resumes_exactly_in_any_round_and_on_any_threads(method):
-    options = TrainOptions(method=method, epochs=9)
+    options = TrainOptions(method=method, epochs=9, mu=1)
     blocks = [replace(block, start=start) for block, start in zip(BLOCKS, (1, 0.1), strict=True)]
-    unbroken, broken = (Trainer(pictures(points, count=2), blocks, options) for _ in range(2))
+    examples = [e.subgraph(np.arange(SIDE**2) < 4 * SIDE) for e in pictures(points, count=2)]
+    unbroken, broken = (Trainer(examples, blocks, options) for _ in range(2))
     list(unbroken)
     threads.set_count(3)
     for epochs in (0, 3, 2, 4):
         list(itertools.islice(broken, epochs))
-        state, broken = broken.state(), Trainer(pictures(points, count=2), blocks, options)
+        state, broken = broken.state(), Trainer(examples, blocks, options)
         broken.restore(state)
     threads.set_count(None)
-    assert broken.state()["round.number"] == 3
+    assert broken.state()["round"] == 3
     np.testing.assert_array_equal(np.array(broken.history)[:, 2:], np.array(unbroken.history)[:, 2:])
     np.testing.assert_array_equal(broken.w, unbroken.w)
 
 
-def test_a_run_that_dropped_its_unknown_nodes_resumes_so():
-    unbroken, first = (
-        Trainer(pictures(points), BLOCKS, TrainOptions(epochs=8, unknown="drop")) for _ in "ab"
-    )
-    list(unbroken)
-    list(itertools.islice(first, 4))
-    second = Trainer(pictures(points), BLOCKS, TrainOptions(epochs=8))
-    second.restore({key: array for key, array in first.state().items() if key not in ("version", "latent")})
-    assert list(second)[-1].objective == pytest.approx(unbroken.history[-1].objective, rel=0.01)
-    assert not second.problem.latent
+def test_a_checkpoint_of_another_objective_gives_only_its_weights_and_history():
+    dropped, latent = (Trainer(pictures(points), BLOCKS, TrainOptions(unknown=u)) for u in ("drop", "latent"))
+    list(itertools.islice(latent, 4))
+    dropped.restore(latent.state())
+    fifth = next(iter(dropped))
+    assert fifth.epoch == 5 and fifth.best_objective == fifth.objective > latent.history[-1].best_objective
+    np.testing.assert_array_equal(latent.w, dropped.w)

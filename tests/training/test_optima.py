@@ -1,4 +1,4 @@
-"""The default learner on ill-conditioned problems, and its two finishers."""
+"""The default learner on ill-conditioned problems, and its second solvers."""
 
 import itertools
 from dataclasses import replace
@@ -11,11 +11,12 @@ from support.random_graphs import N_WEIGHTS, PAIRWISE
 from support.references import REFERENCE, assert_reaches, random_examples, reference
 
 import mrflearn
-from mrflearn import Block, Example, Graph, LabelFeatures, NodeFeatures, Table, grid_edges, potts
-from mrflearn.learning import coordinate_ascent, programme
+from mrflearn import Block, Example, Graph, LabelFeatures, NodeFeatures, PnPotts, Table, grid_edges, potts
+from mrflearn.learning import coordinate_ascent, team
 from mrflearn.learning.axes import Axes
 from mrflearn.learning.loop import Trainer
 from mrflearn.learning.options import TrainOptions
+from mrflearn.potentials.candidates import CandidateFeatures
 from mrflearn.potentials.messages import SPARSE
 
 BLOCKS = [Block("w", (N_WEIGHTS,))]
@@ -24,8 +25,8 @@ HARD = sorted(path.name for path in REFERENCE.glob("graph-*"))
 
 @pytest.fixture
 def ascent(monkeypatch):
-    """Coordinate ascent takes the place of the programme, as on a large problem with many weights."""
-    monkeypatch.setattr(programme, "_MOST_SECONDS", 0)
+    """Coordinate ascent takes the place of the quadratic program, as on a large problem with many weights."""
+    monkeypatch.setattr(team, "_QP_SECONDS", 0)
     monkeypatch.setattr(coordinate_ascent, "_FEWEST_WEIGHTS", 0)
 
 
@@ -42,7 +43,7 @@ def grid(seed, change=lambda features, costs: None):
 
 
 def train(example, **options):
-    return mrflearn.train([example], [Block("w", (13,))], **options)
+    return mrflearn.train([example], [Block("w", (13,))], **{"mu": 1} | options)
 
 
 @pytest.mark.parametrize("case", [*HARD, "denoise-l1", "denoise-l2", "stereo-l2"])
@@ -78,17 +79,17 @@ def test_an_offset_on_the_costs_changes_nothing(seed):
 
 
 @pytest.mark.parametrize(("seed", "kind"), list(enumerate([*PAIRWISE, "pn-potts"])))
-def test_the_programme_has_the_optimum_that_the_slaves_approach(seed, kind, steps_alone):
+def test_the_quadratic_program_has_the_optimum_that_the_slaves_approach(seed, kind, steps_alone):
     regularizer = "l1" if seed % 2 else "l2"
     blocks = [Block("free", (2,)), Block("rest", (N_WEIGHTS - 2,), "nonnegative")]
-    options = TrainOptions(regularizer=regularizer, clique_loss=0.3, tolerance=0, epochs=300)
-    trainer = Trainer(random_examples(seed, kind), blocks, options)
-    best, found = list(trainer)[-1].best_objective, programme.solve(trainer.problem, 1)
-    assert found.bound == pytest.approx(found.objective, rel=1e-5)
+    options = {"mu": 1, "regularizer": regularizer, "clique_loss": 0.3}
+    best = mrflearn.train(random_examples(seed, kind), blocks, tolerance=0, epochs=300, **options).objective
+    found = mrflearn.train(random_examples(seed, kind), blocks, method="qp", **options)
+    assert found.history[-1].lower_bound == pytest.approx(found.objective, rel=1e-5)
     assert found.objective * (1 - 1e-5) <= best <= found.objective * 1.02
 
 
-def test_the_programme_keeps_the_exact_zeros_of_l1():
+def test_the_quadratic_program_keeps_the_exact_zeros_of_l1():
     def add_noise(features, costs):
         features[:, 2] *= 0.01
 
@@ -104,7 +105,7 @@ def test_the_prox_along_turned_axes_is_as_good_as_a_general_solver(norm, constra
     rng = np.random.default_rng(0)
     features = rng.normal(size=(50, 1, 3)) + 0.1 * rng.normal(size=(50, 4, 3))
     example = Example(Graph(np.zeros((50, 3)), [], [LabelFeatures(features)]), rng.integers(3, size=50))
-    problem = Trainer([example], [Block("w", (4,), constraint)], TrainOptions(regularizer=norm)).problem
+    problem = Trainer([example], [Block("w", (4,), constraint)], TrainOptions(mu=1, regularizer=norm)).problem
     axes = Axes(problem)
     assert axes.rotations
     for target, steps in zip(2 * rng.normal(size=(8, 4)), rng.uniform(0.1, 2, (8, 4)), strict=True):
@@ -122,15 +123,15 @@ def test_coordinate_ascent_proves_a_gap_from_below(case, ascent):
     trainer, least, most = reference(case, gap=0.005, epochs=200)
     assert_reaches(trainer, least, most, 0.005, to_the_end=True)
     assert trainer.stopped == "gap"
-    assert 0.9 * least <= trainer.records["proof"].bound <= most * (1 + 1e-5)
+    assert 0.9 * least <= trainer.history[-1].lower_bound <= most * (1 + 1e-5)
 
 
 def test_coordinate_ascent_takes_graphs_of_differing_layouts(ascent):
     examples = [*random_examples(0, "potts", labels=4), *random_examples(1, "table", labels=2)]
     examples.append(Example(Graph(np.eye(3)), np.arange(3)))
-    trainer = Trainer(examples, BLOCKS, TrainOptions(gap=0.002, epochs=60))
-    best, optimum = list(trainer)[-1].best_objective, programme.solve(trainer.problem, 1).objective
-    assert 0.99 * optimum <= trainer.records["proof"].bound <= optimum <= best * (1 + 1e-6)
+    last = mrflearn.train(examples, BLOCKS, mu=1, gap=0.002, epochs=60).history[-1]
+    optimum = mrflearn.train(examples, BLOCKS, mu=1, method="qp").objective
+    assert 0.99 * optimum <= last.lower_bound <= optimum <= last.best_objective * (1 + 1e-6)
 
 
 def test_coordinate_ascent_resumes_exactly(ascent):
@@ -139,13 +140,13 @@ def test_coordinate_ascent_resumes_exactly(ascent):
     list(itertools.islice(first, 14))
     second.restore(first.state())
     list(second)
-    assert second.state()["proof.w"][:-2].any()
-    np.testing.assert_array_equal(second.state()["proof.w"], unbroken.state()["proof.w"])
+    assert second.state()["solver.w"].any()
+    np.testing.assert_array_equal(second.state()["solver.w"], unbroken.state()["solver.w"])
     np.testing.assert_array_equal(np.array(second.history)[:, 2:], np.array(unbroken.history)[:, 2:])
 
 
 @pytest.mark.parametrize("by_ascent", [False, True])
-def test_latent_rounds_and_finishers_give_one_answer_on_any_ranks(by_ascent, request):
+def test_latent_rounds_and_second_solvers_give_one_answer_on_any_ranks(by_ascent, request):
     if by_ascent:
         request.getfixturevalue("ascent")
     examples = [grid(seed) for seed in range(5)]
@@ -155,11 +156,25 @@ def test_latent_rounds_and_finishers_give_one_answer_on_any_ranks(by_ascent, req
     def learn(comm):
         trainer = Trainer(examples[comm.rank :: comm.size], [Block("w", (13,))], TrainOptions(), comm)
         list(trainer)
-        assert trainer.problem.latent and trainer.records["proof"].bound > 0
+        assert trainer.problem.latent and "solver" in trainer.state()["members"]
         return trainer.w
 
     [alone], several = on_ranks(1, learn), on_ranks(3, learn)
     np.testing.assert_allclose(several, [alone] * 3, atol=1e-6)
+
+
+def test_the_quadratic_program_takes_ragged_cliques_and_candidates(steps_alone):
+    rng = np.random.default_rng(0)
+    cliques = PnPotts([[0, 1, 2], [2, 3, -1], [3, 4, 5], [5, -1, -1]], [0, 1, 2, 3])
+    unary = CandidateFeatures(
+        rng.normal(size=(6, 2, 3)), 4, candidates=rng.integers(4, size=(6, 3)), classes=4
+    )
+    example = Example(Graph(rng.normal(size=(6, 3)), [cliques], [unary]), rng.integers(3, size=6))
+    exact, steps = (
+        mrflearn.train([example], [Block("w", (12,))], mu=1, method=m) for m in ("qp", "adaptive")
+    )
+    assert exact.history[-1].gap < 1e-6
+    assert exact.objective * (1 - 1e-5) <= steps.objective <= exact.objective * 1.01
 
 
 def test_edge_features_that_are_mostly_zero_give_the_same_energies():

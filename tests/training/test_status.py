@@ -6,7 +6,6 @@ from support.references import reference
 
 import mrflearn
 from mrflearn import Block, Example, Graph, NodeFeatures, potts
-from mrflearn.experiment.report.page import training_sentence
 from mrflearn.runtime.errors import recording
 
 BLOCKS = [Block("w", (5,))]
@@ -48,7 +47,7 @@ def test_a_limit_far_from_the_optimum_is_reported(epochs):
     trainer, optimum, _ = reference("graph-dense", epochs=epochs)
     assert list(trainer)[-1].best_objective > 2 * optimum and trainer.stopped == "epochs"
     with recording() as given:
-        trainer.warn_of_failure()
+        trainer.finish()
     assert "far from the optimum" in given[-1] and "Raise train.epochs" in given[-1]
 
 
@@ -58,19 +57,9 @@ def test_the_end_of_progress_is_not_convergence(steps_alone):
     assert trainer.stopped == "settled"
 
 
-@pytest.mark.parametrize(
-    ("bound", "ending"),
-    [
-        (99.5, "at most 0.51% above the optimum"),
-        (0.4, "is not known"),
-        (None, "is not known"),
-        (np.nan, "is not known"),
-    ],
-)
-def test_the_summary_gives_a_bound_only_if_it_says_something(bound, ending):
-    summary = {"stopped": "settled", "epoch": 9, "seconds": 1, "mu": 1, "best_objective": 100.0}
-    sentence = training_sentence(summary | {"lower_bound": bound})
-    assert ending in sentence and ("lower bound" in sentence) == (bound == 99.5)
+def test_weights_that_amount_to_nothing_are_exact_zeros():
+    with pytest.warns(mrflearn.ResultWarning, match="all weights are zero"):
+        assert not mrflearn.train([chain()], BLOCKS, mu=1e9).w.any()
 
 
 @pytest.mark.parametrize(
@@ -81,6 +70,9 @@ def test_the_summary_gives_a_bound_only_if_it_says_something(bound, ending):
             "node_weights must be finite",
         ),
         (lambda: mrflearn.train([chain(node_weights=-np.ones(40))], BLOCKS), "must not be negative"),
+        (lambda: mrflearn.train([chain(importance=-np.ones(40))], BLOCKS), "importance must not be"),
+        (lambda: mrflearn.train([chain(classes=np.ones(3, int))], BLOCKS), "classes must be 40 integers"),
+        (lambda: mrflearn.train([chain()], BLOCKS, class_weights=[1, 2, 3]), "3 values for 2 labels"),
         (lambda: Block("w", (5,), "positive"), "unknown constraint"),
         (lambda: Block("w", (5,), start=np.nan), "start must be finite"),
         (lambda: mrflearn.train([chain()], BLOCKS, mu=np.nan), "mu"),

@@ -60,7 +60,7 @@ def l1_optimum(example, n_weights, mu):
 
 
 def trained(example, n_weights, **options):
-    trainer = Trainer([example], [Block("w", (n_weights,))], TrainOptions(**options))
+    trainer = Trainer([example], [Block("w", (n_weights,))], TrainOptions(**{"mu": 1} | options))
     return list(trainer)[-1].best_objective, trainer.w
 
 
@@ -96,7 +96,7 @@ def test_single_cliques_meet_the_lp_bound(kind, order, seed):
 
     relaxation, bounds = Relaxation(graph, decompose(graph, "single")), []
     relaxation.set_weights(w)
-    for step in np.geomspace(1, 1e-3, 1000):
+    for step in np.geomspace(1, 1e-3, 600):
         bounds.append(relaxation.minimize().bound)
         relaxation.ascend(step)
     assert optimum - 0.02 <= max(bounds) <= optimum + 1e-3

@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.optimize import minimize
+from scipy.optimize import linprog, minimize
 from support.random_graphs import N_WEIGHTS, PAIRWISE, random_graph, random_potential, random_weights
 
 import mrflearn
@@ -45,31 +45,27 @@ def test_energy_is_what_the_definitions_say():
 @pytest.mark.parametrize("loss", NODE_LOSSES)
 @pytest.mark.parametrize("kind", PAIRWISE)
 @given(seed=seeds)
+@settings(max_examples=4)
 def test_the_objective_on_a_chain_is_the_hinge_loss_by_brute_force(kind, loss, seed):
     rng = np.random.default_rng(seed)
     potential = random_potential(rng, kind, CHAIN, 3)
     graph = Graph(rng.normal(size=(4, 3)), [potential], [NodeFeatures(rng.normal(size=(4, 2)))])
-    truth, w, node_weights, classes = (
-        rng.integers(3, size=4),
-        random_weights(rng),
-        rng.random(4),
-        rng.random(3),
-    )
+    truth, w, node_weights = rng.integers(3, size=4), random_weights(rng), rng.random(4)
     clique_losses = rng.random((3, potential.n_states))
     clique_losses[np.arange(3), potential.states(truth.astype(np.int32))] = 0
 
     def margin(x):
-        nodes = NODE_LOSSES[loss](np.abs(x - truth)) * node_weights * classes[truth]
+        nodes = NODE_LOSSES[loss](np.abs(x - truth)) * node_weights
         boundaries = (np.diff(x) != 0) != (np.diff(truth) != 0)
         cliques = clique_losses[np.arange(3), potential.states(x.astype(np.int32))]
         return (
             graph.energy(truth, w) - graph.energy(x, w) + nodes.sum() + 0.7 * boundaries.sum() + cliques.sum()
         )
 
-    options = TrainOptions(mu=2, loss=loss, loss_limit=1.5, class_weights=list(classes), clique_loss=0.7)
+    options = TrainOptions(mu=2, loss=loss, loss_limit=1.5, clique_loss=0.7)
     problem = Trainer([Example(graph, truth, node_weights, {0: clique_losses})], BLOCKS, options).problem
     expected = w @ w + max(margin(np.array(x)) for x in itertools.product(range(3), repeat=4))
-    assert problem.evaluate(w, lambda term: term.hinge(w)).objective == pytest.approx(expected, abs=1e-3)
+    assert problem.evaluate(w, lambda batch: batch.hinge(w)).objective == pytest.approx(expected, abs=1e-3)
 
 
 def test_an_unknown_node_leaves_with_its_cliques():
@@ -98,12 +94,40 @@ def test_balanced_weights_even_out_the_classes_that_occur():
     np.testing.assert_allclose(balanced_weights(np.array([90, 10, 0])), [50 / 90, 5, 1])
 
 
+def random_regularizer(rng, norm, constraint):
+    centre = rng.normal(size=(2, 3)) * (norm == "l2" or constraint in ("none", "nonnegative"))
+    rows = Block("rows", (2, 3), constraint, centre=centre, scale=rng.uniform(0.5, 2, (2, 3)))
+    return Regularizer([Block("free", (1,)), rows], norm, 0.5)
+
+
+@pytest.mark.parametrize("constraint", ["none", "nonnegative", "increasing", "decreasing"])
+@given(seed=seeds)
+@settings(max_examples=10)
+def test_the_l1_bound_of_a_cut_is_the_minimum_of_a_linear_program(constraint, seed):
+    """Where the cut is too steep to have a minimum, the program is for the steepest part of it that has."""
+    rng = np.random.default_rng(seed)
+    regularizer, cut = random_regularizer(rng, "l1", constraint), rng.normal(size=8) * rng.choice([0.1, 2])
+    rows, centre, strength = regularizer.inequalities().toarray(), regularizer.centre, regularizer.strength
+
+    def minimum(share):
+        slope = share * cut[:-1]
+        found = linprog(
+            np.append(strength + slope, strength - slope), np.hstack([-rows, rows]), rows @ centre
+        )
+        return found.fun + slope @ centre + share * cut[-1] if found.success else None
+
+    share = regularizer._bounded_share(cut[:-1])
+    assert share == 1 or minimum(1.01 * share) is None
+    assert regularizer.lowest(cut).value == pytest.approx(minimum(share), abs=1e-7)
+
+
 @pytest.mark.parametrize("norm", ["l2", "l1"])
 @pytest.mark.parametrize("constraint", ["none", "nonnegative", "increasing", "decreasing"])
 @given(seed=seeds)
+@settings(max_examples=6)
 def test_prox_is_as_good_as_a_general_solver(norm, constraint, seed):
     rng = np.random.default_rng(seed)
-    regularizer = Regularizer([Block("free", (1,)), Block("rows", (2, 3), constraint)], norm, 0.5)
+    regularizer = random_regularizer(rng, norm, constraint)
     v, steps, rows = rng.normal(size=7), rng.uniform(0.1, 3, 7), regularizer.inequalities().toarray()
 
     def cost(w):

@@ -24,7 +24,7 @@ _FEWEST_PIXELS = 9
 _FACTORS = (0.5, 4 / 3, 1.5, 2, 3, 4)
 # Another reading of the landmarks must find edges this many times as strong, in one image or in a set.
 # Chance decides too much among fewer points.
-_GAIN_IN_ONE, _GAIN_IN_SET, _FEWEST_POINTS = 3.0, 1.6, 20
+_GAIN_IN_ONE, _GAIN_IN_SET, _FEWEST_POINTS = 2.2, 1.6, 20
 _IMAGES_COMPARED = 12
 
 

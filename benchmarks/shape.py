@@ -9,34 +9,23 @@ All share the data terms and the starting pose. The equal weights have the learn
 import argparse
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from mrflearn.estimators.base import sections
-from mrflearn.experiment.fit import Learning
+from mrflearn.experiment.fit import fit
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.entries import Samples
 from mrflearn.runtime import threads
 from mrflearn.tasks import task_of
-from mrflearn.tasks.base import Model
 from mrflearn.tasks.shape.energy import layout
 from mrflearn.tasks.shape.geometry import radius
 from mrflearn.tasks.shape.samples import Sample
 from mrflearn.tasks.shape.synthetic import SyntheticShapes, write_shapes
-from mrflearn.tasks.shape.task import ShapeOptions, ShapeTask
-
-
-def learn(samples: Samples, stiffness: str) -> Model:
-    start, settings = time.perf_counter(), sections("shape", {"stiffness": stiffness})
-    trained, history, _ = Learning(*settings).learn(samples)
-    stiffness = trained.task.statistics.stiffness or stiffness
-    print(
-        f"trained on {len(samples)} images: {len(history)} epochs, "
-        f"{time.perf_counter() - start:.0f} s in all, stiffness {stiffness}"
-    )
-    return trained
+from mrflearn.tasks.shape.task import ShapeTask
 
 
 def occluded(sample: Sample, seed: int) -> Sample:
@@ -48,39 +37,44 @@ def occluded(sample: Sample, seed: int) -> Sample:
     return replace(sample, image=image)
 
 
-def measure(model: ShapeTask, samples: list[Sample], w: np.ndarray) -> np.ndarray:
-    """The mean Dice, point error and seconds of a whole prediction."""
+def measure(task: ShapeTask, samples: Sequence[Sample], w: np.ndarray) -> np.ndarray:
+    """The mean Dice, point error and processor seconds of a whole prediction."""
     rows = []
     for sample in samples:
-        start = time.perf_counter()
-        prediction = model.predict(replace(sample, landmarks=None), w, InferOptions())
-        seconds = time.perf_counter() - start
-        scores = model.score(sample, prediction, None)
+        start = time.process_time()
+        prediction = task.predict(replace(sample, landmarks=None), w, InferOptions())
+        seconds = time.process_time() - start
+        scores = task.score(sample, prediction, None)
         rows.append((scores["dice"], scores["point_error"], seconds))
     return np.mean(rows, axis=0)
 
 
 def compare(root: Path, stiffness: str) -> None:
-    dataset = task_of(ShapeOptions(kind="shape"))
-    train, test = (Samples(dataset.find(part, root, truth=True), dataset.load) for part in ("train", "test"))
-    trained, hidden = learn(train, stiffness), [occluded(sample, i) for i, sample in enumerate(test)]
-    model, learned = trained.task, trained.w
-    triplets = layout(model.statistics.prior)["triplets"]
-    mean = learned[triplets].mean()
-    priors = {"sparse": learned[triplets], "equal weights": mean, "equal, halved": mean / 2, "no prior": 0}
-    measure(model, test[:1], learned)  # Compiles the kernels.
+    options, settings, infer = sections("shape", {"stiffness": stiffness})
+    reader = task_of(options)
+    train, test = (Samples(reader.find(part, root, truth=True), reader.load) for part in ("train", "test"))
+    model, hidden = fit(reader, train, None, settings, infer), [occluded(s, i) for i, s in enumerate(test)]
+    task = model.task
+    assert isinstance(task, ShapeTask)
+    print(f"trained on {len(train)} images; the stiffness is {task.statistics.stiffness or stiffness}")
+    triplets, learned = layout(task.statistics.prior)["triplets"], task.triplet_weights(model.w)
+    priors = {"sparse": learned, "equal": learned.mean(), "equal, halved": learned.mean() / 2, "none": 0}
+    measure(task, test[:1], model.w)  # Compiles the kernels.
 
-    print("| prior | triplets | Dice | point error | Dice, occluded | point error, occluded | s an image |")
+    print("| prior | triplets | Dice | point error | Dice, occluded | point error, occluded | time |")
     print("|---|---|---|---|---|---|---|")
+    unit = 0.0
     for name, weights in priors.items():
-        w = learned.copy()
+        w = model.w.copy()
         w[triplets] = weights
-        clear, covered = measure(model, test, w), measure(model, hidden, w)
+        clear, covered = measure(task, test, w), measure(task, hidden, w)
+        unit = unit or clear[2]
         print(
-            f"| {name} | {np.count_nonzero(w[triplets])} ({np.mean(w[triplets] != 0):.1%}) "
-            f"| {clear[0]:.3f} | {clear[1]:.1f} | {covered[0]:.3f} | {covered[1]:.1f} | {clear[2]:.2f} |",
+            f"| {name} | {np.count_nonzero(w[triplets])} ({np.mean(w[triplets] != 0):.1%}) | {clear[0]:.3f} "
+            f"| {clear[1]:.1f} | {covered[0]:.3f} | {covered[1]:.1f} | {clear[2] / unit:.1f} |",
             flush=True,
         )
+    print(f"a time of 1 is {unit:.2f} s an image")
 
 
 def main() -> None:

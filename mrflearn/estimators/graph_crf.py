@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -61,11 +62,11 @@ class GraphCRF(Estimator):
 
     def predict_proba(self, X: Any) -> list[np.ndarray]:
         """For each graph, the probability of each class at each node, [N, L], from min-marginals."""
-        task, w = self._task, self._fitted().w
-        return self._predict(_labelled(_graphs("X", X)), lambda s, p: task.probabilities(s, w, p.values))
+        samples = [replace(sample, wants_probabilities=True) for sample in _labelled(_graphs("X", X))]
+        return self._predict(Samples(samples), lambda _, p: p.extras["probabilities"])
 
     def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
-        """The `accuracy` of known nodes, and under `baseline` that of the costs or commonest label."""
+        """`accuracy` and `balanced_accuracy`, and under `baseline` those of the costs or commonest label."""
         return self._evaluate(_labelled(_graphs("X", X), _values("y", y), self._task.statistics.classes))
 
     def score(self, X: Any, y: Any) -> float:

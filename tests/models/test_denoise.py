@@ -1,3 +1,4 @@
+import json
 import tracemalloc
 
 import imagecodecs
@@ -184,6 +185,30 @@ def test_deep_images_come_back_better_and_in_their_own_form(
     result = imagecodecs.imread(tmp_path / "out" / "predictions" / path.name)
     assert (result.dtype, result.shape) == (noisy.dtype, noisy.shape)
     assert np.sqrt(np.mean(np.square(result - clean.astype(float)))) < 0.6 * noise
+
+
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.parametrize("nodata", [-9999, np.nan])
+def test_pixels_with_no_data_stay_so_and_touch_nothing(tmp_path, nodata):
+    for role, images in zip(("noisy", "clean"), deep(0, 300, 50, 4, np.float32), strict=True):
+        (tmp_path / role).mkdir()
+        images[:, 5:20, 10:25] = nodata
+        for i, image in enumerate(images):
+            tifffile.imwrite(tmp_path / role / f"{i}.tif", image, extratags=[(42113, 2, 0, str(nodata))])
+    spec = {
+        "model": {"kind": "denoise", **PHOTOS},
+        "data": {"train": ".", "test": "."},
+        "train": {"epochs": 50},
+    }
+    (tmp_path / "spec.yaml").write_text(json.dumps(spec))
+    data.command("run", tmp_path / "spec.yaml", "-o", tmp_path / "out")
+    result, metrics = (
+        tifffile.imread(tmp_path / "out/predictions/1.tif"),
+        json.loads((tmp_path / "out/metrics.json").read_text()),
+    )
+    np.testing.assert_array_equal(result[5:20, 10:25], nodata)
+    assert np.abs(result - images[1])[[4, 20], 10:25].mean() < 2.5
+    assert metrics["total"]["mae"] < 1.6 < 3 < metrics["baseline"]["mae"]
 
 
 def test_white_is_decided_once_for_the_training_set():

@@ -81,7 +81,7 @@ def test_edges_help_even_with_half_the_labels_unknown(tmp_path, costs_alone):
             arrays["unary_costs"] = -arrays.pop("unary_features")
         np.savez(tmp_path / name, **arrays)
     kind = data.Kind("graph")
-    w = data.learn(kind, data.load(kind, "train.npz", tmp_path)).w
+    w = data.learn(kind, data.load(kind, "train.npz", tmp_path), mu=1).w
     scores = data.mean_scores(kind, data.load(kind, "test.npz", tmp_path), w)
     assert scores["accuracy"] > scores["unary_accuracy"] + 0.1 > 0.7
 
@@ -133,9 +133,9 @@ def test_training_needs_labels(tmp_path):
 def outcome(folder, arrays, **options):
     """The weights, the labels that are written, and the right and the known nodes among those."""
     kind, sample = fitted(folder, arrays, **options)
-    w = data.learn(kind, [sample], epochs=10).w
+    w = data.learn(kind, [sample], mu=1, epochs=10).w
     kind.task.write(sample, data.predict(kind, sample, w), folder, "out")
-    counts = kind.task.counts(sample, kind.task.read(sample, folder, "out"))
+    counts = sum(kind.task.counts(sample, kind.task.read(sample, folder, "out")).values()).tolist()
     return w.tolist(), np.load(folder / "out.npy").tolist(), counts
 
 
@@ -203,4 +203,6 @@ def test_the_total_pools_nodes_and_the_baseline_does_nothing(tmp_path):
     np.savez(tmp_path / "b.npz", unary_features=np.ones(1), labels=[0])
     (tmp_path / "both.txt").write_text("a\nb")
     task, samples = kind.task, data.load(kind, {"graphs": "{name}.npz", "list": "both.txt"}, tmp_path)
-    assert task.metrics([task.counts(s, task.baseline(s, None)) for s in samples]) == {"accuracy": 0.5}
+    metrics = task.metrics([task.counts(s, task.baseline(s, None)) for s in samples])
+    assert metrics == {"accuracy": 0.5, "balanced_accuracy": 0.5}
+    assert task.improves({"accuracy": 0.4, "balanced_accuracy": 0.6}, metrics)

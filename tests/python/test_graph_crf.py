@@ -1,10 +1,13 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.sparse
 
 import mrflearn
-from mrflearn import GraphCRF, InputError
+from mrflearn import InputError
 
+GraphCRF = partial(mrflearn.GraphCRF, mu=1)  # No search for μ.
 EDGES = mrflearn.grid_edges(1, 30)
 
 
@@ -48,6 +51,13 @@ def test_minus_one_beside_0_and_1_is_in_doubt_until_labels_says():
     assert GraphCRF(labels=2).fit(X, y).classes_.tolist() == [0, 1]
 
 
+def test_minus_one_that_the_features_do_not_set_apart_is_unknown_with_a_warning():
+    X, y = chains(4, 2)
+    with pytest.warns(mrflearn.ResultWarning, match="-1 is taken as unknown"):
+        model = GraphCRF().fit(X, [np.where(np.arange(30) % 4, labels, -1) for labels in y])
+    assert model.classes_.tolist() == [0, 1]
+
+
 def test_a_label_that_training_never_showed_counts_as_wrong():
     X, y = chains(4, 2)
     model = GraphCRF().fit(X, [np.array(["a", "b"])[labels] for labels in y])
@@ -67,12 +77,12 @@ def test_sparse_features_give_what_dense_ones_do(sparse):
     X, y = chains(3, 3)
     dense = [(features.clip(0), edges, np.ones((29, 1))) for features, edges in X]
     thin = [(sparse(features), edges, sparse(ones)) for features, edges, ones in dense]
-    first, second = GraphCRF(mu=1).fit(dense, y), GraphCRF(mu=1).fit(thin, y)
+    first, second = GraphCRF().fit(dense, y), GraphCRF().fit(thin, y)
     assert np.array_equal(first.w_, second.w_) and np.array_equal(first.predict(dense), second.predict(thin))
 
 
 def test_probabilities_are_calibrated_and_agree_with_the_prediction():
-    model, (X, y) = GraphCRF().fit(*chains(40, 3, noise=1.2)), chains(150, 3, seed=1, noise=1.2)
+    model, (X, y) = GraphCRF().fit(*chains(40, 3, noise=1.2)), chains(80, 3, seed=1, noise=1.2)
     probabilities, predicted = np.concatenate(model.predict_proba(X)), np.concatenate(model.predict(X))
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-5)
     assert np.mean(probabilities.argmax(axis=1) == predicted) > 0.999

@@ -1,15 +1,14 @@
 """Noisy images and their clean twins: reading and checking them, and the grey levels that the model sees."""
 
-import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from mrflearn.io.atomic import write_bytes
-from mrflearn.io.images import require_same_size
+from mrflearn.io.arrays import write_npy
+from mrflearn.io.images import require_same_size, write_like
 from mrflearn.io.raster import Raster, merge_equal_channels, read_raster, upright
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Arrays, Origin, Region, spread
@@ -28,11 +27,13 @@ _PAIRS_COMPARED = 12
 class NoisyImage(Arrays):
     """[H, W] or [H, W, 3], both of one shape and in the noisy image's units. So are a prediction's `values`.
 
+    known:  bool [H, W], where both have data, if that is not everywhere. The rest holds a filling.
     raster: the noisy image as its file had it, whose form the output keeps.
     """
 
     noisy: np.ndarray
     clean: np.ndarray | None = None
+    known: np.ndarray | None = None
     raster: Raster | None = None
 
     @property
@@ -46,20 +47,29 @@ class NoisyImage(Arrays):
         return stated if stated and stated != 65535 else usual_white(self.noisy)
 
     def crop(self, region: Region) -> "NoisyImage":
-        return NoisyImage(self.noisy[region], None if self.clean is None else self.clean[region])
+        clean, known = (None if part is None else part[region] for part in (self.clean, self.known))
+        return NoisyImage(self.noisy[region], clean, known)
+
+    def errors(self, values: np.ndarray) -> np.ndarray:
+        """How far values in the image's shape are from the clean ones, at the known pixels."""
+        error = values.astype(float) - self.clean
+        return error.ravel() if self.known is None else error[self.known].ravel()
 
 
-def read_sample(files: Origin, labels: int) -> NoisyImage:
-    rasters = {role: read_raster(Path(str(path))) for role, path in files.items()}
+def read_sample(files: Mapping[str, Path], labels: int) -> NoisyImage:
+    rasters = {role: read_raster(path) for role, path in files.items()}
     clean = stored_colours(rasters["clean"]) if "clean" in rasters else None
-    return replace(
-        make_sample(stored_colours(rasters["noisy"]), clean, labels, files), raster=rasters["noisy"]
-    )
+    sample = make_sample(stored_colours(rasters["noisy"]), clean, labels, Origin(files))
+    gaps = [gap for raster in rasters.values() if (gap := raster.missing()) is not None]
+    return replace(sample, known=~np.any(gaps, axis=0) if gaps else None, raster=rasters["noisy"])
 
 
 def stored_colours(raster: Raster) -> np.ndarray:
-    """An image of fewer than 8 bits is stretched to them, as it is shown."""
+    """Pixels with no data are filled with the median. Fewer than 8 bits are stretched, as they are shown."""
     colours = raster.colours()
+    if (missing := raster.missing()) is not None:
+        colours = colours.copy()
+        colours[missing] = 0 if missing.all() else np.median(colours[~missing], axis=0)
     if colours.dtype == np.uint8 and raster.palette is None and raster.white:
         return np.rint(colours * (255 / raster.white)).clip(0, 255).astype(np.uint8)
     return colours
@@ -194,7 +204,7 @@ def choose_levels(samples: Iterable[NoisyImage], labels: int) -> tuple[float | N
 
     A unit of its own puts the largest errors a quarter of the labels apart, or less if that is all there is.
     """
-    types, whites, ranges, errors = set(), {0}, [], []
+    types, whites, ranges, errors = set(), {0}, [], [np.zeros(1)]
     for sample in samples:
         assert sample.clean is not None
         types.add(sample.noisy.dtype)
@@ -202,8 +212,8 @@ def choose_levels(samples: Iterable[NoisyImage], labels: int) -> tuple[float | N
         ranges.append(
             [float(end(image)) for image in (sample.noisy, sample.clean) for end in (np.min, np.max)]
         )
-        rows = slice(None, None, -(-sample.noisy.size // 4096))
-        errors.append(np.abs(sample.noisy[rows].astype(float) - sample.clean[rows]).ravel())
+        few = sample.crop((slice(None, None, -(-sample.noisy.size // 4096)),))
+        errors.append(np.abs(few.errors(few.noisy)))
     if types <= {np.dtype(np.uint8)}:
         return None, None
     # A dark image suggests a lower white than the others do, or none.
@@ -269,7 +279,8 @@ def _comparable(sample: NoisyImage) -> list[np.ndarray]:
     few = sample.crop(tuple(slice(None, None, -(-side // 256)) for side in sample.noisy.shape[:2]))
     if few.clean is None or min(few.noisy.shape[:2]) < _LEAST_SIDE:
         return []
-    return [np.atleast_3d(image).mean(axis=2, dtype=float) for image in (few.noisy, few.clean)]
+    noisy, clean = (np.atleast_3d(image).mean(axis=2, dtype=float) for image in (few.noisy, few.clean))
+    return [noisy if few.known is None else np.where(few.known, noisy, clean), clean]
 
 
 def _block_means(image: np.ndarray) -> np.ndarray:
@@ -281,23 +292,19 @@ def _block_means(image: np.ndarray) -> np.ndarray:
 
 
 def output_suffix(path: object) -> str:
-    """TIFF stays TIFF, and holds the arrays that PNG cannot."""
-    return ".tif" if Path(str(path)).suffix.lower() in (".tif", ".tiff", ".npy", ".npz", ".pfm") else ".png"
+    suffixes = {".tif": ".tif", ".tiff": ".tif", ".npy": ".npy", ".npz": ".npy"}
+    return suffixes.get(Path(str(path)).suffix.lower(), ".png")
 
 
-def write_like(path: Path, values: np.ndarray, raster: Raster | None) -> None:
-    """In the values' own type, with the input's alpha."""
-    import tifffile
-    from imagecodecs import png_encode
-
-    colour, alpha = values.ndim == 3, None if raster is None else raster.alpha
-    if alpha is not None:
-        values = np.dstack([values, alpha.astype(values.dtype)])
-    if path.suffix == ".png":
-        write_bytes(path, bytes(png_encode(np.ascontiguousarray(values))))
-        return
-    extra = () if alpha is None else ("unassalpha",)
-    tifffile.imwrite(
-        buffer := io.BytesIO(), values, photometric="rgb" if colour else "minisblack", extrasamples=extra
-    )
-    write_bytes(path, buffer.getbuffer())
+def write_result(stem: Path, values: np.ndarray, sample: NoisyImage) -> None:
+    """In the input's form, with its alpha, and with its own values where it had no data."""
+    raster = sample.raster or Raster(sample.noisy)
+    if (missing := raster.missing()) is not None:
+        stored = np.atleast_3d(raster.colours())[..., : sample.planes]
+        values = np.where(missing[..., None], stored, np.atleast_3d(values)).reshape(values.shape)
+    if raster.alpha is not None:
+        values = np.dstack([values, raster.alpha.astype(values.dtype)])
+    if output_suffix(sample.origin["noisy"]) == ".npy":
+        write_npy(f"{stem}.npy", values)
+    else:
+        write_like(stem, values, raster)

@@ -52,7 +52,7 @@ def guide_gradients(image: np.ndarray, grid: Grid) -> np.ndarray:
 
 
 class Band(NamedTuple):
-    """The pixels [N] of a plane that one graph has as `nodes`, and those that it `decides`.
+    """The pixels [N] of a plane that one graph has as `nodes`, and of those the ones that it `decides`.
 
     Its label 0 stands for the plane's label `first`.
     """
@@ -62,19 +62,24 @@ class Band(NamedTuple):
     decides: np.ndarray
 
 
-def bands(observed: np.ndarray, labels: int) -> Iterator[Band]:
-    """Tiles along the values [N] of a plane that spans more labels than a graph has.
+def bands(observed: np.ndarray, known: np.ndarray, labels: int, bounded: bool) -> Iterator[Band]:
+    """Tiles along the `known` values [N] of a plane, which unless `bounded` may span more than the labels.
 
     The energy sees only differences, so any run of labels serves. Pixels much further apart than the noise
     have nothing to tell each other, and lose their edge.
     """
+    if bounded:
+        yield from [Band(0, known, known)] if known.any() else []
+        return
     low = int(np.floor(observed.min()))
     span, margin = int(np.ceil(observed.max())) - low + 1, labels // 4
     for (outer,), (inner,) in tiles([span], labels if span <= labels else labels - 2 * margin, margin):
-        decides = (observed >= low + inner.start) & (observed < low + inner.stop)
+        decides = known & (observed >= low + inner.start) & (observed < low + inner.stop)
         if decides.any():
             first = low + (outer.start + outer.stop - labels) // 2
-            yield Band(first, (observed >= first) & (observed <= first + labels - 1) | decides, decides)
+            yield Band(
+                first, decides | (known & (observed >= first) & (observed <= first + labels - 1)), decides
+            )
 
 
 class BestLabel:

@@ -25,7 +25,7 @@ from mrflearn.potentials.knots import Residuals, piecewise_linear, spaced_knots
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.settings import Name
-from mrflearn.tasks.base import ModelOptions, Origin, Prediction, Region, Size, Statistics
+from mrflearn.tasks.base import ModelOptions, Prediction, Region, Size, Statistics
 from mrflearn.tasks.calibration import fit_factor, scaled
 from mrflearn.tasks.denoise import images, planes
 from mrflearn.tasks.denoise.images import Levels, NoisyImage
@@ -42,7 +42,7 @@ _DATA_KNOTS = 12
 _STEEPEST_SHARE = 0.03  # Of the edges, in the guide's last bin. Shares fall geometrically towards it.
 # The guide's bins and the calibration look at the middles of this many images, of this side.
 _PATCHES, _PATCH_SIDE = 20, 64
-_SMOOTHINGS = (0.8, 1.0, 1.2, 1.45, 1.75, 2.1)
+_SMOOTHINGS = (0.8, 0.9, 1.0, 1.15, 1.3, 1.5, 1.75, 2.1)
 _MAX_PSNR = 100.0  # That of a perfect result, since JSON has no infinity.
 
 
@@ -124,7 +124,7 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         return distinct(Entry(name, {"noisy": p}) for name, p in files_in(paths, IMAGE_SUFFIXES, "noisy"))
 
     def load(self, entry: Entry) -> NoisyImage:
-        return images.read_sample(Origin(entry.files), self.options.labels)
+        return images.read_sample(entry.files, self.options.labels)
 
     @classmethod
     def prepare(cls, options: DenoiseOptions, samples: Sequence[NoisyImage]) -> Self:
@@ -187,7 +187,7 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         )
 
     def hard_examples(self, sample: NoisyImage) -> np.ndarray:
-        return np.ones(sample.noisy.shape[:2], bool)
+        return np.ones(sample.noisy.shape[:2], bool) if sample.known is None else sample.known
 
     def most_nodes(self) -> int | None:
         return self.read_out.enough_nodes
@@ -200,9 +200,10 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         for region in [tuple(map(slice, shape))] if regions is None else regions:
             # The guide is made from a window's surroundings, as it is in prediction.
             window = _with_margin(region, shape, planes.MeanLabel.margin)
-            inside = np.zeros(sample.noisy[window.outer].shape[:2], bool)
-            inside[window.kept] = True
-            for graph, truth in self._with_truth(_encoded(sample.crop(window.outer), coding), inside.ravel()):
+            piece = _encoded(sample.crop(window.outer), coding)
+            inside = np.zeros(piece.noisy.shape[:2], bool)
+            inside[window.kept] = self.hard_examples(piece)[window.kept]
+            for graph, truth in self._with_truth(replace(piece, known=inside)):
                 yield Example(graph, np.rint(truth).astype(np.int32))
 
     def predict(self, sample: NoisyImage, w: np.ndarray, options: InferOptions) -> Prediction:
@@ -210,13 +211,15 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         smoothing, own = self.options.smoothing, self.statistics
         w = scaled(w, self.blocks(), "V", (own.smoothing or 1) if smoothing == "auto" else smoothing)
         coding, result, figures = self._coding(sample), np.empty_like(sample.noisy), Counter[str]()
+        missing = sample.raster.missing() if sample.raster else None
         for tile in (parts := tiles(result.shape[:2], TILE, self.read_out.margin)):
-            piece = NoisyImage(coding.encode(sample.noisy[tile.outer]))
-            labels = np.empty((piece.planes, piece.noisy.size // piece.planes))
+            known = None if missing is None else ~missing[tile.outer]
+            piece = NoisyImage(coding.encode(sample.noisy[tile.outer]), known=known)
+            labels = self._to_labels(piece.noisy)
             for plane, band, graph in self.graphs(piece):
                 evidence = self.read_out.evidence(graph, w, options)
                 found = self.read_out.labels(evidence.values, own.temperature)
-                labels[plane, band.decides] = band.first + found[band.decides[band.nodes]]
+                labels[plane, band.nodes & band.decides] = band.first + found[band.decides[band.nodes]]
                 figures.update(evidence.figures)
             levels = self._to_levels(labels, piece)[tile.kept]
             result[tile.inner] = coding.decode(levels, self.options.labels, result.dtype)
@@ -229,9 +232,9 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         read_out, smoothing = self.read_out, self.options.smoothing
         if smoothing != "auto" and not isinstance(read_out, planes.MeanLabel):
             return self
-        graphs, truths = zip(
-            *(pair for patch in self._patches(samples) for pair in self._with_truth(patch)), strict=True
-        )
+        if not (pairs := [pair for patch in self._patches(samples) for pair in self._with_truth(patch)]):
+            return self
+        graphs, truths = zip(*pairs, strict=True)
 
         @cache
         def trial(factor: float) -> tuple[float, float | None]:
@@ -246,44 +249,33 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         best = fit_factor(lambda factor: trial(factor)[0], _SMOOTHINGS)
         return self.having(smoothing=best, temperature=trial(best)[1])
 
-    def graphs(
-        self, image: NoisyImage, inside: np.ndarray | None = None
-    ) -> Iterator[tuple[int, planes.Band, Graph]]:
-        """For each plane and band of an image in grey levels, the graph on the pixels `inside` [N]."""
+    def graphs(self, image: NoisyImage) -> Iterator[tuple[int, planes.Band, Graph]]:
+        """For each plane and band of an image in grey levels, the graph on its known pixels."""
         grid, labels = Grid(image.noisy.shape[:2], self.options.neighbours), self._n_labels(image)
         edges, bins, layout = grid.edges(), self._bins(image.noisy, grid), positions(self.blocks())
+        known = self.hard_examples(image).ravel()
         for plane, observed in enumerate(self._to_labels(image.noisy)):
             is_chroma = int(plane > 0 and self._is_opponent(image))
             at = {name: own[is_chroma] if self.statistics.chroma else own for name, own in layout.items()}
-            prior, everything = (
-                [piecewise_linear(edges, self.knots["V"], at["V"], bins)],
-                np.ones(len(observed), bool),
+            prior = Graph(
+                np.zeros((len(known), 1)), [piecewise_linear(edges, self.knots["V"], at["V"], bins)]
             )
-            for band in (
-                planes.bands(observed, labels)
-                if self.statistics.unit
-                else [planes.Band(0, everything, everything)]
-            ):
-                if not (nodes := band.nodes if inside is None else band.nodes & inside).any():
-                    continue
-                graph = Graph(np.zeros((len(observed), 1), np.uint8), prior).subgraph(nodes)
-                values = (observed[nodes] - band.first).clip(0, labels - 1)
+            for band in planes.bands(observed, known, labels, bounded=not self.statistics.unit):
+                potentials = prior.subgraph(band.nodes).potentials
+                values = (observed[band.nodes] - band.first).clip(0, labels - 1)
                 if "data" in at:
                     data = Residuals(values[:, None], int(at["data"][0]), knots=self.knots["data"])
-                    graph = Graph(np.zeros((len(values), labels), np.uint8), graph.potentials, [data])
+                    yield plane, band, Graph(np.zeros((len(values), labels), np.uint8), potentials, [data])
                 else:
                     values, inverse = np.unique(values, return_inverse=True)
                     costs = np.abs(np.arange(labels) - values[:, None]).astype(self._cost_type(image))
-                    graph = Graph(costs[inverse], graph.potentials)
-                yield plane, band._replace(nodes=nodes), graph
+                    yield plane, band, Graph(costs[inverse], potentials)
 
-    def _with_truth(
-        self, image: NoisyImage, inside: np.ndarray | None = None
-    ) -> Iterator[tuple[Graph, np.ndarray]]:
+    def _with_truth(self, image: NoisyImage) -> Iterator[tuple[Graph, np.ndarray]]:
         """Each graph with its true labels, which are not rounded."""
         assert image.clean is not None
         truth = self._to_labels(image.clean)
-        for plane, band, graph in self.graphs(image, inside):
+        for plane, band, graph in self.graphs(image):
             yield graph, (truth[plane, band.nodes] - band.first).clip(0, graph.n_labels - 1)
 
     def _patches(self, samples: Sequence[NoisyImage]) -> Iterator[NoisyImage]:
@@ -328,7 +320,8 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
 
     def score(self, sample: NoisyImage, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
         assert sample.clean is not None
-        error = prediction.values.astype(float) - sample.clean
+        if not (error := sample.errors(prediction.values)).size:
+            return {}
         white = sample.white or (65535 if sample.noisy.dtype == np.uint16 else None)
         peak = white * (self.options.labels - 1) / 255 if white else np.ptp(sample.clean.astype(float)) or 1
         relative = max(np.mean(error**2) / peak**2, 10 ** (-_MAX_PSNR / 10))
@@ -341,8 +334,7 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         return ["{}" + images.output_suffix(entry.files["noisy"])]
 
     def write(self, sample: NoisyImage, prediction: Prediction, folder: Path, name: str) -> None:
-        path = folder / (name + images.output_suffix(sample.origin["noisy"]))
-        images.write_like(path, prediction.values, sample.raster)
+        images.write_result(folder / name, prediction.values, sample)
 
     def read(self, sample: NoisyImage, folder: Path, name: str) -> Prediction:
         """Another program may have written a PNG of 8 bits, whatever the input was."""
@@ -402,7 +394,7 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
 
 def _encoded(sample: NoisyImage, coding: Levels) -> NoisyImage:
     assert sample.clean is not None
-    return NoisyImage(coding.encode(sample.noisy), coding.encode(sample.clean))
+    return NoisyImage(coding.encode(sample.noisy), coding.encode(sample.clean), sample.known)
 
 
 def _with_margin(region: Region, shape: tuple[int, ...], margin: int) -> Tile:

@@ -1,18 +1,18 @@
 """The energy Σ (unary_costs + table · unary_features) + Σ tables · edge_features − Σ clique rewards."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import Field
 
 from mrflearn.graph import Graph, without_offsets
-from mrflearn.inference.marginals import min_marginals
 from mrflearn.inference.options import InferOptions
+from mrflearn.inference.predict import predict
 from mrflearn.io.arrays import read_npy, write_npy
 from mrflearn.io.entries import Entry, distinct, files_in
 from mrflearn.io.graphs import GraphFile, read_graph_file, split
@@ -65,6 +65,7 @@ class Graphs(Arrays):
 
     file: GraphFile
     classes: np.ndarray | None = None
+    wants_probabilities: bool = False  # [N, L], among the prediction's `extras`.
 
     def columns(self) -> dict[str, int]:
         """The width of each table, or 0 for an absent one. Without edges or cliques, theirs is open."""
@@ -103,7 +104,7 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
     source_type = source_type(_ROLES)
     layout = "an .npz file of graphs, or a folder of such files"
     main_metric = ("accuracy", +1)
-    headline = {"accuracy": ("accuracy", "{:.1%}")}  # noqa: RUF012
+    headline = {"accuracy": ("accuracy", "{:.1%}"), "balanced_accuracy": ("mean recall", "{:.1%}")}  # noqa: RUF012
 
     def find(self, source: Source, root: Path, truth: bool) -> list[Entry]:
         found = find_files(source, root, _ROLES)
@@ -244,18 +245,17 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
 
     def predict(self, sample: Graphs, w: np.ndarray, options: InferOptions) -> Prediction:
         graph, offset = self.graph(sample.file, at := positions(self.blocks()))
+        if sample.wants_probabilities:
+            labels, beliefs = _with_beliefs(graph, w, options)
+            shares = calibration.probabilities(beliefs, self.statistics.temperature or 1)
+            return Prediction(labels, extras={"probabilities": shares})
         return with_offset(solve(graph, w, options), offset * (w[at["costs"][0]] if "costs" in at else 1))
-
-    def probabilities(self, sample: Graphs, w: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """[N, L], given the predicted `labels`."""
-        costs = min_marginals(self.graph(sample.file, positions(self.blocks()))[0], w, labels)
-        return calibration.probabilities(costs, self.statistics.temperature or 1)
 
     def calibrate(self, samples: Sequence[Graphs], w: np.ndarray, options: InferOptions) -> Self:
         beliefs, truths = [], []
         examples = (example for sample in samples for example in self.examples(sample))
         for example in itertools.islice(examples, _CALIBRATION_GRAPHS):
-            beliefs.append(min_marginals(example.graph, w))
+            beliefs.append(_with_beliefs(example.graph, w, options)[1])
             truths.append(example.truth)
             if sum(map(len, truths)) >= _CALIBRATION_NODES:
                 break
@@ -266,15 +266,28 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
         alone = None if w is None else unary_labels(self.graph(sample.file, positions(self.blocks()))[0], w)
         return classes.accuracies(*self._compared(sample, prediction), alone)
 
-    def counts(self, sample: Graphs, prediction: Prediction) -> tuple[int, int]:
-        """The known nodes that are right, and all known nodes."""
+    def counts(self, sample: Graphs, prediction: Prediction) -> dict[int, np.ndarray]:
+        """For each true label, its nodes that are right and all its nodes."""
         truth, labels = self._compared(sample, prediction)
-        known = truth != UNKNOWN
-        return int(np.count_nonzero((truth == labels) & known)), int(np.count_nonzero(known))
+        true, inverse = np.unique(truth, return_inverse=True)
+        rows = np.column_stack([np.bincount(inverse, truth == labels), np.bincount(inverse)])
+        return {label: row for label, row in zip(true.tolist(), rows, strict=True) if label != UNKNOWN}
 
-    def metrics(self, counts: Sequence[tuple[int, int]]) -> dict[str, float]:
-        known = sum(known for _, known in counts)
-        return {"accuracy": sum(right for right, _ in counts) / known} if known else {}
+    def metrics(self, counts: Sequence[dict[int, np.ndarray]]) -> dict[str, float]:
+        totals = defaultdict[int, np.ndarray](lambda: np.zeros(2))
+        for label, row in itertools.chain.from_iterable(own.items() for own in counts):
+            totals[label] += row
+        if not totals:
+            return {}
+        right, known = np.transpose([totals[label] for label in sorted(totals)])
+        return {
+            "accuracy": float(right.sum() / known.sum()),
+            "balanced_accuracy": float(np.mean(right / known)),
+        }
+
+    def improves(self, metrics: dict[str, Any], other: dict[str, Any]) -> bool:
+        """Weights on rare classes rightly give up accuracy for their recall."""
+        return any(value > other.get(name, np.inf) for name, value in metrics.items())
 
     def _compared(self, sample: Graphs, prediction: Prediction) -> tuple[np.ndarray, np.ndarray]:
         is_class = int(prediction.values.min() == UNKNOWN)  # Another program predicts −1 only as a class.
@@ -319,6 +332,13 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
             self.options.pairwise, self.statistics.labels, learned["pairwise"], names
         )
         draw_tables(figure, panels)
+
+
+def _with_beliefs(graph: Graph, w: np.ndarray, options: InferOptions) -> tuple[np.ndarray, np.ndarray]:
+    """The labels [N] and the min-marginals [N, L] of one run, which seeks no better labels afterwards."""
+    solution = predict(graph, w, options, beliefs=True, polish=False)
+    assert solution.beliefs is not None
+    return solution.labels, solution.beliefs
 
 
 def _shares(entry: Entry, parts: int) -> list[Entry]:

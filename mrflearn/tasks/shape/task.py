@@ -195,11 +195,6 @@ class ShapeTask(Task[ShapeOptions, Sample, ShapeStatistics]):
 
     def score(self, sample: Sample, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
         outline, truth, size = to_complex(prediction.values), sample.truth, sample.image.shape
-        if len(outline) != len(truth):
-            raise InputError(
-                f"the landmarks of {sample.name} are {len(truth)} points, but its prediction has "
-                f"{len(outline)}. Mark the same places as in the training images."
-            )
         scores = {
             "dice": dice(fill(outline, size), fill(truth, size)),
             "point_error": float(np.abs(outline - truth).mean()),
@@ -221,7 +216,13 @@ class ShapeTask(Task[ShapeOptions, Sample, ShapeStatistics]):
         )
 
     def read(self, sample: Sample, folder: Path, name: str) -> Prediction:
-        return Prediction(read_landmarks(folder / f"{name}.csv"))
+        points = read_landmarks(path := folder / f"{name}.csv")
+        if sample.landmarks is not None and len(points) != len(sample.landmarks):
+            raise InputError(
+                f"{path}: has {len(points)} points, but the landmarks of {sample.name} are "
+                f"{len(sample.landmarks)}. Mark the same places as in the training images."
+            )
+        return Prediction(points)
 
     def pictures(self, sample: Sample, prediction: Prediction, w: np.ndarray | None) -> dict[str, np.ndarray]:
         image, outline = sample.image, to_complex(prediction.values)

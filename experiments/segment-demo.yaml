@@ -1,6 +1,6 @@
-# Refine a network's coarse scores, on generated scenes. For your own, give --data DIR with train/ and test/.
+# Refine simulated coarse scores, on crops of a photograph. For your own, give --data DIR with train/ and test/.
 model:
   kind: segment
-  classes: [background, disc, box, rod]
+  classes: [background, motorcycle]
 data:
-  synthetic: {train: 8, test: 4, size: 128}
+  synthetic: {scene: motorcycle, train: 8, test: 4, size: 256, stride: 16}

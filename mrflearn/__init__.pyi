@@ -2,6 +2,7 @@
 from .estimators.base import load as load
 from .estimators.denoiser import Denoiser as Denoiser
 from .estimators.graph_crf import GraphCRF as GraphCRF
+from .estimators.refine import refine as refine
 from .estimators.segmenter import Segmenter as Segmenter
 from .estimators.stereo_matcher import StereoMatcher as StereoMatcher
 from .graph import Graph as Graph

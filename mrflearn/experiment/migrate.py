@@ -46,7 +46,7 @@ _MODEL_IN_1: dict[str, Tree] = {
     "shape": {"stiffness": 16.0},
     "stereo": {"energy": "paper"},
 }
-_MODEL_IN_2: dict[str, Tree] = {}
+_MODEL_IN_2: dict[str, Tree] = {"segment": {"energy": "grid"}}
 
 
 def _settings_from_1(tree: Tree) -> None:
@@ -101,21 +101,24 @@ def weights(stored: Weights, version: int) -> None:
 
 
 def _segment_weights_from_1(stored: Weights) -> None:
-    unstated = {
-        "dimensions": 2,
-        "channels": 3,
-        "colour": True,
-        "temperature": 1.0,
-        "widths": [],
-        "caution": 1.0,
-    }
+    unstated = {"dimensions": 2, "channels": 3, "colour": True}
     stored.fitted = {name: np.array(value) for name, value in unstated.items()} | stored.fitted
+
+
+def _segment_weights_from_2(stored: Weights) -> None:
+    stored.fitted.pop("hiding", None)
+    if "probabilities" in stored.fitted:
+        stored.fitted["coding"] = np.array(
+            "probabilities" if stored.fitted.pop("probabilities") else "logits"
+        )
 
 
 _WEIGHTS_FROM_1: dict[str, Callable[[Weights], None]] = {
     "segment": _segment_weights_from_1,
 }
-_WEIGHTS_FROM_2: dict[str, Callable[[Weights], None]] = {}
+_WEIGHTS_FROM_2: dict[str, Callable[[Weights], None]] = {
+    "segment": _segment_weights_from_2,
+}
 
 
 # Checkpoints.

@@ -1,6 +1,5 @@
-"""Labelling the pixels of images, from a classifier's scores or from the image alone."""
+"""Labelling the pixels of images, from a network's scores or from the image alone."""
 
-from mrflearn.tasks.bridge import joined
-from mrflearn.tasks.segment.model import Segment
+from mrflearn.tasks.segment.task import SegmentTask
 
-TASK = joined(Segment, __name__)
+TASK = SegmentTask

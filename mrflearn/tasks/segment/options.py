@@ -14,9 +14,18 @@ class SegmentOptions(FileOptions):
     """Labelling the pixels of images, or the voxels of volumes."""
 
     AT_PREDICTION = (*FileOptions.READING, "classes", "max_size", "confidence")
+    USUAL = ("classes", "ignore", "confidence")
 
+    energy: Annotated[Literal["refine", "grid"], Name] | None = None
+    """`refine` chooses among each pixel's few best classes, and starts from the shipped weights. `grid` has
+    every class, and edges. Default: `refine` with scores, unless one of the grid's keys is set: those from
+    `neighbours` to `max_size`."""
+    shared: bool = False
+    """Whether `refine` learns only weights that all classes share. They take any classes and any images."""
+    start: Annotated[Literal["shipped", "scores"], Name] = "shipped"
+    """What `refine` starts from and is drawn towards: the `shipped` weights, or the `scores` as they are."""
     intensity: Annotated[Literal["colour", "relative"], Name] | None = None
-    """`colour` compares pixels in CIELAB. `relative` scales each channel of each image by its own range.
+    """`colour` takes pixels as shares of white. `relative` scales each image's channels by their own range.
     Default: `colour` for grey and RGB pictures whose white is known, and otherwise `relative`."""
     neighbours: int | None = None
     """4 or 8 for images, and 6, 18 or 26 for volumes. Default: the fewest."""
@@ -40,8 +49,22 @@ class SegmentOptions(FileOptions):
     confidence: bool = False
     """Whether prediction also writes class probabilities and a map of confidence."""
 
+    @property
+    def grid_keys(self) -> list[str]:
+        """Those that are set, of the keys that only the grid has."""
+        keys = "neighbours", "filters", "pairwise", "constraint", "reach", "superpixels", "max_size"
+        return [key for key in keys if getattr(self, key) != type(self).model_fields[key].default]
+
+    @property
+    def asks_to_refine(self) -> bool:
+        return self.energy == "refine" or self.shared or self.start != "shipped"
+
     @model_validator(mode="after")
     def _has_a_grid(self) -> Self:
         if self.neighbours not in (None, 4, 8, 6, 18, 26):
             raise ValueError("neighbours must be 4 or 8 for images, and 6, 18 or 26 for volumes")
+        if self.asks_to_refine and (other := [*self.grid_keys, *["energy: grid"] * (self.energy == "grid")]):
+            raise ValueError(
+                f"{other[0]} is for the grid, and energy: refine, shared and start are not. Remove one"
+            )
         return self

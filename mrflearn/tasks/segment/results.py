@@ -1,135 +1,141 @@
-"""The results of segmentation."""
+"""The figures and pictures of a segmentation."""
 
+import math
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mrflearn.learning.losses import UNKNOWN
-from mrflearn.learning.regularizers import positions
 from mrflearn.tasks import confusion, pictures
-from mrflearn.tasks.base import Prediction
-from mrflearn.tasks.bridge import Presenter
-from mrflearn.tasks.classes import accuracies, pairwise_panels
-from mrflearn.tasks.pictures import Panel, draw_tables
-from mrflearn.tasks.segment import cliques, writing
-from mrflearn.tasks.segment.cells import resized_labels
-from mrflearn.tasks.segment.model import Segment
-from mrflearn.tasks.segment.options import SegmentOptions
+from mrflearn.tasks.grid import tiles
+from mrflearn.tasks.segment import cells
+from mrflearn.tasks.segment.file_options import FileOptions
+from mrflearn.tasks.segment.measures import gaps
 from mrflearn.tasks.segment.scene import Scene
-from mrflearn.tasks.segment.slices import slices_through
-from mrflearn.tasks.solving import unary_labels
+from mrflearn.tasks.segment.writing import coloured
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+# The width of the band along boundaries, as a share of the diagonal.
+_BAND = 0.005
 
 
-class Tally(NamedTuple):
-    matrix: np.ndarray
+class Counts(NamedTuple):
+    matrix: np.ndarray  # [true class, given class]
+    bands: np.ndarray  # [2, L]: the intersection and the union of each class's true and given band.
     is_volume: bool
 
 
-class SegmentPresenter(Presenter[SegmentOptions, Scene, Segment]):
-    main_metric = ("accuracy", +1)
-    baseline_name = "the scores alone"
+def counts(truth: np.ndarray, labels: np.ndarray, count: int) -> Counts:
+    """The bands are those of boundary IoU (Cheng and others, 2021), without the image's own border."""
+    matrix = confusion.confusion_matrix(truth, labels, count)
+    labels, radius = (
+        np.where(truth == UNKNOWN, UNKNOWN, labels),
+        max(1, round(_BAND * math.hypot(*truth.shape))),
+    )
+    true, given = (_band(mask, radius) for mask in (truth, labels))
+    both, *each = (
+        np.bincount(classes, minlength=len(matrix))
+        for classes in (truth[true & given & (truth == labels)], truth[true], labels[given])
+    )
+    return Counts(matrix, np.stack([both, sum(each) - both]), truth.ndim == 3)
 
-    def write(self, sample: Scene, prediction: Prediction, folder: Path, name: str) -> None:
-        writing.write(self.options, sample, prediction, folder, name)
 
-    def read(self, sample: Scene, folder: Path, name: str) -> Prediction:
-        return writing.read(self.options, sample, folder, name)
+def _band(mask: np.ndarray, radius: int) -> np.ndarray:
+    """The known pixels that have another label within `radius`."""
+    from scipy.ndimage import maximum_filter, minimum_filter
 
-    def baseline(self, sample: Scene) -> Prediction | None:
-        return None if sample.scores is None else Prediction(sample.full_scores().argmax(axis=-1))
+    side = 2 * radius + 1
+    return (maximum_filter(mask, side) != minimum_filter(mask, side)) & (mask != UNKNOWN)
 
-    def score(self, sample: Scene, prediction: Prediction) -> dict[str, float]:
-        unaries_alone = None
-        if self.model and self.w is not None:
-            cells = unary_labels(self.model.graph_at(sample, self.w), self.w)
-            unaries_alone = resized_labels(cells.reshape(self.model.cells(sample)), sample.shape)
-        if not (metrics := accuracies(self._truth(sample), prediction.values, unaries_alone)):
-            return {}
-        matrix = self.tally(sample, prediction).matrix
-        metrics["iou"] = float(np.nanmean(confusion.ious(matrix)))
-        return metrics | self._foreground(matrix, len(sample.shape) == 3)
 
-    def tally(self, sample: Scene, prediction: Prediction) -> Tally:
-        count = self.model.labels if self.model else self.options.stated_labels or sample.labels_needed()
-        return Tally(
-            confusion.confusion_matrix(self._truth(sample), prediction.values, count), len(sample.shape) == 3
-        )
+def figures(options: FileOptions, parts: Sequence[Counts]) -> dict[str, Any]:
+    """Those of all pixels together."""
+    matrix = confusion.summed([part.matrix for part in parts])
+    if not matrix.any():
+        return {}
+    names = options.class_names(len(matrix))
+    found, dices = confusion.figures(matrix, names), confusion.dices(matrix)[1:]
+    # Where the first class is a background, papers leave it out of the mean Dice.
+    if (parts[0].is_volume or names[0].lower() == "background") and np.isfinite(dices).any():
+        found["foreground_dice"] = float(np.nanmean(dices))
+    both, union = np.sum([np.pad(p.bands, [(0, 0), (0, len(matrix) - len(p.matrix))]) for p in parts], axis=0)
+    if union.any():
+        found["boundary_iou"] = float(np.mean(both[union > 0] / union[union > 0]))
+    return found
 
-    def total(self, tallies: Sequence[Tally]) -> dict[str, Any]:
-        matrix = confusion.summed([tally.matrix for tally in tallies])
-        if not matrix.any():
-            return {}
-        figures = confusion.figures(matrix, self.options.class_names(len(matrix)))
-        return figures | self._foreground(matrix, tallies[0].is_volume)
 
-    def improves(self, total: dict[str, Any], other: dict[str, Any]) -> bool:
-        """Class weights give up accuracy for mIoU on purpose."""
-        return any(total.get(name, np.nan) > other.get(name, np.nan) for name in ("accuracy", "miou"))
+def scores_alone(sample: Scene) -> np.ndarray:
+    """The best class of each pixel, once the scores are interpolated in the form in which they came."""
+    scores = sample.scores
+    assert scores is not None
+    if scores.shape[:-1] == sample.shape:
+        return scores.argmax(axis=-1).astype(np.int16)
+    labels, scales = np.empty(sample.shape, np.int16), np.divide(sample.shape, scores.shape[:-1])
+    for tile in tiles(sample.shape, 2 ** (16 // labels.ndim), 0):
+        axes = [cells.linear(cells.centres(*pair)) for pair in zip(tile.inner, scales, strict=True)]
+        source = cells.span(axes, scores.shape)
+        is_linear = sample.coding in ("logits", "costs", "log-probabilities")
+        values = -gaps(scores[source], most=1e4) if is_linear else np.exp(scores[source])
+        labels[tile.inner] = cells.interpolated(values, source, axes).argmax(axis=-1)
+    return labels
 
-    def pictures(self, sample: Scene, prediction: Prediction) -> dict[str, np.ndarray]:
-        labels, baseline = prediction.values, self.baseline(sample)
-        truth = None if sample.truth is None else self._truth(sample)
-        view = slices_through(labels if truth is None else truth, sample.spacing)
-        shown, known = view(labels), None if truth is None else view(truth)
-        views = {"image": view(sample.picture())}
-        views |= {"scores alone": self._coloured(view(baseline.values))} if baseline else {}
-        views["result"] = self._coloured(shown)
-        views |= {} if known is None else {"truth": self._coloured(known)}
-        if baseline:
-            views["changed"] = pictures.change_picture(view(baseline.values), shown, known)
-        elif known is not None:
-            views["error"] = pictures.error_picture(shown != known, known != UNKNOWN)
-        return {title: view.framed(picture) for title, picture in views.items()}
 
-    def legend(self, total: dict[str, Any]) -> list[dict[str, Sequence[int]]]:
-        count = max(len(total.get("iou", ())), self.model.labels if self.model else 0)
-        names = self.options.class_names(count)
-        colours = self._coloured(np.arange(UNKNOWN, len(names))).tolist()
-        key = dict(zip(names, colours[1:], strict=True)) | {"(ignored)": colours[0]}
-        return [key, *[dict(pictures.CHANGES)] * (not self.model or bool(self.model.facts["scores"]))]
+def views(
+    options: FileOptions, sample: Scene, labels: np.ndarray, truth: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    """Titled pictures of a prediction."""
+    view = slices_through(labels if truth is None else truth, sample.spacing)
+    shown, known = view(labels), None if truth is None else view(truth)
+    before = None if sample.scores is None else view(scores_alone(sample))
+    masks = {"scores alone": before, "result": shown, "truth": known}
+    found = {"image": view(sample.picture())}
+    found |= {title: coloured(options, mask) for title, mask in masks.items() if mask is not None}
+    if before is not None:
+        found["changed"] = pictures.change_picture(before, shown, known)
+    elif known is not None:
+        found["error"] = pictures.error_picture(shown != known, known != UNKNOWN)
+    return {title: view.framed(picture) for title, picture in found.items()}
 
-    def plot_weights(self, model: Segment, w: np.ndarray, figure: "Figure") -> None:
-        learned, names = {name: w[at] for name, at in positions(model.blocks()).items()}, model.class_names()
-        looks = model.caution * np.column_stack(
-            [learned[name] for name in ("bias", "appearance") if name in learned]
-        )
-        pairs = learned["pairwise"] * (1 if model.pairwise == "potts" else model.caution)
-        panels = [
-            Panel("Trust in each source of evidence", learned["trust"][:, None], model.evidence, ""),
-            Panel("Cost of each class", looks, names, ["bias", *model.appearance]),
-            *pairwise_panels(model.pairwise, model.labels, pairs, [*cliques.EDGE_FEATURES], names),
-        ]
-        if model.reach:
-            panels.append(
-                Panel("Cost at a distance", learned["distant"][:, None], [*cliques.DISTANT_FEATURES], "")
-            )
-        for rewards, width in zip(learned.get("superpixels", ()), self.options.superpixels, strict=True):
-            panels.append(
-                Panel(f"Reward, superpixels of {width}", rewards, names, cliques.SUPERPIXEL_FEATURES)
-            )
-        draw_tables(figure, panels)
 
-    def _truth(self, sample: Scene) -> np.ndarray:
-        assert sample.truth is not None
-        return self.model.truth(sample) if self.model else sample.truth
+class Slices(NamedTuple):
+    """A slice across each axis of a volume, one above the other. An image is its own picture."""
 
-    def _coloured(self, labels: np.ndarray) -> np.ndarray:
-        return writing.coloured(self.options, labels)
+    voxels: tuple[np.ndarray, ...] = ()  # The voxel of each pixel, by axis.
+    outside: np.ndarray | None = None  # The pixels around and between the slices.
 
-    def _foreground(self, matrix: np.ndarray, is_volume: bool) -> dict[str, float]:
-        """Where the first class is a background, papers leave it out of the mean Dice."""
-        dices = confusion.dices(matrix)[1:]
-        has_background = is_volume or self.options.class_names(1)[0].lower() == "background"
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """Cut the picture out of an array [*shape, ...]."""
+        return values[self.voxels]
+
+    def framed(self, picture: np.ndarray) -> np.ndarray:
+        """A copy of an RGB picture that is pale between the slices."""
         return (
-            {"foreground_dice": float(np.nanmean(dices))}
-            if has_background and np.isfinite(dices).any()
-            else {}
+            picture.copy()
+            if self.outside is None
+            else np.where(self.outside[..., None], np.uint8(235), picture)
         )
 
 
-PRESENTER = SegmentPresenter
+def slices_through(labels: np.ndarray, spacing: tuple[float, ...] | None) -> Slices:
+    """The slices that show the most of the classes after the first, stretched to their true proportions."""
+    if labels.ndim == 2:
+        return Slices()
+    steps = np.array(spacing or (1, 1, 1)) / min(spacing or (1,))
+    voxels = [
+        (np.arange(round(n * step)) / step).astype(int).clip(max=n - 1)
+        for n, step in zip(labels.shape, steps.clip(max=20), strict=True)
+    ]
+    planes = []
+    for axis in range(3):
+        areas = np.count_nonzero(labels > 0, axis=tuple(a for a in range(3) if a != axis))
+        chosen = np.array([areas.argmax() if areas.any() else len(areas) // 2])
+        grid = np.stack(np.meshgrid(*voxels[:axis], chosen, *voxels[axis + 1 :], indexing="ij"), axis=-1)
+        plane = grid.squeeze(axis)
+        planes.append(plane if plane.shape[0] <= plane.shape[1] else plane.swapaxes(0, 1))
+    width = max(plane.shape[1] for plane in planes)
+    gap, rows = max(1, width // 30), []
+    for plane in planes:
+        spare = width - plane.shape[1]
+        rows.append(np.pad(plane, ((gap, 0), (spare // 2, spare - spare // 2), (0, 0)), constant_values=-1))
+    index = np.moveaxis(np.concatenate(rows)[gap:], -1, 0)
+    return Slices(tuple(index), index[0] < 0)

@@ -1,0 +1,337 @@
+"""The default energy for scores: each pixel in doubt takes the best of its few candidates.
+
+A candidate costs `trust · evidence + appearance[class] · look`. All classes share the trust, so it serves any
+number of them in any order. The evidence is filtered along the image's edges, which does the work of edges.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mrflearn.graph import Graph
+from mrflearn.inference.options import InferOptions
+from mrflearn.kernels.simd import padded
+from mrflearn.learning.losses import UNKNOWN, Example
+from mrflearn.learning.regularizers import Block, positions
+from mrflearn.potentials.candidates import CandidateFeatures
+from mrflearn.potentials.unary import LabelFeatures, UnaryFeatures
+from mrflearn.runtime import threads
+from mrflearn.tasks.base import Prediction, Region, Size, spread
+from mrflearn.tasks.calibration import fit_temperature, probabilities
+from mrflearn.tasks.grid import Tile, tiles
+from mrflearn.tasks.pictures import Panel
+from mrflearn.tasks.segment import cells
+from mrflearn.tasks.segment.doubt import CANDIDATES, Doubt, Survey, appearance_names, evidence_names
+from mrflearn.tasks.segment.energy import Form, SegmentEnergy
+from mrflearn.tasks.segment.measures import LEAD, REGIMES, Regime, gaps
+from mrflearn.tasks.segment.options import SegmentOptions
+from mrflearn.tasks.segment.scene import Scene
+
+SHIPPED = Path(__file__).parents[2] / "shipped" / "refine.npz"
+
+# The pixels in doubt that are enough to learn from, in all and from one sample.
+_NODES, _LEAST_NODES = 100_000, 500
+# The pixels of a sample are so alike that together they count as this many independent ones, and as half as
+# many if there are only `_FEW`.
+_INDEPENDENT, _FEW = 4.0, 100
+# A pixel counts by its class's share of the sample's doubt to this power, which aims at mIoU and Dice.
+_RARITY = -0.25
+# How far a class's own weights may stray from 0, where the shared ones may stray by 1 from their start.
+_OWN_SCALE = 0.25
+# The network's own temperature is believed, unless that of its boundaries is further off than this factor.
+_BELIEVED = 2.0
+_CALIBRATION_SAMPLES = 12
+_BLENDS = (0.0, 0.2, 0.4, 0.6, 0.8, 0.9)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefinerStatistics(Form):
+    CALIBRATED = ("temperature", "blend")
+
+    centre: np.ndarray  # The trust of all regimes that training started from, and was drawn towards.
+    nodes: int  # How many pixels each training sample gives.
+    blend: float = 0.5  # The model's share in the probabilities. The rest is the scores'.
+
+
+def fit_statistics(options: SegmentOptions, samples: int, form: dict[str, Any]) -> RefinerStatistics:
+    if options.start == "scores":
+        centre = np.concatenate([0.5 * np.eye(len(evidence_names(regime)))[0] for regime in REGIMES])
+    else:
+        with np.load(SHIPPED) as shipped:
+            centre = shipped["w"]
+    # Logits are measured anew in each sample, so any scale of them will do.
+    form = {} if options.shared else form | {"spread": None}
+    return RefinerStatistics(**form, centre=centre, nodes=max(_NODES // samples, _LEAST_NODES))
+
+
+class _Nodes(NamedTuple):
+    """Some pixels in doubt, whose true class is among their candidates."""
+
+    evidence: np.ndarray  # [n, F, K]
+    looks: np.ndarray  # [n, G]
+    candidates: np.ndarray  # [n, K]
+    allowed: np.ndarray  # [n, K]
+    truth: np.ndarray  # [n]: the class.
+
+
+class Refiner(SegmentEnergy[RefinerStatistics]):
+    @property
+    def appearance(self) -> list[str]:
+        form = self.statistics
+        return [] if self.options.shared else appearance_names(form.channels, form.dimensions)
+
+    def blocks(self) -> list[Block]:
+        ends = np.cumsum([len(evidence_names(regime)) for regime in REGIMES])
+        centres = np.split(self.statistics.centre, ends[:-1])
+        blocks = [Block(r.name, c.shape, centre=c, scale=1) for r, c in zip(REGIMES, centres, strict=True)]
+        own = Block("appearance", (self.statistics.labels, len(self.appearance)), scale=_OWN_SCALE)
+        return [*blocks, own] if self.appearance else blocks
+
+    def size(self, sample: Scene) -> Size:
+        assert sample.scores is not None
+        pixels, labels = math.prod(sample.shape), sample.scores.shape[-1]
+        nodes = min(pixels, self.statistics.nodes)
+        features = max(len(evidence_names(regime)) for regime in REGIMES) + len(self.appearance)
+        whole = sample.image.nbytes + sample.scores.nbytes + pixels * (12 * sample.image.shape[-1] + 24)
+        # A tile, with its margin, has up to a million pixels, and seldom more than a few dozen classes.
+        tile = (
+            min(pixels, 2**20) * (300 + 16 * min(padded(labels), 32))
+            + min(sample.scores.size, 2**20 * labels) * 4
+        )
+        answer = 4 * (labels + 1) * pixels * self.options.confidence
+        return Size(
+            nodes,
+            CANDIDATES,
+            places=0,
+            graph_bytes=4 * CANDIDATES * (features + 2) * nodes,
+            prediction_bytes=whole + tile * min(threads.count(), -(-pixels // 2**19)) + answer,
+            building_bytes=whole + tile,
+        )
+
+    def hard_examples(self, sample: Scene) -> np.ndarray:
+        found = self._in_doubt(self._survey(sample))
+        return found if found.any() else self.truth(sample) != UNKNOWN
+
+    def examples(self, sample: Scene, regions: Sequence[Region] | None) -> Iterable[Example]:
+        survey, truth = self._survey(sample), self.truth(sample)
+        nodes = self._nodes(survey, regions)
+        shares = np.bincount(nodes.truth)[nodes.truth] / max(len(nodes.truth), 1)
+        importance = (shares + 0.002) ** _RARITY
+        importance *= _INDEPENDENT / (len(shares) + _FEW) / (importance.mean() if len(shares) else 1)
+        # A class that is never in doubt is still in the training set, so it gets a node with no choice.
+        sure = np.setdiff1d(np.flatnonzero(np.bincount(truth[truth != UNKNOWN])), nodes.truth)
+        nodes = _Nodes(*(np.pad(part, [(0, len(sure))] + [(0, 0)] * (part.ndim - 1)) for part in nodes))
+        nodes.truth[len(shares) :], nodes.candidates[len(shares) :, 0] = sure, sure
+        nodes.allowed[len(shares) :, 0] = True
+        importance = np.append(importance, np.full(len(sure), 1 / _FEW))
+        graph = self._graph(survey.measured.regime, nodes)
+        return [Example(graph, _slots(nodes), classes=nodes.truth, importance=importance)] * bool(
+            graph.n_nodes
+        )
+
+    def predict(
+        self, sample: Scene, weights: Sequence[np.ndarray], options: InferOptions
+    ) -> list[Prediction]:
+        assert sample.scores is not None
+        survey, count = self._survey(sample), max(self.statistics.labels, sample.scores.shape[-1])
+        labels = [np.empty(sample.shape, np.int16) for _ in weights]
+        shares = [np.zeros((*sample.shape, count), np.float32) for _ in weights if self.options.confidence]
+
+        def solve(tile: Tile) -> tuple[int, list[float]]:
+            doubt, energies = Doubt(survey, tile), []
+            for i, costs in enumerate(self._costs(doubt, weights)):
+                chosen = np.arange(0, costs.size, CANDIDATES) + costs.argmin(axis=1)
+                labels[i][doubt.region] = doubt.labels
+                labels[i][doubt.pixels] = doubt.candidates.take(chosen)
+                energies.append(float(costs.take(chosen).sum(dtype=float)))
+                if shares:
+                    self._write_probabilities(doubt, costs, shares[i])
+            return len(doubt), energies
+
+        doubts, energies = zip(*threads.each(solve, survey.tiles()), strict=True)
+        predictions = []
+        for i, energy in enumerate(map(math.fsum, zip(*energies, strict=True))):
+            if sample.known is not None:
+                np.copyto(labels[i], sample.known, where=sample.known != UNKNOWN)
+            figures = {"energy": energy, "lower_bound": energy, "in_doubt": sum(doubts) / labels[i].size}
+            extras = _agreeing(shares[i], labels[i], sample.known) if shares else {}
+            predictions.append(Prediction(labels[i], figures, extras))
+        return predictions
+
+    def calibrated(self, samples: Sequence[Scene], w: np.ndarray) -> dict[str, Any]:
+        """Weights that aim at mIoU flatter rare classes, so the scores keep a share in the probabilities."""
+
+        def beliefs(i: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            survey = self._survey(samples[i])
+            nodes = self._nodes(survey, None)
+            at = positions(self.blocks())
+            costs = np.einsum("nfk,f->nk", nodes.evidence, w[at[survey.measured.regime.name]])
+            if self.appearance:
+                costs += np.einsum("nkg,ng->nk", w[at["appearance"]][nodes.candidates], nodes.looks)
+            given = nodes.evidence[:, 0] * survey.measured.temperature / _believed(survey)
+            return _beliefs(costs, nodes.allowed), _beliefs(given, nodes.allowed), _slots(nodes)
+
+        chosen = spread(len(samples), _CALIBRATION_SAMPLES * (10 if self.options.shared else 1))
+        ours, given, truth = map(np.concatenate, zip(*threads.each(beliefs, chosen), strict=True))
+        if not len(truth):
+            return {}
+        temperature, true = fit_temperature(ours, truth), (np.arange(len(truth)), truth)
+        ours, given = probabilities(ours, temperature)[true], probabilities(given, 1)[true]
+        blend = max(_BLENDS, key=lambda share: np.log(share * ours + (1 - share) * given).sum(dtype=float))
+        return {"temperature": temperature, "blend": blend}
+
+    def panels(self, learned: dict[str, np.ndarray], names: Sequence[str]) -> list[Panel]:
+        """Of the regimes that the training set had."""
+        panels = [
+            Panel(
+                f"Trust, {r.name}",
+                np.column_stack([b.centre, learned[r.name]]),
+                evidence_names(r),
+                ["start", "learned"],
+            )
+            for r, b in zip(REGIMES, self.blocks(), strict=False)
+        ]
+        panels = [
+            p
+            for p, b in zip(panels, self.blocks(), strict=False)
+            if not np.allclose(learned[b.name], b.centre, atol=1e-4)
+        ] or panels[:1]
+        if self.appearance:
+            panels.append(Panel("Cost of each class", learned["appearance"], names, self.appearance))
+        return panels
+
+    def _survey(self, sample: Scene) -> Survey:
+        is_picture = bool(sample.white) and self.options.intensity != "relative"
+        return Survey(sample, is_picture if self.options.shared else self.statistics.colour)
+
+    def _costs(self, doubt: Doubt, weights: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """[n, K] for each w. Upsampling is linear, so the cells' evidence is summed first."""
+        if not len(doubt):
+            return [np.empty((0, CANDIDATES), np.float32) for _ in weights]
+        at = positions(self.blocks())
+        trusts = [w[at[doubt.survey.measured.regime.name]].tolist() for w in weights]
+        totals: list[Any] = [0.0] * len(weights)
+        for k, costs in enumerate(doubt.cell_evidence(), 2):
+            for i, trust in enumerate(trusts):
+                totals[i] += trust[k] * costs
+        if self.appearance:
+            looks = doubt.appearance()
+            for total, w in zip(totals, weights, strict=True):
+                own = w[at["appearance"]][doubt.classes].astype(np.float32)
+                total[:, : len(own)] += looks @ own.T
+        first, second = doubt.pixel_evidence()
+        return [
+            np.where(doubt.allowed, trust[0] * first + trust[1] * second + doubt.upsampled(total), np.inf)
+            for trust, total in zip(trusts, totals, strict=True)
+        ]
+
+    def _write_probabilities(self, doubt: Doubt, costs: np.ndarray, out: np.ndarray) -> None:
+        """Those of the scores, with the part that falls to a pixel's candidates shared out anew."""
+        survey, measured, sample = doubt.survey, doubt.survey.measured, doubt.survey.sample
+        assert sample.scores is not None
+        axes = [cells.linear(cells.centres(*pair)) for pair in zip(doubt.region, measured.scale, strict=True)]
+        source = cells.span(axes, measured.logits.shape)
+        behind = gaps(measured.logits[source], _believed(survey), LEAD if sample.hard else 30)
+        shares = cells.interpolated(np.negative(behind, out=behind), source, axes)
+        np.exp(shares, out=shares)
+        if survey.has_zeros:
+            shares *= cells.nearest(sample.scores, sample.shape, doubt.region) > -np.inf
+        shares /= np.einsum("...l->...", shares)[..., None]
+        pixel, slot = np.nonzero(doubt.allowed)
+        entries = (*(at[pixel] for at in doubt.places), doubt.candidates[pixel, slot])
+        given, blend = shares[entries], self.statistics.blend
+        ours = probabilities(_beliefs(costs, doubt.allowed), self.statistics.temperature)[pixel, slot]
+        shares[entries] = (1 - blend) * given + blend * ours * np.bincount(pixel, given)[pixel]
+        out[doubt.region][..., : shares.shape[-1]] = shares
+
+    def _in_doubt(self, survey: Survey) -> np.ndarray:
+        """bool [*shape]: the pixels of known truth at which the weights have a say."""
+        found = np.zeros(survey.sample.shape, bool)
+        for tile in survey.tiles():
+            found[Doubt(survey, tile).pixels] = True
+        return found & (self.truth(survey.sample) != UNKNOWN)
+
+    def _nodes(self, survey: Survey, regions: Sequence[Region] | None) -> _Nodes:
+        found, truth = self._in_doubt(survey), self.truth(survey.sample)
+        wanted = np.zeros(found.shape, bool)
+        for region in regions or ():
+            wanted[region] = found[region]
+        among = np.flatnonzero(found if regions is None else wanted)
+        count, wanted[...] = min(len(among), self.statistics.nodes), False
+        wanted.flat[np.random.default_rng(0).choice(among, count, replace=False)] = True
+        nodes = _Nodes(
+            *map(
+                np.concatenate,
+                zip(
+                    *(self._nodes_in(Doubt(survey, tile, wanted), truth) for tile in survey.tiles()),
+                    strict=True,
+                ),
+            )
+        )
+        useful = ((nodes.candidates == nodes.truth[:, None]) & nodes.allowed).any(axis=1)
+        return _Nodes(*(part[useful] for part in nodes))
+
+    def _nodes_in(self, doubt: Doubt, truth: np.ndarray) -> _Nodes:
+        names = evidence_names(doubt.survey.measured.regime)
+        evidence = np.empty((len(doubt), len(names), CANDIDATES), np.float32)
+        looks = np.empty((len(doubt), len(self.appearance)), np.float32)
+        if len(doubt):
+            costs = [*doubt.pixel_evidence(), *map(doubt.upsampled, doubt.cell_evidence())]
+            evidence[...] = np.stack(costs, axis=1)
+            evidence -= evidence[..., :1].copy()  # What all candidates have in common cancels.
+        if looks.size:
+            table, columns = doubt.appearance(), np.arange(padded(looks.shape[1], CANDIDATES))
+            groups = columns.clip(max=looks.shape[1] - 1).reshape(-1, CANDIDATES)
+            looks[...] = np.hstack([doubt.upsampled(table, group) for group in groups])[:, : looks.shape[1]]
+        return _Nodes(evidence, looks, doubt.candidates, doubt.allowed, truth[doubt.pixels])
+
+    def _graph(self, regime: Regime, nodes: _Nodes) -> Graph:
+        at = positions(self.blocks())
+        unaries: list[UnaryFeatures] = [LabelFeatures(nodes.evidence, at[regime.name][0])]
+        if self.appearance:
+            looks, labels = np.repeat(nodes.looks[..., None], CANDIDATES, axis=2), self.statistics.labels
+            offset = at["appearance"][0, 0]
+            unaries.append(CandidateFeatures(looks, offset, candidates=nodes.candidates, classes=labels))
+        return Graph(np.where(nodes.allowed, np.float32(0), np.float32(np.inf)), [], unaries)
+
+
+def _slots(nodes: _Nodes) -> np.ndarray:
+    return ((nodes.candidates == nodes.truth[:, None]) & nodes.allowed).argmax(axis=1)
+
+
+def _beliefs(costs: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    costs = np.where(allowed, costs, np.inf)
+    return costs - costs.min(axis=1, keepdims=True)
+
+
+def _believed(survey: Survey) -> float:
+    """The temperature at which the scores are read as probabilities."""
+    measured = survey.measured.temperature
+    return measured / min(max(measured, 1 / _BELIEVED), _BELIEVED)
+
+
+def _agreeing(shares: np.ndarray, labels: np.ndarray, known: np.ndarray | None) -> dict[str, np.ndarray]:
+    """The extras of a prediction. Where another class is likelier than the label, the two meet half way."""
+    confidence = np.empty(labels.shape, np.float32)
+    for tile in tiles(labels.shape, 2 ** (18 // labels.ndim), 0):
+        part, chosen = shares[tile.inner], labels[tile.inner][..., None]
+        if known is not None:
+            fixed = known[tile.inner] != UNKNOWN
+            part[fixed] = chosen[fixed] == np.arange(part.shape[-1])
+        at = np.nonzero(part.argmax(axis=-1) != chosen[..., 0])
+        rows, own = part[at], chosen[at][:, 0]
+        each = np.arange(len(rows))
+        # The level to which the likelier classes come down as the label comes up.
+        ranked = -np.sort(-rows, axis=1)
+        level = ((rows[each, own][:, None] + ranked.cumsum(axis=1)) / np.arange(2, rows.shape[1] + 2)).max(
+            axis=1, initial=0
+        )
+        rows = np.minimum(rows, level[:, None])
+        rows[each, own] = level * 1.000001
+        part[at] = rows
+        confidence[tile.inner] = np.take_along_axis(part, chosen, -1)[..., 0]
+    return {"probabilities": shares, "confidence": confidence}

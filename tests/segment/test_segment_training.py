@@ -1,0 +1,322 @@
+"""Learning to segment, with either energy."""
+
+import json
+import re
+import shutil
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy.ndimage import gaussian_filter, uniform_filter
+from scipy.special import softmax
+from sklearn import metrics
+from support import model_data as data
+
+import mrflearn
+from mrflearn import InputError, Segmenter
+from mrflearn.inference.options import InferOptions
+from mrflearn.kernels.simd import aligned
+from mrflearn.tasks.base import Prediction
+from mrflearn.tasks.grid import place_windows
+from mrflearn.tasks.pictures import class_colours
+from mrflearn.tasks.segment.guide import Guide, Patches
+from mrflearn.tasks.segment.results import slices_through
+from mrflearn.tasks.segment.scene import make_scene
+
+
+def blobs(seed, count, shape=(24, 30), noise=45):
+    """Noisy images of three classes, their masks, and noisy logits."""
+    rng, colours = np.random.default_rng(seed), np.array([[90, 90, 150], [150, 90, 90], [90, 150, 90]])
+    masks = np.stack([data.blobs(rng, shape, 3) for _ in range(count)])
+    images = (colours[masks] + rng.normal(0, noise, (*masks.shape, 3))).clip(0, 255).astype(np.uint8)
+    return images, masks, 1.5 * np.eye(3)[masks] + rng.normal(size=(*masks.shape, 3))
+
+
+IMAGES, MASKS, SCORES = blobs(0, 5)
+NEW_IMAGES, NEW_MASKS, NEW_SCORES = blobs(1, 3)
+
+
+@pytest.fixture(scope="module")
+def models():
+    """With each energy."""
+    return {
+        energy: Segmenter(energy=energy, epochs=40).fit(IMAGES, MASKS, scores=SCORES)
+        for energy in ("refine", "grid")
+    }
+
+
+def errors(model, scores=NEW_SCORES):
+    return np.mean(model.predict(NEW_IMAGES, scores=scores) != NEW_MASKS)
+
+
+def test_training_corrects_a_network_that_neglects_a_class():
+    slant = np.array([0, 0, -1.2])
+    shipped = [mrflearn.refine(*pair) for pair in zip(NEW_IMAGES, NEW_SCORES + slant, strict=True)]
+    model = Segmenter().fit(IMAGES, MASKS, scores=SCORES + slant)
+    assert errors(model, NEW_SCORES + slant) < 0.8 * np.mean(shipped != NEW_MASKS)
+
+
+def test_with_nothing_to_learn_from_the_shipped_weights_stay():
+    sure = 20 * np.eye(3)[MASKS] + 0.1 * SCORES - 9
+    model = Segmenter(mu=1e6).fit(IMAGES, MASKS, scores=sure)
+    shipped = [mrflearn.refine(*pair) for pair in zip(NEW_IMAGES, NEW_SCORES, strict=True)]
+    assert np.mean(model.predict(NEW_IMAGES, scores=NEW_SCORES) != shipped) < 1e-3
+
+
+def test_shared_weights_take_other_classes_and_serve_refine(tmp_path):
+    Segmenter(shared=True, start="scores").fit(IMAGES, MASKS, scores=SCORES).save(path := tmp_path / "w.npz")
+    scores = np.dstack([NEW_SCORES[0] - 9, NEW_SCORES[0]])
+    labels = mrflearn.refine(NEW_IMAGES[0, ..., 0], scores, weights=path)
+    assert np.mean(labels - 3 != NEW_MASKS[0]) < 0.6 * np.mean(NEW_SCORES[0].argmax(axis=-1) != NEW_MASKS[0])
+
+
+def test_a_class_weight_raises_recall():
+    plain, weighted = (
+        Segmenter(class_weights=weights)
+        .fit(IMAGES, MASKS, scores=SCORES)
+        .predict(NEW_IMAGES, scores=NEW_SCORES)
+        for weights in ("equal", [1, 1, 10])
+    )
+    assert np.sum(weighted[NEW_MASKS == 2] == 2) > np.sum(plain[NEW_MASKS == 2] == 2)
+
+
+@pytest.mark.parametrize("energy", ["refine", "grid"])
+class TestEitherEnergy:
+    def test_it_beats_the_scores(self, models, energy):
+        assert errors(models[energy]) < 0.4 * np.mean(NEW_SCORES.argmax(axis=-1) != NEW_MASKS)
+
+    def test_probabilities_beat_the_scores_and_are_lower_where_wrong(self, models, energy):
+        shares = models[energy].predict_proba(NEW_IMAGES, scores=NEW_SCORES)
+        ours, given = (
+            metrics.log_loss(NEW_MASKS.ravel(), p.reshape(-1, 3))
+            for p in (shares, softmax(NEW_SCORES, axis=-1))
+        )
+        right = shares.argmax(axis=-1) == NEW_MASKS
+        assert ours < 0.6 * given
+        assert shares.max(axis=-1)[right].mean() > shares.max(axis=-1)[~right].mean() + 0.1
+
+    def test_what_is_fixed_stays_fixed(self, models, energy):
+        scores, known, wrong = NEW_SCORES.copy(), np.full(NEW_MASKS.shape, -1), (NEW_MASKS + 1) % 3
+        scores[:, 4:7, 4:7] = np.where(np.eye(3)[wrong[:, 4:7, 4:7]], 0, -np.inf)
+        known[:, 15, 20] = wrong[:, 15, 20]
+        labels = models[energy].predict(NEW_IMAGES, scores=scores, known=known)
+        assert np.array_equal(labels[:, 4:7, 4:7], wrong[:, 4:7, 4:7])
+        assert np.array_equal(labels[:, 15, 20], wrong[:, 15, 20])
+
+    def test_scores_unlike_those_of_training_are_refused(self, models, energy):
+        with pytest.raises(InputError, match="holds probabilities"):
+            errors(models[energy], softmax(NEW_SCORES, axis=-1))
+        with pytest.raises(InputError, match="scores for 2 classes"):
+            errors(models[energy], NEW_SCORES[..., :2])
+        with pytest.raises(InputError, match="scores must be given"):
+            errors(models[energy], None)
+
+    @pytest.mark.parametrize("holes", ["band", "scribbles"])
+    def test_masks_with_holes_still_beat_the_scores(self, energy, holes):
+        inner = uniform_filter(np.eye(3)[MASKS], (1, 3, 3, 1)).max(axis=-1) > 0.999
+        known = inner if holes == "band" else np.indices(MASKS.shape).sum(axis=0) % 16 == 0
+        model = Segmenter(energy=energy, epochs=40).fit(IMAGES, np.where(known, MASKS, -1), scores=SCORES)
+        assert errors(model) < 0.5 * np.mean(NEW_SCORES.argmax(axis=-1) != NEW_MASKS)
+
+    def test_windows_go_to_a_small_object(self, energy):
+        kind, mask = data.Kind("segment", energy=energy), np.zeros((200, 200), int)
+        mask[50:56, 80:86] = 1
+        sample = make_scene(kind.options, mask, 0.001 + 0.9 * gaussian_filter(1.0 * mask, 1), mask)
+        task = kind.fit([sample])
+        [example] = task.examples(sample, place_windows(task.hard_examples(sample), [8, 8], 100, [0]))
+        assert np.mean(example.truth if example.classes is None else example.classes) > 30 * mask.mean()
+        assert len(example.truth) < 0.5 * 100 * 64
+
+
+@pytest.mark.parametrize(("scored", "options"), [(False, {}), (True, {"filters": [], "superpixels": [3]})])
+def test_cliques_improve_on_the_unaries(tmp_path, scored, options):
+    for seed, (split, count) in enumerate([("train", 5), ("test", 2)]):
+        data.write_segments(tmp_path / split, seed, count, scores=np.asarray if scored else None)
+    kind = data.Kind("segment", **options)
+    w = data.learn(kind, data.load(kind, "train", tmp_path), epochs=60).w
+    result = data.mean_scores(kind, data.load(kind, "test", tmp_path), w)
+    assert result["accuracy"] > max(0.85, 1 - 0.6 * (1 - result["unary_accuracy"]))
+
+
+def test_without_scores_any_channels_and_scale_will_do():
+    images = np.concatenate([IMAGES, IMAGES[..., :2]], axis=-1).astype(float)
+    model = Segmenter(dimensions=2, labels=4, epochs=30, class_weights="balanced")
+    with pytest.warns(mrflearn.ResultWarning, match="3"):
+        model.fit(images[:3], MASKS[:3])
+    labels = model.predict(images[3:])
+    assert np.mean(labels == MASKS[3:]) > 0.75
+    assert 3 not in labels
+    assert np.mean(model.predict(300 * images[3:] - 1000) != labels) < 0.01
+
+
+def test_keys_of_both_energies_are_refused_together():
+    with pytest.raises(InputError, match="superpixels is for the grid"):
+        Segmenter(shared=True, superpixels=[4]).fit(IMAGES, MASKS, scores=SCORES)
+    with pytest.raises(InputError, match="has no scores"):
+        Segmenter(energy="refine").fit(IMAGES, MASKS)
+
+
+@pytest.mark.parametrize("form", [lambda s: 100 * softmax(s, axis=-1), lambda s: 50 * s + 1000])
+@pytest.mark.parametrize("energy", ["refine", "grid"])
+def test_probabilities_and_logits_of_any_scale_give_the_same_evidence(form, energy):
+    def evidence(scores):
+        kind = data.Kind("segment", energy=energy)
+        sample = make_scene(kind.options, IMAGES[0], scores, MASKS[0])
+        return kind.fit([sample]).examples(sample)[0].graph.unaries[0].features
+
+    np.testing.assert_allclose(evidence(form(SCORES[0])), evidence(SCORES[0]), atol=5e-3)
+
+
+def test_windows_and_the_summed_graph_have_the_energy_of_the_whole():
+    kind, rng = data.Kind("segment", neighbours=8, reach=2), np.random.default_rng(0)
+    task = kind.fit([sample := make_scene(kind.options, IMAGES[0], SCORES[0], MASKS[0])])
+    w, labels = rng.normal(size=sum(b.size for b in task.blocks())), rng.integers(0, 3, 24 * 30)
+    whole, windows = task.examples(sample)[0].graph, [np.s_[2:8, 3:10], np.s_[15:21, 20:27]]
+    [summed] = task.energy.graphs_at(sample, [w])
+    assert summed.energy(labels, w) == pytest.approx(whole.energy(labels, w), rel=1e-4)
+    nodes = Patches.of((24, 30), windows).nodes.ravel()
+    expected = whole.subgraph(np.isin(np.arange(24 * 30), nodes)).energy(labels[nodes], w)
+    assert task.examples(sample, windows)[0].graph.energy(labels[nodes], w) == pytest.approx(
+        expected, rel=1e-4
+    )
+
+
+def test_longer_edges_count_for_less():
+    kind = data.Kind("segment", spacing=[4, 1], filters=[])
+    sample = make_scene(kind.options, IMAGES[0], SCORES[0], MASKS[0])
+    [edges] = kind.fit([sample]).examples(sample)[0].graph.potentials
+    assert edges.features[[0, -1], 0, 0].tolist() == [1, 0.25]
+
+
+def smoothed(values, guide, width, spacing=None, edge_aware=True):
+    lanes = aligned(guide.size, 24)
+    lanes[:, : values.shape[-1]] = values.reshape(guide.size, -1)
+    result = Guide(guide[..., None], False, spacing).smoothed(lanes, width, edge_aware)
+    return result[:, : values.shape[-1]].reshape(values.shape)
+
+
+@pytest.mark.parametrize("shape", [(30, 31), (12, 11, 13)])
+def test_without_edges_the_cascade_is_a_box(shape):
+    values, inside = np.random.default_rng(0).random((*shape, 17)), (slice(4, -4),) * len(shape)
+    expected = uniform_filter(values, 9, axes=range(len(shape)))
+    np.testing.assert_allclose(
+        smoothed(values, np.zeros(shape, np.float32), 3)[inside], expected[inside], atol=1e-5
+    )
+
+
+def test_the_filter_stops_at_edges_and_at_thick_slices():
+    depth, _, side = np.indices((4, 9, 9), np.float32)[..., None]
+    side //= 5
+    noisy = side + np.random.default_rng(0).normal(0, 0.3, side.shape)
+    assert np.abs(smoothed(noisy, side[..., 0], 3) - side).max() < 0.2
+    np.testing.assert_allclose(smoothed(depth, side[..., 0], 1, (5, 1, 1), False), depth, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "labels", "options"),
+    [
+        ((100, 120), 19, {"confidence": True}),
+        ((20, 24, 22), 3, {}),
+        ((100, 120), 19, {"confidence": True, "energy": "grid"}),
+        ((200, 240), 11, {"max_size": 40}),
+        ((20, 24, 22), 3, {"neighbours": 26}),
+    ],
+)
+def test_the_estimates_of_memory_cover_the_peaks(shape, labels, options):
+    rng, kind = np.random.default_rng(0), data.Kind("segment", **options)
+    image, mask = rng.integers(0, 256, (*shape, 3), np.uint8), rng.integers(0, labels, shape)
+    logits = (3 * np.eye(labels)[mask] + rng.normal(size=(*shape, labels))).astype(np.float16)
+
+    def scene():
+        return make_scene(kind.options, image, logits, mask)
+
+    def peak(work):
+        work()  # Imports and kernels are not the sample's.
+        tracemalloc.start()
+        try:
+            work()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    task = kind.fit([scene()])
+    size, w = task.size(scene()), rng.random(sum(block.size for block in task.blocks()))
+    building = peak(lambda: task.examples(scene(), [(slice(8),) * len(shape)]))
+    predicting = peak(lambda: task.predict(scene(), w, InferOptions(iterations=3)))
+    assert building < size.building_bytes < 4 * building
+    assert predicting < size.prediction_bytes < 4 * predicting
+
+
+def test_totals_are_those_of_all_pixels_together():
+    rng, task = (
+        np.random.default_rng(0),
+        data.Kind("segment", classes=["background", "b", "c", "unseen"]).task,
+    )
+    pairs = [(rng.integers(-1, n, (9, 3 * n)), rng.integers(0, 3, (9, 3 * n))) for n in (2, 3)]
+    total = task.metrics([task.counts(make_scene(task.options, t, mask=t), Prediction(p)) for t, p in pairs])
+    truth, given = np.concatenate([(t[t >= 0], p[t >= 0]) for t, p in pairs], axis=1)
+    assert total["confusion"] == metrics.confusion_matrix(truth, given, labels=range(4)).tolist()
+    assert total["accuracy"] == pytest.approx(metrics.accuracy_score(truth, given))
+    assert total["miou"] == pytest.approx(metrics.jaccard_score(truth, given, average="macro"))
+    dices = metrics.f1_score(truth, given, average=None)
+    assert list(total["dice"].values()) == pytest.approx([*dices, np.nan], nan_ok=True)
+    assert total["foreground_dice"] == pytest.approx(dices[1:].mean())
+
+
+@pytest.mark.parametrize(("shift", "expected"), [(0, 1), (1, 1 / 3), (2, 0)])
+def test_boundary_iou_sees_only_the_band(shift, expected):
+    task, columns = data.Kind("segment").task, np.indices((100, 400))[1]  # The band is 2 pixels wide.
+    sample = make_scene(task.options, columns, mask=(columns >= 200).astype(int))
+    row = task.score(sample, Prediction((columns >= 200 + shift).astype(int)), None)
+    assert row["boundary_iou"] == pytest.approx(expected)
+    assert row["accuracy"] == pytest.approx(1 - shift / 400)
+
+
+def test_a_sample_s_row_leaves_out_ignored_pixels():
+    task, mask = data.Kind("segment").task, np.array([[0, 0, 0, 1, 255]])
+    row = task.score(make_scene(task.options, mask, mask=mask), Prediction(np.array([[0, 0, 1, 1, 2]])), None)
+    assert (row["accuracy"], row["iou"]) == pytest.approx((3 / 4, (2 / 3 + 1 / 2) / 2))
+
+
+def test_the_demo_helps_and_its_report_shows_before_and_after(tmp_path):
+    sets = "data.synthetic={scene: motorcycle, train: 2, test: 1, size: 96}", "model.classes=['<b>', '$a^$']"
+    data.command("run", "segment-demo", "-o", tmp_path, *(f"--set={text}" for text in sets))
+    page, figures = (
+        (tmp_path / "report.html").read_text("utf-8"),
+        json.loads((tmp_path / "metrics.json").read_text()),
+    )
+    assert figures["total"]["miou"] > figures["baseline"]["miou"]
+    assert all(title in page for title in ("scores alone", "result", "truth", "changed"))
+    before, after = (f"{100 * figures[side]['iou']['<b>']:.1f}" for side in ("baseline", "total"))
+    assert re.search(rf"&lt;b&gt;.*{before}.*{after}", page, re.DOTALL)
+    assert "<b></td>" not in page
+
+
+def test_sets_mix_and_test_images_need_no_masks(tmp_path, no_figures):
+    for labels, folder in enumerate(("two", "three"), 2):
+        data.write_segments(tmp_path / folder, count=1, labels=labels, scores=np.asarray)
+    shutil.rmtree(shutil.copytree(tmp_path / "two", tmp_path / "test") / "masks")
+    (spec := tmp_path / "spec.yaml").write_text(
+        "model: {kind: segment, shared: true}\ndata: {train: [two, three], test: test}"
+    )
+    data.command("run", spec, "-o", tmp_path / "out")
+    assert (tmp_path / "out/predictions/0.png").exists()
+    assert "scores alone" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+def test_paths_bring_their_scores(tmp_path):
+    data.write_segments(tmp_path, count=1, scores=np.asarray)
+    for path in (tmp_path, tmp_path / "images", tmp_path / "images/0.png"):
+        assert data.Kind("segment").task.from_paths([path])[0].files["scores"] == tmp_path / "scores/0.npy"
+
+
+def test_every_class_has_its_own_colour():
+    colours = class_colours(255).astype(int)
+    assert (np.abs(colours[:, None] - colours).sum(axis=2) + 999 * np.eye(255)).min() > 20
+
+
+def test_slices_pass_through_the_object_in_true_proportions():
+    labels = np.zeros((4, 10, 12), int)
+    labels[1, 7, 2] = 1
+    view = slices_through(labels, (3, 1, 1))
+    assert view(labels)[~view.outside].sum() == 1 + 3 + 3

@@ -47,8 +47,9 @@ def own_defaults(kind):
     general = {f"{name}.{key.name}": key.default for name in SECTIONS for key in keys_of(SECTIONS[name])}
     cases = {"Defaults": (defaults(), general)}
     for key in keys_of(task.options_type):
-        for choice in key.choices:
-            cases[f"With `{key.name}: {choice}`"] = defaults(**{key.name: choice}), defaults()
+        for choice in key.choices if not key.default.startswith("[") else ():
+            if (case := (defaults(**{key.name: choice}), defaults())) not in cases.values():
+                cases[f"With `{key.name}: {choice}`"] = case
     return {
         title: changed
         for title, (own, usual) in cases.items()

@@ -1,5 +1,6 @@
 """The loop that every learner runs in: history, the best weights, stopping, and state for checkpoints."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -41,11 +42,15 @@ class Trainer:
         comm: Communicator | None = None,
         decomposition: Decomposition | None = None,
     ) -> None:
+        comm, examples = comm or Communicator(), iter(examples)
+        if options.method == "auto":
+            first = [*itertools.islice(examples, 1)]
+            has_cliques = any(comm.gather(any(example.graph.potentials for example in first)))
+            options = options.model_copy(update={"method": "adaptive" if has_cliques else "likelihood"})
+            examples = itertools.chain(first, examples)
         self.options, method = options, METHODS[options.method]
         how = decomposition or _decomposition(options)
-        self.problem = Problem(
-            examples, blocks, options, comm or Communicator(), how, method.batched, method.max_margin
-        )
+        self.problem = Problem(examples, blocks, options, comm, how, method.batched, method.max_margin)
         self._begin(self.problem.regularizer.start())
 
     @property
@@ -166,7 +171,8 @@ def _stored(state: Arrays, name: str, like: Any = ()) -> Any:
 
 
 def _decomposition(options: TrainOptions) -> str | Decomposition:
-    return METHODS[options.method].decomposition if options.decomposition == "auto" else options.decomposition
+    method = METHODS["adaptive" if options.method == "auto" else options.method]
+    return method.decomposition if options.decomposition == "auto" else options.decomposition
 
 
 def training_bytes(nodes: int, labels: int, places: int, options: TrainOptions, grid_places: int = 0) -> int:

@@ -10,6 +10,7 @@ from mrflearn.runtime.settings import Name, Settings
 
 MethodName = Annotated[
     Literal[
+        "auto",
         "adaptive",
         "subgradient",
         "incremental",
@@ -32,7 +33,7 @@ class TrainOptions(Settings):
     """How to learn the weights."""
 
     method: MethodName = "adaptive"
-    """The learner. `subgradient` is the paper's."""
+    """The learner. `subgradient` is the paper's. `auto` is `adaptive`, or `likelihood` without cliques."""
     decomposition: DecompositionName = "auto"
     """How graphs are cut into slaves."""
     regularizer: Norm = "l2"

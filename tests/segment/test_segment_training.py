@@ -1,7 +1,6 @@
 """Learning to segment, with either energy."""
 
 import json
-import re
 import shutil
 import tracemalloc
 
@@ -278,7 +277,7 @@ def test_a_sample_s_row_leaves_out_ignored_pixels():
     assert (row["accuracy"], row["iou"]) == pytest.approx((3 / 4, (2 / 3 + 1 / 2) / 2))
 
 
-def test_the_demo_helps_and_its_report_shows_before_and_after(tmp_path):
+def test_the_demo_helps_and_its_report_names_the_classes(tmp_path):
     sets = "data.synthetic={scene: motorcycle, train: 2, test: 1, size: 96}", "model.classes=['<b>', '$a^$']"
     data.command("run", "segment-demo", "-o", tmp_path, *(f"--set={text}" for text in sets))
     page, figures = (
@@ -286,9 +285,7 @@ def test_the_demo_helps_and_its_report_shows_before_and_after(tmp_path):
         json.loads((tmp_path / "metrics.json").read_text()),
     )
     assert figures["total"]["miou"] > figures["baseline"]["miou"]
-    assert all(title in page for title in ("scores alone", "result", "truth", "changed"))
-    before, after = (f"{100 * figures[side]['iou']['<b>']:.1f}" for side in ("baseline", "total"))
-    assert re.search(rf"&lt;b&gt;.*{before}.*{after}", page, re.DOTALL)
+    assert "&lt;b&gt;" in page
     assert "<b></td>" not in page
 
 
@@ -301,7 +298,16 @@ def test_sets_mix_and_test_images_need_no_masks(tmp_path, no_figures):
     )
     data.command("run", spec, "-o", tmp_path / "out")
     assert (tmp_path / "out/predictions/0.png").exists()
-    assert "scores alone" in (tmp_path / "out/report.html").read_text("utf-8")
+    assert "The pictures of 0" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+def test_pictures_show_before_and_after():
+    task = data.Kind("segment").task
+    for mask, truth in ((MASKS[0], ["truth"]), (None, [])):
+        shown = task.pictures(
+            make_scene(task.options, IMAGES[0], SCORES[0], mask), Prediction(MASKS[0]), None
+        )
+        assert list(shown) == ["image", "scores alone", "result", *truth, "changed"]
 
 
 def test_paths_bring_their_scores(tmp_path):

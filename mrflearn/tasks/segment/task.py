@@ -67,7 +67,8 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Form]):
             return {"train": {"mu": 1.0}}
         # Filtered scores need neither weights nor energies to the last digit. Further rounds wear down
         # thin objects in the holes of the masks.
-        return {"train": {"mu": 1.0, "tolerance": 0.01, "rounds": 1}, "infer": {"tolerance": 0.2}}
+        train = {"method": "auto", "mu": 1.0, "tolerance": 0.01, "rounds": 1}
+        return {"train": train, "infer": {"tolerance": 0.2}}
 
     def find(self, source: Any, root: Path, truth: bool) -> list[Entry]:
         if not isinstance(source, list):

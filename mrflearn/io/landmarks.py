@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ SEPARATORS = (";", "\t", "|", " ", ",")
 _NUMBER = re.compile(r"[-+]?([0-9]++([.,][0-9]++|\.)?|\.[0-9]++)([eE][-+]?[0-9]++)?")
 _JOINED = re.compile(r"[0-9]+[;\t| ]+[-+]?[0-9.]+")
 _MISSING = re.compile(r"[-+]?(nan|inf)|n/?a|null|none|#.*|[-?]+", re.IGNORECASE)
+# What spreadsheets and ImageJ write under a table.
+_SUMMARY = re.compile(r"((grand |sub)?total|sum|mean|average|median|sd|std|min|max):?", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -49,7 +52,7 @@ class Row(NamedTuple):
 
 def read_landmarks(path: Path | str) -> np.ndarray:
     """float64 [P,2]: x and y in pixels, counted from 0, in the file's order."""
-    text = read_text(path, MAX_BYTES).replace("\N{MINUS SIGN}", "-").replace("\N{NO-BREAK SPACE}", " ")
+    text = unicodedata.normalize("NFKC", read_text(path, MAX_BYTES)).replace("\N{MINUS SIGN}", "-")
     return _read_pts(text, path) if Path(path).suffix.lower() == ".pts" else _read_table(text, path)
 
 
@@ -114,7 +117,7 @@ def _find_points(table: list[Row], path: Path | str) -> tuple[list[Row], list[in
     rows = [row for row in table if header is None or row.line > header.line]
     while rows[0].is_prose():
         rows.pop(0)
-    while rows[-1].is_prose():
+    while rows[-1].is_prose() or (len(rows) > 1 and any(map(_SUMMARY.fullmatch, rows[-1].cells))):
         rows.pop()
 
     if header:
@@ -129,6 +132,11 @@ def _find_points(table: list[Row], path: Path | str) -> tuple[list[Row], list[in
         raise InputError(
             f"{path}, line {wide.line}: has {len(wide.numeric_columns())} numbers, so x and y are unclear. "
             "Add a header that names the columns x and y; with decimal commas, separate them with semicolons."
+        )
+    above = table[first - 1].cells if first else []
+    if len(above) == len(table[first].cells) and len({"x", "y"} & {cell.lower() for cell in above}) == 1:
+        raise InputError(
+            f"{path}, line {table[first - 1].line}: names only one of the columns x and y. Give both."
         )
     if rows[0].cells == ["0", "1"] and not all("".join(row.cells).isdecimal() for row in rows):
         raise InputError(

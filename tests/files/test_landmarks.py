@@ -20,6 +20,9 @@ from mrflearn.runtime.errors import InputError
         ",x,y\n0,1.5,2\n1,3,-4.25\n",
         "# x y\n  1.5e+00   2.0e+00\n# 7 8\n  3.0e+00  -4.25e+00\n",
         "wrist,1.5,2\nleft thumb,3,-4.25\n",
+        "id,x,y\n1,1.5,2\n2,3,-4.25\nTotal,4.5,-2.25\n",
+        " ,Label,X,Y\n1,,1.5,2\n2,,3,-4.25\n3,Mean,2.25,-1.1\n4,SD,1.1,4.4\n",
+        "x,y\npx,px\n\uff11\uff0e\uff15,2\n3,-4.25\n",
         "Points,2\nx,y\n1.5,2\nx,y\n3,-4.25\n",
     ],
 )
@@ -43,6 +46,7 @@ def test_dialects_give_the_same_points(tmp_path, text, encoding):
         ("x,y\n1,5,2,5\n", "line 2.*semicolons"),
         ("1,10,20\n2,30,40\n", "line 1.*header"),
         ("x;y\n1.234;2,5\n", "thousands"),
+        ("id,x\n1,10\n2,30\n", "line 1.*only one"),
         ("0,1\n1.5,2\n", "pandas"),
     ],
 )

@@ -12,7 +12,6 @@ from pydantic import Field
 
 from mrflearn.graph import Graph, without_offsets
 from mrflearn.inference.options import InferOptions
-from mrflearn.inference.predict import predict
 from mrflearn.io.arrays import read_npy, write_npy
 from mrflearn.io.entries import Entry, distinct, files_in
 from mrflearn.io.graphs import GraphFile, read_graph_file, split
@@ -245,17 +244,17 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
 
     def predict(self, sample: Graphs, w: np.ndarray, options: InferOptions) -> Prediction:
         graph, offset = self.graph(sample.file, at := positions(self.blocks()))
+        prediction = solve(graph, w, options, beliefs=sample.wants_probabilities)
         if sample.wants_probabilities:
-            labels, beliefs = _with_beliefs(graph, w, options)
-            shares = calibration.probabilities(beliefs, self.statistics.temperature or 1)
-            return Prediction(labels, extras={"probabilities": shares})
-        return with_offset(solve(graph, w, options), offset * (w[at["costs"][0]] if "costs" in at else 1))
+            shares = calibration.probabilities(prediction.extras["beliefs"], self.statistics.temperature or 1)
+            prediction = replace(prediction, extras={"probabilities": shares})
+        return with_offset(prediction, offset * (w[at["costs"][0]] if "costs" in at else 1))
 
     def calibrate(self, samples: Sequence[Graphs], w: np.ndarray, options: InferOptions) -> Self:
         beliefs, truths = [], []
         examples = (example for sample in samples for example in self.examples(sample))
         for example in itertools.islice(examples, _CALIBRATION_GRAPHS):
-            beliefs.append(_with_beliefs(example.graph, w, options)[1])
+            beliefs.append(solve(example.graph, w, options, beliefs=True, polish=False).extras["beliefs"])
             truths.append(example.truth)
             if sum(map(len, truths)) >= _CALIBRATION_NODES:
                 break
@@ -332,13 +331,6 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
             self.options.pairwise, self.statistics.labels, learned["pairwise"], names
         )
         draw_tables(figure, panels)
-
-
-def _with_beliefs(graph: Graph, w: np.ndarray, options: InferOptions) -> tuple[np.ndarray, np.ndarray]:
-    """The labels [N] and the min-marginals [N, L] of one run, which seeks no better labels afterwards."""
-    solution = predict(graph, w, options, beliefs=True, polish=False)
-    assert solution.beliefs is not None
-    return solution.labels, solution.beliefs
 
 
 def _shares(entry: Entry, parts: int) -> list[Entry]:

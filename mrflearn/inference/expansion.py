@@ -6,8 +6,8 @@ from itertools import cycle, islice
 import numpy as np
 
 from mrflearn.energy import Energy
+from mrflearn.inference.message_passing import Cliques
 from mrflearn.inference.options import InferOptions
-from mrflearn.inference.pn_potts import Cliques
 from mrflearn.inference.solution import Best, Solution
 from mrflearn.kernels.jit import hot_kernel
 from mrflearn.kernels.maxflow import Network, min_cut

@@ -13,8 +13,6 @@ from mrflearn.inference.options import InferOptions
 from mrflearn.inference.solution import Best, Solution
 from mrflearn.kernels.simd import FORBIDDEN
 from mrflearn.potentials import higher_order
-from mrflearn.slaves.decompose import decompose
-from mrflearn.slaves.relaxation import Relaxation
 
 # Beliefs tie where the relaxation is loose. Passes that grow ever more like belief propagation settle them.
 _BLENDS = np.geomspace(0.02, 0.5, 12)
@@ -80,6 +78,10 @@ class _Duals:
     """Slaves average their min-marginals if they all can. Otherwise the duals take Polyak's steps."""
 
     def __init__(self, energy: Energy) -> None:
+        # Few predictions need the slaves, and importing them takes time.
+        from mrflearn.slaves.decompose import decompose
+        from mrflearn.slaves.relaxation import Relaxation
+
         graph = Graph(energy.unary[:, : energy.n_labels], energy.potentials)
         self.relaxation = Relaxation(graph, decompose(graph))
         self.relaxation.set_weights(energy.w)

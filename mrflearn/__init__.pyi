@@ -2,6 +2,8 @@
 from .estimators.base import load as load
 from .estimators.denoiser import Denoiser as Denoiser
 from .estimators.graph_crf import GraphCRF as GraphCRF
+from .estimators.match import Match as Match
+from .estimators.match import match as match
 from .estimators.refine import refine as refine
 from .estimators.segmenter import Segmenter as Segmenter
 from .estimators.stereo_matcher import StereoMatcher as StereoMatcher

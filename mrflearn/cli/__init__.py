@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from mrflearn import __version__
-from mrflearn.cli import refine, steps, tools
+from mrflearn.cli import match, refine, steps, tools
 from mrflearn.cli.failure import reporting_failure
 from mrflearn.runtime.errors import listening
 from mrflearn.runtime.ranks import launch
@@ -45,7 +45,15 @@ def _show_warning(given: set[str], message: str) -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[refine.refine, steps.run, steps.train, steps.infer, steps.evaluate, *tools.COMMANDS],
+    commands=[
+        refine.refine,
+        match.match,
+        steps.run,
+        steps.train,
+        steps.infer,
+        steps.evaluate,
+        *tools.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="mrflearn")

@@ -6,6 +6,7 @@ import numpy as np
 
 from mrflearn.estimators import batches
 from mrflearn.estimators.base import Estimator
+from mrflearn.estimators.match import Match, one_pair
 from mrflearn.io.entries import Samples
 from mrflearn.tasks.base import Origin
 from mrflearn.tasks.stereo.pair import Pair, pair_of
@@ -35,6 +36,13 @@ class StereoMatcher(Estimator):
         return batches.like(
             left, self._predict(_samples(left, right), lambda _, p: p.values.astype(np.float32))
         )
+
+    def match(
+        self, left: Any, right: Any, *, min_disparity: int | None = None, max_disparity: int | None = None
+    ) -> Match:
+        """As `mrflearn.match` does for one pair, with these weights."""
+        pair = Samples([one_pair(left, right, min_disparity, max_disparity)])
+        return self._predict(pair, lambda _, prediction: Match.of(prediction))[0]
 
     def evaluate(self, left: Any, right: Any, disparities: Any = None) -> dict[str, Any]:
         """`d1`, bad pixels and the average error, and under `baseline` those of the best matching cost."""

@@ -12,7 +12,7 @@ from mrflearn.io.folders import visible_files
 from mrflearn.io.images import read_image, require_same_size, to_grey
 from mrflearn.io.raster import merge_equal_channels, read_raster
 from mrflearn.io.reading import read_text
-from mrflearn.runtime.errors import InputError, warn
+from mrflearn.runtime.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -99,8 +99,8 @@ def read_nonocc(path: Path | str) -> np.ndarray:
     is_binary = stored.ndim == 2 and ((stored == 0) | (stored == 1)).all()
     visible = stored == 1 if is_binary else to_grey(read_image(path)) == 255
     if not visible.any():
-        warn(
-            f"{path}: has no white pixel, so all pixels count as occluded. "
+        raise InputError(
+            f"{path}: has no white pixel, so all pixels would count as occluded. "
             "Make the mask 255 or 1 where both cameras see the scene, or do without it."
         )
     return visible

@@ -138,19 +138,24 @@ def _send(
 def decide(bands: Bands, labels: np.ndarray) -> None:
     """After a backward sweep, choose int32 `labels` [N] in raster order, each given those before it."""
     width, costs, first, jumps, messages = bands
-    for p in range(len(costs)):
-        right, own = 2 * (width + p), first[p]
-        beside, above = labels[max(p - 1, 0)] - own, labels[max(p - width, 0)] - own
-        best, choice = 2**15, 0
-        for j in range(0, costs.shape[1], LANES16):
-            total = load(costs, p, j) + load(messages, right, j) + load(messages, right + 1, j)
-            total = (
-                total + _jump_costs(jumps, right - 2, beside - j) + _jump_costs(jumps, 2 * p + 1, above - j)
-            )
-            low = lowest(total)
-            if low < best:
-                best, choice = low, j + first_bit(at_most(total, splat(low)))
-        labels[p] = own + choice
+    height = len(costs) // width
+    for rows in range(0, height, 2):  # Two at a time, as in `sweep`.
+        for turn in range(2 * width + 2):
+            y, x = rows + (turn & 1), (turn >> 1) - (turn & 1)
+            if y == height or not 0 <= x < width:
+                continue
+            p = y * width + x
+            right, own = 2 * (width + p), first[np.uintp(p)]
+            beside, above = labels[np.uintp(max(p - 1, 0))] - own, labels[np.uintp(max(p - width, 0))] - own
+            best, choice = 2**15, 0
+            for j in range(0, costs.shape[1], LANES16):
+                total = load(costs, p, j) + load(messages, right, j) + load(messages, right + 1, j)
+                total = total + _jump_costs(jumps, right - 2, beside - j)
+                total = total + _jump_costs(jumps, 2 * p + 1, above - j)
+                low = lowest(total)
+                if low < best:
+                    best, choice = low, j + first_bit(at_most(total, splat(low)))
+            labels[np.uintp(p)] = own + choice
 
 
 @inline

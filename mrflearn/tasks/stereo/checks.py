@@ -42,8 +42,8 @@ def _problem(pair: Pair, may_be_negative: bool) -> str | None:
             )
         if not matches.d.any() and np.percentile(np.abs(probes.d), 90) < 0.25:
             return "show the same view, with no parallax. Give the left and the right camera's images."
-    behind, ahead = np.sum(matches.d < 0), np.sum(matches.d > 0)
-    if not may_be_negative and behind > 4 * ahead + len(matches.d) / 10:
+    behind, ahead = np.sum(matches.d < 0), np.sum(matches.d > step)
+    if not may_be_negative and behind > 20 * ahead + len(matches.d) / 10:
         return (
             "left and right seem to be swapped, since their disparities are negative. Give the left image "
             f"first or, if they really are, set model.min_disparity to {np.percentile(matches.d, 1) - 8:.0f}."
@@ -65,7 +65,7 @@ def check_truth(pair: Pair) -> None:
     zeros = truth == 0
     if zeros.sum() >= _FEWEST and len(d) >= _FEWEST:
         holes, rest = wrong(np.where(zeros, truth, np.nan)), wrong(np.where(zeros, np.nan, truth))
-        if rest < _FAR_BETTER * holes and np.mean(np.abs(d) <= pair.survey.step) < zeros.mean() / 10:
+        if rest < _FAR_BETTER * holes:
             refuse(
                 f"{zeros.mean():.1%} of it is 0, where the images do not match at a disparity of 0. If 0 "
                 "marks holes, give `unknown: 0` with the pair, or make them NaN."
@@ -82,6 +82,8 @@ def check_truth(pair: Pair) -> None:
         return
     with np.errstate(divide="ignore", invalid="ignore"):
         factor, product, shift = np.median(stated / d), np.median(stated * d), np.median(stated - d)
+        if abs((power := np.log2(factor)) - np.rint(power)) < 0.06:  # As most resizing and coding is.
+            factor = 2 ** np.rint(power)
         readings = {
             "has the opposite sign. Left (y, x) must match right (y, x − d), so negate it.": -truth,
             f"is about {factor:.3g} times the disparities that the images show, as if it was not rescaled "

@@ -244,7 +244,7 @@ def match_bands(matching: Matching, first: np.ndarray, costs: np.ndarray, top: i
 
 @hot_kernel
 def match_blocks(matching: Matching, width: int, power: int, blocks: Bands, top: int, bottom: int) -> None:
-    """Fill some rows of zeros with the mean costs of 2^power pixels of each block of 2×2, for all labels."""
+    """Fill some rows with the mean costs of 2^power pixels of each block of 2×2, for all labels."""
     height, costs = len(matching.ours) // DESCRIPTORS, blocks.costs
     for row in range(top, bottom):
         for column in range(blocks.width):
@@ -254,9 +254,10 @@ def match_blocks(matching: Matching, width: int, power: int, blocks: Bands, top:
                 x = min(2 * column + (corner + 1 >> 1 & 1), width - 1)
                 own = _own(matching, y, x)
                 for j in range(0, costs.shape[1], LANES16):
-                    store(costs, block, j, load(costs, block, j) + _costs(matching, own, y, x, j))
-            for j in range(0, costs.shape[1], LANES16):
-                store(costs, block, j, (load(costs, block, j) + splat(power)) >> splat(power))
+                    total = _costs(matching, own, y, x, j) + (
+                        load(costs, block, j) if corner else splat(power)
+                    )
+                    store(costs, block, j, total >> splat(power if corner + 1 == 1 << power else 0))
             _pad(costs, block, matching.labels)
 
 

@@ -10,6 +10,7 @@ from mrflearn.tasks.base import ModelOptions
 
 CostName = Annotated[Literal["colour", "birchfield-tomasi", "gradient", "census"], Name]
 
+FURTHEST = 30_000  # Of a stated disparity from 0.
 # The keys that only one of the energies has.
 _PAPER_KEYS = ("constraint", "matching", "small_jumps", "occlusions")
 _REAL_KEYS = ("augment",)
@@ -30,7 +31,7 @@ class StereoOptions(ModelOptions):
     labels: int | None = Field(None, ge=2)
     """How many disparities a pair may have. What lies beyond them is marked as not valid. Default: as many as
     the pair shows."""
-    min_disparity: int | None = Field(None, ge=-30_000, le=30_000)
+    min_disparity: int | None = Field(None, ge=-FURTHEST, le=FURTHEST)
     """The first of those disparities, which may be negative. Default: 0, or less if the pair shows less."""
     gradient_bins: int | None = Field(None, ge=1, le=32)
     """Learn the penalties for this many ranges of the gradient, widening as it grows. Default: each of the

@@ -8,9 +8,11 @@ import numpy as np
 
 from mrflearn.io.images import intensities, require_same_size
 from mrflearn.io.raster import Raster
+from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Arrays, Origin
 from mrflearn.tasks.stereo.depth import Camera
+from mrflearn.tasks.stereo.options import FURTHEST
 from mrflearn.tasks.stereo.survey import Survey, survey
 
 
@@ -82,6 +84,18 @@ def pair_of(left: np.ndarray, right: np.ndarray, truth: np.ndarray | None, origi
         arrays["truth"] = np.where(known, truth, np.nan).astype(np.float32).reshape(truth.shape[:2])
     require_same_size({origin[role]: array for role, array in arrays.items()})
     return Pair(arrays["left"], arrays["right"], truth=arrays.get("truth"), origin=origin)
+
+
+def stated_range(least: int | None, most: int | None) -> tuple[int | None, int | None]:
+    """A pair's `min_disparity` and `labels`, from the ends of its range. Either end may be open."""
+    for name, value in (("min_disparity", least), ("max_disparity", most)):
+        if value is not None and arguments.whole_number(name, value, -FURTHEST) > FURTHEST:
+            raise InputError(f"{name} must be at most {FURTHEST}, not {value}")
+    if most is None:
+        return least, None
+    if most <= (least := least or 0):
+        raise InputError(f"max_disparity must be above min_disparity, but they are {most} and {least}")
+    return least, most - least + 1
 
 
 def visible_pixels(disparity: np.ndarray) -> np.ndarray:

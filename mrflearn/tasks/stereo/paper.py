@@ -95,7 +95,9 @@ def match(
         disparity = fill_from_background(disparity, valid)
     else:
         valid = visible_pixels(disparity)
-    return Prediction(disparity, found.figures, {"valid": valid, "confidence": confidence(disparity, valid)})
+    return Prediction(
+        disparity, found.figures, {"valid": valid, "confidence": confidence(disparity, valid, 1)}
+    )
 
 
 def best_matches(options: StereoOptions, pair: Pair, disparities: range, w: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat
 
 from mrflearn.io.disparity import KITTI_SCALE, read_disparity, write_pfm
 from mrflearn.io.entries import Entry, distinct, located
-from mrflearn.io.folders import IMAGE_SUFFIXES, NAME, visible_files
+from mrflearn.io.folders import IMAGE_SUFFIXES, NAME, list_files, visible_files
 from mrflearn.io.images import require_same_size, write_png
 from mrflearn.io.middlebury import find_scene, read_nonocc, scene_name
 from mrflearn.io.raster import read_raster
@@ -21,7 +21,7 @@ from mrflearn.runtime.errors import InputError, MissingTruth
 from mrflearn.runtime.settings import Settings
 from mrflearn.tasks.base import Origin
 from mrflearn.tasks.stereo.depth import Camera, read_camera
-from mrflearn.tasks.stereo.options import StereoOptions
+from mrflearn.tasks.stereo.options import FURTHEST, StereoOptions
 from mrflearn.tasks.stereo.pair import Pair, images_of
 
 # KITTI's left and right images of 2015, of 2012, and of 2012 in grey.
@@ -51,7 +51,7 @@ class Reading(Settings):
     """The stored value that means unknown. Default: 0 in whole numbers; −1 makes 0 a real disparity."""
     labels: int | None = Field(None, ge=2)
     """How many disparities to search. Default: `model.labels`."""
-    min_disparity: int | None = Field(None, ge=-30_000, le=30_000)
+    min_disparity: int | None = Field(None, ge=-FURTHEST, le=FURTHEST)
     """The first disparity to search. Default: `model.min_disparity`."""
 
 
@@ -183,6 +183,32 @@ def entries_from_paths(paths: Sequence[Path]) -> Iterator[Entry]:
     for left, right in zip(images[::2], images[1::2], strict=True):
         name = left.stem if stems[left.stem] == 1 else f"{left.absolute().parent.name}-{left.stem}"
         yield Entry(name, {"left": left, "right": right})
+
+
+def entries_to_match(
+    left: Path, right: Path, calibration: Path | None, settings: Mapping[str, Any]
+) -> list[Entry]:
+    """Two images, or two folders of them. The calibration is one file, or a folder with one for each pair."""
+    for path in (left, right, calibration):
+        if path and not path.exists():
+            raise InputError(f"{path}: no such file or folder. Check the path.")
+    if left.is_dir() != right.is_dir():
+        raise InputError(
+            f"{left} and {right}: one is a folder and one is not. Give two images, or two folders."
+        )
+    pairs = {left.stem: {"left": left, "right": right}}
+    if left.is_dir():
+        lefts, rights = (list_files(folder, IMAGE_SUFFIXES) for folder in (left, right))
+        for name in sorted(lefts.keys() ^ rights.keys()):
+            path, other = (lefts[name], right) if name in lefts else (rights[name], left)
+            raise InputError(f"{path}: has no image of the same name in {other}. Add it, or move this one.")
+        pairs = {name: {"left": lefts[name], "right": rights[name]} for name in lefts}
+    for name, files in pairs.items() if calibration else ():
+        assert calibration
+        # KITTI's frames NNNNNN_10 and NNNNNN_11 share NNNNNN.txt.
+        own = [calibration / f"{stem}.txt" for stem in (name, name.rpartition("_")[0])]
+        files["calibration"] = next(filter(Path.is_file, [calibration, *own]), own[0])
+    return [Entry(name, files, settings) for name, files in pairs.items()]
 
 
 def load_pair(entry: Entry, options: StereoOptions) -> Pair:

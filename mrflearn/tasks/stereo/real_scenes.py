@@ -21,6 +21,7 @@ from mrflearn.runtime import memory, threads
 from mrflearn.tasks.base import Prediction, Region, Size
 from mrflearn.tasks.grid import Grid, Tile, tiles
 from mrflearn.tasks.stereo import refinement
+from mrflearn.tasks.stereo.bands import PADDING
 from mrflearn.tasks.stereo.costs import (
     AT_CAP,
     DESCRIPTORS,
@@ -45,15 +46,18 @@ DEFAULTS = {
         "unknown": "latent",
         "tolerance": 0.01,
     },
-    "infer": {"iterations": 3},
+    "infer": {"iterations": 2},
 }
 # The share of a pair's truth that may lie above its stated range.
 TOLERATED = 0.1
 # Rows that are less far apart than this stay as they are.
-ALIGNED = 0.15
+ALIGNED = 0.08
 _BINS = 6
 # A window learns on the labels of its truth and this many on either side. Further ones are no harder.
 _SPARE_LABELS = 12
+# With `augment`: the share of windows that are sheared, and the most disparities a row; the range of
+# exposure; and the most blur, in pixels, and noise, in grey levels. More of any costs fine detail.
+_SHEARED, _SHEAR, _STOPS, _BLUR, _NOISE = 0.15, 0.4, (-1.2, 0.6), 0.5, 1.0
 # A large pair is matched in strips, of about this many bytes for a view, that see this many rows more.
 _STRIP_BYTES, _OVERLAP = 320 * 2**20, 24
 
@@ -115,16 +119,12 @@ def _changed(left: np.ndarray, right: np.ndarray, rng: np.random.Generator) -> t
     """
     from scipy import ndimage
 
-    slope = rng.uniform(-1, 1) * 0.5 * min(1, 64 / len(left)) * (rng.random() < 0.5)
+    slope = rng.uniform(-_SHEAR, _SHEAR) * min(1, 64 / len(left)) * (rng.random() < _SHEARED)
     shear = slope * (np.arange(len(left)) - len(left) // 2)
     right = np.stack(
         [ndimage.shift(row, (-by, 0), mode="nearest") for row, by in zip(right, shear, strict=True)]
     )
-    exposure, blur, noise = (
-        2 ** (rng.uniform(-2, 1)),
-        rng.uniform(0, 1),
-        rng.uniform(0, 3),
-    )
+    exposure, blur, noise = 2 ** rng.uniform(*_STOPS), rng.uniform(0, _BLUR), rng.uniform(0, _NOISE)
 
     def seen(image: np.ndarray) -> np.ndarray:
         image = ndimage.gaussian_filter(image, blur * rng.uniform(0.8, 1.2), axes=(0, 1))
@@ -185,7 +185,7 @@ def _match_strip(
         lambda i: _solve(options, views[i], images[i], w, infer), range(2)
     )
     valid = refinement.consistent_pixels(labels, mirrored, disparities.start)
-    tips, slopes, _ = vees = np.empty((3, *labels.shape), np.float32)
+    tips, slopes, costs = vees = np.empty((3, *labels.shape), np.float32)
     finest = _finest(views[0], w)[0]
     threads.split(
         lambda lo, hi: fit_vees(finest, labels, vees, aligned(labels.shape[1], LANES16, np.int16), lo, hi),
@@ -194,8 +194,11 @@ def _match_strip(
     )
     filled = refinement.fill_from_background(refinement.smoothed(tips, slopes, stride=1), valid)
     filled = refinement.with_outlines_of(images[0], filled)
-    disparity = refinement.smoothed(filled, np.ones_like(filled), stride=2) + disparities.start
-    return disparity, valid, refinement.confidence(disparity, valid), energy
+    # A high cost, a label that was moved, and a cost as low as its neighbours' all speak against a match.
+    misfit = (
+        2 * costs / PADDING + 2 * np.minimum(np.abs(filled - tips), 1) + np.float32(5) * (slopes + costs <= 1)
+    )
+    return filled + disparities.start, valid, refinement.confidence(filled, valid, misfit), energy
 
 
 def _solve(
@@ -205,8 +208,8 @@ def _solve(
     at_caps, jumps = AT_CAP * w[-DESCRIPTORS:], w[:-DESCRIPTORS].reshape(2, -1, 3)
     if infer.method == "dual-decomposition" and (scale := integer_scale(at_caps.sum(), jumps)):
         by_gradient = scale * jumps[:, np.digitize(np.arange(256), thresholds(options))]
-        labels, energy = coarse_to_fine(view.weighted(scale * at_caps), image, by_gradient, infer.iterations)
-        return labels, energy / scale
+        solution = coarse_to_fine(view.weighted(scale * at_caps), image, by_gradient, infer.iterations)
+        return solution.labels, solution.energy / scale
     memory.require(
         image[..., 0].size * (21 * view.labels + 100),
         f"predicting with infer.method {infer.method} and the general kernels",

@@ -4,17 +4,34 @@ import numpy as np
 
 from mrflearn.kernels.jit import hot_kernel
 from mrflearn.runtime import threads
+from mrflearn.tasks.stereo.costs import box_sums
 
 # Neighbours count as one surface up to this difference.
 _SAME_SURFACE = np.float32(1.5)
+# And opposite ones as one plane up to this.
+_STEEPEST = np.float32(5)
 _RADIUS = 2
 # A median is taken within this distance, of pixels weighted by the sum of their three channels' differences.
 _MEDIAN_RADIUS = 3
 _LIKENESS = np.exp(-np.arange(3 * 255 + 1) / 15)
+# With this much doubt, half of the pixels of Middlebury's scenes are wrong.
+_EVEN_DOUBT = 4.5
 
 
-def confidence(disparity: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    return valid.astype(np.float32)
+def confidence(disparity: np.ndarray, valid: np.ndarray, misfit: np.ndarray | float) -> np.ndarray:
+    """About the chance that a pixel is within 2 of the truth, float32 [H, W].
+
+    Errors lie where the surface bends, where the views disagree, and where the matches fit badly: `misfit`
+    is about 1 for a good match, and up to 4.
+    """
+
+    def nearby(values: np.ndarray) -> np.ndarray:
+        return box_sums(np.pad(values, 4, "edge"), 9) / 81
+
+    bend, filled = np.minimum(np.abs(disparity - nearby(disparity)), 4), (~valid).astype(np.float32)
+    doubt = bend + filled / 4 + nearby(bend + 1.5 * filled + misfit)
+    doubt *= doubt / _EVEN_DOUBT**2
+    return 1 / (1 + doubt * doubt)
 
 
 def consistent_pixels(left: np.ndarray, mirrored: np.ndarray, first: int) -> np.ndarray:
@@ -83,6 +100,38 @@ def _smooth(values: np.ndarray, weights: np.ndarray, stride: int, out: np.ndarra
                     weight = theirs[x] * np.float32(abs(change) <= _SAME_SURFACE)
                     sums[x] += weight * change
                     total[x] += weight
+        for x in range(len(sums)):
+            sums[x] = own[x] + sums[x] / total[x]
+
+
+def flattened(values: np.ndarray, bend: float) -> np.ndarray:
+    """Each pixel's mean with the opposite neighbours, within 4, whose middle lies within `bend` of it.
+
+    Unlike `smoothed`, this leaves a slanted plane as it is, also at its edge.
+    """
+    out, around = np.empty_like(values), np.pad(values, 2 * _RADIUS, constant_values=1e6)
+    threads.split(
+        lambda lo, hi: _flatten(around[lo:], np.float32(bend), out[lo:hi], np.empty_like(out[0])),
+        len(out),
+        out.size,
+    )
+    return out
+
+
+@hot_kernel
+def _flatten(values: np.ndarray, bend: np.float32, out: np.ndarray, total: np.ndarray) -> None:
+    margin, half = 2 * _RADIUS, np.float32(0.5)
+    for y in range(len(out)):
+        own, sums = values[y + margin, margin:], out[y]
+        sums[:], total[:] = 0, half
+        for i in range(12):  # Half of 5×5.
+            v, u = 2 * (i // 5), 2 * (i % 5)
+            first, second = values[y + v, u:], values[y + 2 * margin - v, 2 * margin - u :]
+            for x in range(len(sums)):
+                change = half * (first[x] + second[x]) - own[x]
+                weight = np.float32((abs(change) <= bend) & (abs(first[x] - second[x]) < _STEEPEST))
+                sums[x] += weight * change
+                total[x] += weight
         for x in range(len(sums)):
             sums[x] = own[x] + sums[x] / total[x]
 

@@ -5,9 +5,11 @@ A narrowed grid says nothing of the labels that it left out, so there is no lowe
 
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
+from mrflearn.inference.solution import Solution
 from mrflearn.kernels.simd import LANES16, aligned, padded
 from mrflearn.runtime import threads
 from mrflearn.tasks.stereo import bands as kernels
@@ -37,54 +39,77 @@ def integer_scale(largest_cost: float, jumps: np.ndarray) -> float | None:
     return None if 0 < scale * largest_cost < _LEAST_RESOLUTION else scale
 
 
-def coarse_to_fine(
-    matching: Matching, image: np.ndarray, jumps: np.ndarray, passes: int
-) -> tuple[np.ndarray, int]:
+class Effort(NamedTuple):
+    """passes: on the coarse, the middle and the full grid.
+    bands:  the labels that a node keeps on the last two. The coarse grid keeps them all.
+    quick:  whether a block's costs come from half of its pixels, and its jumps allow for slants.
+    """
+
+    passes: tuple[int, int, int]
+    bands: tuple[int, int]
+    quick: bool
+
+    @classmethod
+    def of(cls, iterations: int) -> "Effort":
+        if iterations < 3:
+            return cls((iterations + 1, iterations, 1), (16 + 16 * iterations, 16), True)
+        # From five passes on, wider bands gain more than further passes do.
+        passes = min(iterations, _MOST_PASSES)
+        return cls((passes, passes, passes), (64, 16 if iterations < 5 else 32), False)
+
+
+def coarse_to_fine(matching: Matching, image: np.ndarray, jumps: np.ndarray, iterations: int) -> Solution:
     """A view's labels, int32 [H, W], and their energy.
 
     image: uint8 [H, W, channels].
     jumps: [2, 256, 3], across and down, by the largest change of a channel, in the matching's unit.
     """
     (height, width), lanes = image.shape[:2], padded(matching.labels, LANES16)
+    passes, bands, quick = Effort.of(iterations)
     tables = np.pad(np.rint(jumps), ((0, 0), (0, 0), (1, 0))).astype(np.int16).view(np.int64)[..., 0]
     edges = np.zeros((1 + height, width, 2), np.int64)
     kernels.weigh_edges(image, tables, edges)
     full = edges[..., None].view(np.int16)
-    half = _halved(full)
+    half = _halved(full, quick)
 
-    blocks = _grid(half, lanes)
-    _by_rows(partial(match_blocks, matching, width, 2), blocks)
-    top = _grid(_halved(half), lanes)
+    blocks, top = _grid(half, lanes), _grid(_halved(half, quick), lanes)
+    _by_rows(partial(match_blocks, matching, width, 1 if quick else 2), blocks)
     _by_rows(partial(kernels.halve_costs, blocks), top)
-    top, labels = _solved(top, None, passes)
+    top, labels = _solved(top, None, passes[0])
 
     middle = blocks
-    if lanes > 64:
-        middle = _placed(_grid(half, 64), top, labels)
+    if bands[0] < lanes:
+        middle = _placed(_grid(half, bands[0]), top, labels)
         _by_rows(partial(kernels.cut_bands, blocks.costs), middle)
     del blocks
-    middle, labels = _solved(middle, top, passes)
+    middle, labels = _solved(middle, top, passes[1])
     del top
 
-    fine = _placed(_grid(full, min(16 if passes < 5 else 32, lanes)), middle, labels)
+    fine = _placed(_grid(full, min(bands[1], lanes)), middle, labels)
     first = fine.first.reshape(height, width)
-    threads.split(
-        lambda lo, hi: match_bands(matching, first, fine.costs[lo * width :], lo, hi), height, fine.costs.size
-    )
-    fine, labels = _solved(fine, middle, passes)
-    return labels, kernels.energy(fine, labels.ravel())
+    _by_rows(lambda grid, lo, hi: match_bands(matching, first, grid.costs[lo * width :], lo, hi), fine)
+    fine, labels = _solved(fine, middle, passes[2])
+    return Solution(labels, kernels.energy(fine, labels.ravel()))
 
 
-def _halved(jumps: np.ndarray) -> np.ndarray:
+def _halved(jumps: np.ndarray, slants: bool) -> np.ndarray:
     coarse = np.zeros((len(jumps) // 2 + 1, -(-jumps.shape[1] // 2), 2, 4), np.int16)
     kernels.halve_jumps(jumps, coarse)
+    if slants:  # The finer grid can make a jump of 2 in two steps.
+        np.minimum(coarse[..., 2], 2 * coarse[..., 1], out=coarse[..., 2])
     return coarse
 
 
 def _grid(jumps: np.ndarray, band: int) -> Bands:
-    """Bands that start at label 0, with costs of 0 and no room yet for messages."""
-    costs = aligned((len(jumps) - 1) * jumps.shape[1], band, np.int16)
+    """Bands that start at label 0, with room for costs but not yet for messages."""
+    costs = _unfilled((len(jumps) - 1) * jumps.shape[1], band)
     return Bands(jumps.shape[1], costs, np.zeros(len(costs), np.int16), jumps.reshape(-1, 4), costs[:0])
+
+
+def _unfilled(rows: int, band: int) -> np.ndarray:
+    """Like `aligned`. Clearing these arrays would take as long as a sweep."""
+    raw = np.empty(rows * band + 32, np.int16)
+    return raw[-raw.ctypes.data % 64 // 2 :][: rows * band].reshape(rows, band)
 
 
 def _by_rows(kernel: Callable[[Bands, int, int], None], bands: Bands) -> None:
@@ -100,18 +125,19 @@ def _placed(bands: Bands, coarse: Bands, labels: np.ndarray) -> Bands:
 
 def _nearby(extreme: np.ufunc, labels: np.ndarray) -> np.ndarray:
     """The least or the largest label within `_NEARBY` of each, flattened."""
-    for _ in labels.shape:
-        around = np.pad(labels, ((_NEARBY, _NEARBY), (0, 0)), "edge")
-        labels = reduce(extreme, (around[i : i + len(labels)] for i in range(2 * _NEARBY + 1))).T
-    return labels.ravel()
+    (height, width), shifts = labels.shape, range(2 * _NEARBY + 1)
+    around = np.pad(labels.astype(np.int16), _NEARBY, "edge")
+    columns = reduce(extreme, (around[i : i + height] for i in shifts))
+    return reduce(extreme, (columns[:, i : i + width] for i in shifts)).ravel()
 
 
 def _solved(bands: Bands, coarse: Bands | None, passes: int) -> tuple[Bands, np.ndarray]:
     """A grid with its messages, which start from those of the `coarse` one, and its labels."""
-    bands = bands._replace(messages=aligned(len(bands.jumps), bands.costs.shape[1], np.int16))
+    bands = bands._replace(messages=_unfilled(len(bands.jumps), bands.costs.shape[1]))
+    bands.messages[: 2 * bands.width if coarse else None] = 0
     if coarse:
         _by_rows(partial(kernels.inherit_messages, coarse), bands)
-    for step in (1, -1) * min(passes, _MOST_PASSES):
+    for step in (1, -1) * passes:
         _sweep(bands, step)
     kernels.decide(bands, labels := np.zeros(len(bands.costs), np.int32))
     return bands, labels.reshape(-1, bands.width)

@@ -1,7 +1,8 @@
 """The stereo task: which disparities a pair may have, and all that its two energies share."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,7 +22,7 @@ from mrflearn.tasks.base import Prediction, Region, Size, Statistics, spread
 from mrflearn.tasks.calibration import fit_factor, scaled
 from mrflearn.tasks.grid import GridTask
 from mrflearn.tasks.pictures import rainbow_picture
-from mrflearn.tasks.stereo import checks, costs, paper, reading, real_scenes, results, rig
+from mrflearn.tasks.stereo import checks, costs, paper, reading, real_scenes, refinement, results, rig
 from mrflearn.tasks.stereo.depth import write_points
 from mrflearn.tasks.stereo.options import StereoOptions
 from mrflearn.tasks.stereo.pair import Pair
@@ -38,6 +39,7 @@ _BEYOND_TRUTH, _BEYOND_SURVEY = 1.5, 1.25
 _MOST_LABELS = 2**14
 _CALIBRATION_PAIRS = 8
 _FACTORS = [1.3**power for power in range(-3, 4)]
+_BENDS = [0.5, 0.75, 1.1, 1.7, 2.5]
 # The subfolder that KITTI 2015 takes as a submission.
 _KITTI_FOLDER = "disp_0"
 
@@ -46,14 +48,17 @@ _KITTI_FOLDER = "disp_0"
 class StereoStatistics(Statistics):
     """labels, min_disparity: the range of the training pairs, for a pair that shows none of its own.
     smoothing:             a factor on the jumps.
+    bend:                  how far a surface may bend and still be taken for a plane. Without it, surfaces are
+                           only smoothed.
     offset, rig_shape:     the error that the training pairs shared, and their size; see rig.py.
     """
 
-    CALIBRATED = ("smoothing",)
+    CALIBRATED = ("smoothing", "bend")
 
     labels: int
     min_disparity: int = 0
     smoothing: float | None = None
+    bend: float | None = None
     offset: np.ndarray | None = None
     rig_shape: np.ndarray | None = None
 
@@ -109,9 +114,9 @@ class Stereo(GridTask[StereoOptions, Pair, StereoStatistics]):
         trained = self.statistics.min_disparity
         start, stop = trained, trained + self.statistics.labels
         shown, step = np.sort(pair.survey.matches.d), pair.survey.step
-        # Two matches at either end may be there by chance.
+        # A few matches at either end are there by chance. Small things are near more often than far.
         if measured := len(shown) > 4:
-            low, high = shown[2], shown[-3]
+            low, high = shown[2 + len(shown) // 100], shown[-3]
             least = 0 if low >= -step else int(_BEYOND_SURVEY * low) - 4 * step
             most = least + padded(int(_BEYOND_SURVEY * max(high, 0)) + 4 * step - least, LANES16)
             if self.energy is real_scenes:
@@ -185,45 +190,55 @@ class Stereo(GridTask[StereoOptions, Pair, StereoStatistics]):
         )
 
     def calibrate(self, samples: Sequence[Pair], w: np.ndarray, options: InferOptions) -> Self:
-        """Choose a factor on the jumps, and then fit the rig's offset.
+        """Choose a factor on the jumps, then how flat surfaces are, and then fit the rig's offset.
 
         Training weighs the jumps against costs that the loss has weakened. Prediction has them in full.
         """
         if self.energy is paper:
             return self
         pairs = [samples[i] for i in spread(len(samples), _CALIBRATION_PAIRS)]
-        plain = type(self)(self.options.model_copy(update={"rig_offset": False}), self.statistics)
-        errors: dict[float, list[rig.Errors]] = {}
+        seen = [pair.unoccluded() for pair in pairs]
 
-        def loss(factor: float) -> float:
-            wrong, errors[factor] = 0.0, []
-            for pair in pairs:
-                prediction = plain.having(smoothing=factor).predict(pair, w, options)
-                error = pair.truth - prediction.values
-                # An error counts from 1 on and fully from 3, which is steadier than any one threshold.
-                excess = np.abs(error[np.isfinite(error) & pair.unoccluded()]).clip(1, 3) - 1
-                wrong += excess.sum(dtype=float) / max(len(excess), 1)
-                errors[factor].append(rig.Errors.of(np.where(prediction.extras["valid"], error, np.nan)))
-                progress.advance()
-            return wrong
+        @cache
+        def matched(factor: float) -> list[Prediction]:
+            progress.advance()
+            return [self.having(smoothing=factor)._matched(pair, w, options) for pair in pairs]
 
-        with Progress("calibrating", 4 * len(pairs), "pair", patient=True) as progress:
-            factor = fit_factor(loss, _FACTORS, gain=0.01)
-        if (offset := rig.fit_offset(errors[factor])) and not self.options.rig_offset:
+        def errors(factor: float, bend: float) -> Iterator[np.ndarray]:
+            for pair, found in zip(pairs, matched(factor), strict=True):
+                yield pair.truth - refinement.flattened(found.values, bend)
+
+        def loss(factor: float, bend: float) -> float:
+            """An error counts from 0.5 on and fully from 3, which is steadier than any one threshold."""
+            known = (e[np.isfinite(e) & mask] for e, mask in zip(errors(factor, bend), seen, strict=True))
+            return sum(float(np.mean(np.abs(e).clip(0.5, 3) - 0.5, dtype=float)) for e in known if len(e))
+
+        with Progress("calibrating", 4, "trial", patient=True) as progress:
+            factor = fit_factor(lambda factor: loss(factor, _BENDS[1]), _FACTORS, gain=0.01)
+        bend = fit_factor(lambda bend: loss(factor, bend), _BENDS, start=_BENDS[1], gain=0.002)
+        both = zip(errors(factor, bend), matched(factor), strict=True)
+        offset = rig.fit_offset([rig.Errors.of(np.where(p.extras["valid"], e, np.nan)) for e, p in both])
+        if offset and not self.options.rig_offset:
             note(
                 "note: the training pairs share a smooth error, as from one rig's rectification. To correct "
                 "it in pairs from that rig, predict with model.rig_offset=true."
             )
-        return self.having(smoothing=factor, **offset)
+        return self.having(smoothing=factor, bend=bend, **offset)
 
     # Predicting.
 
-    def predict(self, sample: Pair, w: np.ndarray, options: InferOptions) -> Prediction:
-        allowed, searched = self._ranges(sample)
+    def _matched(self, pair: Pair, w: np.ndarray, options: InferOptions) -> Prediction:
         if self.statistics.smoothing:
             w = scaled(w, self.blocks(), "jumps", self.statistics.smoothing)
-        found = self.energy.match(self.options, self._aligned(sample), searched, w, options)
+        return self.energy.match(self.options, self._aligned(pair), self._ranges(pair)[1], w, options)
+
+    def predict(self, sample: Pair, w: np.ndarray, options: InferOptions) -> Prediction:
+        (allowed, searched), found = self._ranges(sample), self._matched(sample, w, options)
         disparity, valid, confidence = found.values, found.extras["valid"], found.extras["confidence"]
+        if self.statistics.bend:
+            disparity = refinement.flattened(disparity, self.statistics.bend)
+        elif self.energy is real_scenes:
+            disparity = refinement.smoothed(disparity, np.ones_like(disparity), stride=2)
         if allowed != searched:
             within = (disparity > allowed[0] - 0.5) & (disparity < allowed[-1] + 0.5)
             valid, confidence = valid & within, confidence * within
@@ -236,7 +251,7 @@ class Stereo(GridTask[StereoOptions, Pair, StereoStatistics]):
             "vertical_offset": _vertical_offset(sample),
         }
         extras = {"valid": valid, "confidence": confidence}
-        return Prediction(disparity.clip(allowed[0], allowed[-1]), found.figures | figures, extras)
+        return Prediction(disparity.clip(allowed[0], allowed[-1]), {**found.figures, **figures}, extras)
 
     def _rig_offset(self, pair: Pair) -> np.ndarray | int:
         offset, shape = self.statistics.offset, self.statistics.rig_shape

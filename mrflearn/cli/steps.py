@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,10 @@ from mrflearn.cli import options
 
 if TYPE_CHECKING:
     from mrflearn.experiment.job import Job
-    from mrflearn.experiment.prediction import Figures
+    from mrflearn.experiment.prediction import Batch
+    from mrflearn.experiment.report.summary import Findings
     from mrflearn.io.entries import Entry
-    from mrflearn.tasks.base import AnyTask
+    from mrflearn.tasks.base import AnyTask, Model
 
 
 @click.command()
@@ -25,7 +27,7 @@ def run(**arguments: Any) -> None:
     from mrflearn.experiment import steps
 
     job = options.open_job(**arguments)
-    _show_metrics(job, steps.run(job, lambda summary: _show_training(job, summary)))
+    _show_results(job, steps.run(job, partial(_show_training, job)))
 
 
 @click.command()
@@ -37,7 +39,7 @@ def train(**arguments: Any) -> None:
     from mrflearn.experiment import steps
 
     job = options.open_job(**arguments)
-    _show_training(job, steps.train(job))
+    _show_training(job, *steps.train(job))
 
 
 def _parse_shard(
@@ -77,7 +79,6 @@ def infer(
     """
     from mrflearn.experiment import prediction, steps
 
-    part = shard and prediction.Shard(*shard)
     if weights and not _names_a_spec(inputs):
         paths = [options.UserPath().convert(path, None, None) for path in inputs]
         predict_files(lambda task: task.from_paths(paths), weights, shard, **arguments)
@@ -85,9 +86,7 @@ def infer(
     if len(inputs) > 1 or not (_names_a_spec(inputs) or Path(inputs[0]).suffix == ""):
         raise click.UsageError("Give one SPEC, or --weights FILE and the files to predict.")
     job = options.open_job(inputs[0], **arguments)
-    figures = steps.infer(job, weights, part)
-    if job.comm.rank == 0:
-        _show_predictions(figures, job.folder.predictions)
+    _show_predictions(steps.infer(job, weights, prediction.Shard(*shard) if shard else None))
 
 
 @click.command()
@@ -98,7 +97,7 @@ def evaluate(**arguments: Any) -> None:
     from mrflearn.experiment import steps
 
     job = options.open_job(**arguments)
-    _show_metrics(job, steps.evaluate(job))
+    _show_results(job, steps.evaluate(job))
 
 
 def _names_a_spec(inputs: Sequence[str]) -> bool:
@@ -121,42 +120,43 @@ def predict_files(
     resume: bool,
 ) -> None:
     """Predict the samples that `find` lists, with no spec."""
-    from mrflearn.experiment import prediction
-    from mrflearn.experiment.folder import Folder, locked
+    from mrflearn.experiment import steps
+    from mrflearn.experiment.folder import Folder
+    from mrflearn.experiment.prediction import Batch, Shard
     from mrflearn.experiment.spec.loading import override_tree
     from mrflearn.experiment.weights import read_weights
 
     if data:
         raise click.UsageError("--data needs a SPEC. Without one, give whole paths.")
-    comm, folder = options.start(threads, quiet), Folder(output or Path("runs", "infer"))
-    changes = override_tree(overrides, "model", "infer")
-    trained = read_weights(weights, changes["model"], changes["infer"])
-    entries = find(trained.task)
-    with locked(folder, comm, shard[0] if shard else None) as lock:
-        part = prediction.Shard(*shard or ())
-        figures = prediction.infer_paths(trained, weights, entries, folder, comm, lock, part, force, resume)
-    if comm.rank == 0:
-        _show_predictions(figures, folder.predictions)
+    comm, changes = options.start(threads, quiet), override_tree(overrides, "model", "infer")
+    folder = Folder(output or Path("runs", str(click.get_current_context().info_name)))
+    model = read_weights(weights, changes["model"], changes["infer"])
+    batch = Batch(model, weights, folder, comm, Shard(*shard) if shard else None, resume)
+    steps.infer_files(batch, find(model.task), force)
+    _show_predictions(batch)
 
 
-def _show_metrics(job: "Job", metrics: Mapping[str, Any]) -> None:
-    if job.comm.rank == 0:
-        click.echo(f"Report: {job.folder.report}")
-
-
-def _show_training(job: "Job", summary: Mapping[str, Any]) -> None:
-    from mrflearn.experiment.report.summary import training_sentence
-    from mrflearn.experiment.report.tables import text_table
+def _show_training(job: "Job", model: "Model", training: Mapping[str, Any]) -> None:
+    from mrflearn.experiment.report import summary
 
     if job.comm.rank == 0:
-        if summary["validation"]:
-            click.echo(text_table(summary["validation"]))
-        click.echo(f"{training_sentence(summary)}\nWeights: {job.folder.weights}")
+        click.echo(summary.of_training(model.task, training, job.folder.weights))
 
 
-def _show_predictions(figures: "Figures", folder: Path) -> None:
-    from mrflearn.experiment.report.tables import text_table
+def _show_predictions(batch: "Batch") -> None:
+    from mrflearn.experiment.report import summary
 
-    if figures:
-        click.echo(text_table([{"sample": name, **values} for name, values in figures.items()]))
-    click.echo(f"Predictions: {folder}")
+    done = {name: outcome for name, outcome in batch.outcomes.items() if not outcome.refusal}
+    if batch.comm.rank == 0 and (done or not batch.outcomes):
+        figures = {name: outcome.figures for name, outcome in done.items()}
+        outputs = [name for outcome in done.values() for name in outcome.outputs]
+        task, folder = batch.model.task, batch.folder.predictions
+        click.echo(summary.of_predictions(task, figures, outputs, folder, batch.seconds))
+    batch.raise_refusals()
+
+
+def _show_results(job: "Job", findings: "Findings | None") -> None:
+    from mrflearn.experiment.report import summary
+
+    if findings:
+        click.echo(summary.of_results(findings, job.folder.path))

@@ -1,5 +1,9 @@
 """The commands around an experiment: comparing, checking, starting a spec, getting data, and `solve`."""
 
+import filecmp
+import os
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +46,7 @@ def init(kind: str, output: Path | None, every_key: bool) -> None:
 
     if output is None:
         click.echo(starter_spec(kind, every_key).encode(), nl=False)
-    elif output.exists():
+    elif os.path.lexists(output):
         raise InputError(f"{output}: already exists. Remove it, or choose another name.")
     else:
         write_text(output, starter_spec(kind, every_key))
@@ -53,11 +57,11 @@ def init(kind: str, output: Path | None, every_key: bool) -> None:
 @options.spec_changes
 def check(**arguments: Any) -> None:
     """Validate a spec and its data, without training."""
-    from mrflearn.experiment import checking
+    from mrflearn.experiment import steps
     from mrflearn.experiment.report.tables import text_table
 
     job = options.open_job(**arguments)
-    click.echo(f"{text_table(checking.check(job))}\n{job.request.path}: OK")
+    click.echo(f"{text_table(steps.check(job))}\n{job.request.path}: OK")
 
 
 @click.command("make-denoise-data", context_settings={"show_default": True})
@@ -76,6 +80,8 @@ def make_denoise_data(output: Path, quiet: bool, **settings: Any) -> None:
 
     They go into DIR/train and DIR/test. If CLEAN_DIR has train/ and test/, its images stay so divided.
     """
+    from mrflearn.experiment.folder import Folder, files_below
+    from mrflearn.experiment.job import require_no_other_samples
     from mrflearn.experiment.spec.validation import dotted, validate
     from mrflearn.tasks.denoise.synthetic import DenoiseData, make_data, usual_counts
 
@@ -83,9 +89,22 @@ def make_denoise_data(output: Path, quiet: bool, **settings: Any) -> None:
         settings["train"], settings["test"] = usual_counts(source, settings["train"], settings["test"])
     given = {key: value for key, value in settings.items() if value is not None}
     data = validate(DenoiseData, given, lambda key: f"--{dotted(key)}")
-    for part in make_data(data, output):
+    with (folder := Folder(output)).locked(), folder.scratch() as scratch:
+        folder.protect(data.inputs)
+        parts, files = make_data(data, scratch), files_below(scratch)
+        require_no_other_samples(folder, "data", files)
+        # A file that is not ours, and is the same already, need not be replaced.
+        same = [
+            name for name in files if folder.obstacle("data", name) and _is_copy(output / name, files[name])
+        ]
+        folder.write("data", {name: path for name, path in files.items() if name not in same})
+    for part in parts:
         if not quiet:
             click.echo(f"Wrote {output / part} ({getattr(data, part)} pairs)")
+
+
+def _is_copy(path: Path, original: Path) -> bool:
+    return path.is_file() and filecmp.cmp(path, original, shallow=False)
 
 
 @click.command("fetch-data", context_settings={"show_default": True})
@@ -134,7 +153,6 @@ def solve(
     from mrflearn.experiment.report.tables import text_table
     from mrflearn.experiment.spec.loading import infer_options, override_tree
     from mrflearn.inference.solve import solve_uai
-    from mrflearn.io.atomic import write_text
     from mrflearn.io.uai import mpe_text
     from mrflearn.runtime.progress import Progress
 
@@ -142,14 +160,31 @@ def solve(
         raise click.UsageError("Give --evidence or --no-evidence, not both.")
     options.start(threads, quiet, alone=True)
     settings = infer_options(override_tree(overrides, "infer")) if overrides else None
+    write = _writer(output, [file, evidence or Path(f"{file}.evid")]) if output else None
     with Progress("solving", 1, "model"):
         solution = solve_uai(file, settings, evidence or not no_evidence)
     figures = {"energy": solution.energy, "lower_bound": solution.lower_bound}
     is_mpe = form == "mpe" if form else output is not None and output.suffix.lower() == ".mpe"
     result = mpe_text(solution.labels) if is_mpe else to_json(figures | {"labels": solution.labels.tolist()})
-    if output:
-        write_text(output, result)
+    if write:
+        write(result.encode())
     click.echo(text_table([figures]) if output else result.rstrip())
+
+
+def _writer(path: Path, inputs: Iterable[Path]) -> Callable[[bytes], None]:
+    """What writes a lone result. A file that it may not replace is refused now, before any work."""
+    from mrflearn.experiment import migrate
+    from mrflearn.experiment.folder import Folder
+    from mrflearn.io.atomic import write_bytes
+
+    folder, step = Folder(path.parent), f"solution {path.name}"
+    folder.protect(inputs)
+    if path.is_fifo() or path.is_char_device():
+        return partial(write_bytes, path)
+    if not folder[step]:
+        folder.steps[step] = migrate.lone_solution(path)
+    folder.require_free(step, [path.name])
+    return lambda content: folder.write(step, {path.name: content})
 
 
 COMMANDS = [compare, solve, init, check, make_denoise_data, fetch_data]

@@ -2,19 +2,18 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from mrflearn.experiment import data, steps, training
+from mrflearn.experiment import steps, training
 from mrflearn.experiment.fit import main_figures
-from mrflearn.experiment.folder import Folder, locked, remove
-from mrflearn.experiment.formats import read_numbers, write_csv
+from mrflearn.experiment.folder import Folder
+from mrflearn.experiment.formats import read_numbers, to_csv
 from mrflearn.experiment.job import Job
 from mrflearn.experiment.report import plots
-from mrflearn.experiment.weights import read_weights
-from mrflearn.io.atomic import write_bytes
 from mrflearn.io.folders import safe_name
 from mrflearn.io.yaml_text import load_yaml
 from mrflearn.learning.loop import Trainer
@@ -23,6 +22,7 @@ from mrflearn.runtime.progress import note
 from mrflearn.tasks import task_of
 
 NEAR = 0.01
+_SNAPSHOTS = "figures/snapshots.png"
 
 
 @dataclass
@@ -78,12 +78,14 @@ def compare(job: Job, vary: str, snapshots: int) -> list[dict[str, Any]]:
     if job.comm.size > 1:
         raise InputError("compare times one process. Start it without mpiexec or srun.")
     key, jobs = variants(job, vary)
-    table_file, plot_file = job.folder.path / "comparison.csv", job.folder.path / "comparison.png"
-    with locked(job.folder, job.comm):
-        for variant in jobs.values():
-            variant.folder.path.mkdir(exist_ok=True)
-        jobs = {label: steps.claim_for_training(variant) for label, variant in jobs.items()}
-        remove(table_file, plot_file)
+    with job.folder.locked(), ExitStack() as locks:
+        job.protect_inputs()
+        job.folder.require_free("comparison", ["comparison.csv", "comparison.png"])
+        for label, variant in jobs.items():
+            locks.enter_context(variant.folder.locked())
+            variant.folder.require_free("snapshots", [_SNAPSHOTS] * bool(snapshots))
+            jobs[label] = steps.claim_for_training(variant)
+        job.folder.clear("comparison")
         outcomes = [_run(label, variant, snapshots) for label, variant in jobs.items()]
         if all(outcome.epochs is None for outcome in outcomes):
             raise InputError(outcomes[0].status)
@@ -92,41 +94,39 @@ def compare(job: Job, vary: str, snapshots: int) -> list[dict[str, Any]]:
             "best objective": [o.objective for o in outcomes if o.objective],
             metric.replace("_", " ", 1): [o.score for o in outcomes if o.score and snapshots],
         }
+        files = {"comparison.csv": to_csv(table := _table(key, metric, outcomes))}
         if panels := {name: curves for name, curves in panels.items() if curves}:
-            write_bytes(plot_file, plots.comparison_plot(panels))
-        table = _table(key, metric, outcomes)
-        write_csv(table_file, table)
+            files["comparison.png"] = plots.comparison_plot(panels)
+        job.folder.write("comparison", files)
     return table
 
 
 def _run(label: str, job: Job, count: int) -> Outcome:
     note(f"{label}:")
     snapshots = Snapshots()
-    with locked(job.folder, job.comm):
-        try:
-            test = data.find(job, "test", truth=True, required=False)
-            summary = training.train(job, test, snapshots.watch if count else None)
-        except InputError as error:
-            return Outcome(label, str(error))
-        outcome = Outcome(label, summary["stopped"], summary["epoch"], summary["seconds"])
-        if job.spec.train.method != "likelihood":  # Its objective is another quantity.
-            history = read_numbers(job.folder.history)
-            outcome.objective = plots.Curve(
-                label, [row["seconds"] for row in history], [row["best_objective"] for row in history]
-            )
-        if test:
-            weights = read_weights(job.folder.weights)
-            times, scores, views = [], [], []
-            for seconds, w in snapshots.pick(count, (summary["seconds"], weights.w)):
-                note(f"scoring the weights at {seconds:.3g} s")
-                snapshot = replace(weights, w=w)
-                times.append(seconds)
-                scores.append(main_figures([snapshot], test)[0])
-                if count:
-                    views.append(snapshot.task.pictures(test[0], snapshot.predict(test[0]), w))
-            outcome.score = plots.Curve(label, times, scores)
-            if count and views[-1]:
-                write_bytes(job.folder.figures / "snapshots.png", plots.strip(_progression(times, views)))
+    try:
+        test = job.samples("test", truth=True, required=False)
+        model, summary = training.train(job, test, snapshots.watch if count else None)
+    except InputError as error:
+        return Outcome(label, str(error))
+    outcome = Outcome(label, summary["stopped"], summary["epoch"], summary["seconds"])
+    if job.spec.train.method != "likelihood":  # Its objective is another quantity.
+        history = read_numbers(job.folder.history)
+        outcome.objective = plots.Curve(
+            label, [row["seconds"] for row in history], [row["best_objective"] for row in history]
+        )
+    if test := job.samples("test", truth=True, task=model.task, required=False):
+        times, scores, views = [], [], []
+        for seconds, w in snapshots.pick(count, (summary["seconds"], model.w)):
+            note(f"scoring the weights at {seconds:.3g} s")
+            snapshot = replace(model, w=w)
+            times.append(seconds)
+            scores.append(main_figures([snapshot], test)[0])
+            if count:
+                views.append(model.task.pictures(test[0], snapshot.predict(test[0]), w))
+        outcome.score = plots.Curve(label, times, scores)
+        if count and views[-1]:
+            job.folder.write("snapshots", {_SNAPSHOTS: plots.strip(_progression(times, views))})
     return outcome
 
 

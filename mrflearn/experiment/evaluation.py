@@ -1,144 +1,178 @@
-"""The `evaluate` step: scoring the predictions, and reporting."""
+"""The `evaluate` step: scoring predictions, and reporting."""
 
-from typing import Any
+import math
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from mrflearn.experiment import data, prediction
+import numpy as np
+
 from mrflearn.experiment.diagnosis import warn_of_harm
-from mrflearn.experiment.formats import read_numbers, write_json
-from mrflearn.experiment.job import Job
-from mrflearn.experiment.manifest import Manifest
+from mrflearn.experiment.folder import SAMPLE, Folder
+from mrflearn.experiment.formats import read_numbers, to_json
+from mrflearn.experiment.job import Job, inputs_of, spec_text
+from mrflearn.experiment.prediction import changes, model_for
 from mrflearn.experiment.report.page import write_report
 from mrflearn.experiment.report.summary import Findings
-from mrflearn.experiment.weights import adjusted, read_weights
-from mrflearn.io.atomic import write_bytes
-from mrflearn.io.entries import Samples
+from mrflearn.experiment.weights import adjusted
+from mrflearn.io.entries import Entry
 from mrflearn.io.folders import safe_name
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.progress import Progress
+from mrflearn.runtime.progress import Progress, note
 from mrflearn.tasks import task_of
 from mrflearn.tasks.base import AnyTask, Model, Prediction, means
 
 
-def weights_used(job: Job) -> Model | None:
-    """The weights that made the predictions, if they are at hand. Refuses a job that asks for others."""
-    manifest = Manifest.read(job.folder)
-    made = manifest.prediction
-    if not (path := job.folder.path / made.get("weights", job.folder.weights.name)).exists():
+class Score(NamedTuple):
+    """A sample's row of metrics, and the `counts` of its prediction and of the baseline, if it has one."""
+
+    row: dict[str, float]
+    after: Any
+    before: Any | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Of the folder's predictions. Without a model, they are another program's."""
+
+    job: Job
+    model: Model | None
+
+    @property
+    def task(self) -> AnyTask:
+        return self.model.task if self.model else task_of(self.job.spec.model)
+
+    @property
+    def w(self) -> np.ndarray | None:
+        return self.model.w if self.model else None
+
+    def score(self, sample: Any, prediction: Prediction) -> Score:
+        task = self.task
+        row = {name: float(value) for name, value in task.score(sample, prediction, self.w).items()}
+        baseline = task.baseline(sample, self.w)
+        return Score(
+            row, task.counts(sample, prediction), task.counts(sample, baseline) if baseline else None
+        )
+
+    def score_files(self, entries: Sequence[Entry]) -> dict[str, Score]:
+        def score(entry: Entry) -> Score:
+            result = self.score(*self._read(entry))
+            progress.advance()
+            return result
+
+        if not entries:
+            return {}
+        if not (predictions := self.job.folder.predictions).is_dir():
+            raise InputError(f"{predictions}: no such folder. Run `mrflearn infer` first.")
+        with Progress("scoring", len(entries), "sample") as progress:
+            return dict(zip((entry.name for entry in entries), threads.each(score, entries), strict=True))
+
+    def report(
+        self, entries: Sequence[Entry], scores: Mapping[str, Score], warnings: list[str], started: float
+    ) -> Findings:
+        """Write metrics.json and the report. `warnings` is being recorded, and `started` a monotonic time."""
+        job, folder, task = self.job, self.job.folder, self.task
+        metrics = self._metrics(scores)
+        is_own = self.model and folder["prediction"].get("weights", "weights.npz") == folder.weights.name
+        training = folder["training"].get("summary", {}) if is_own else {}
+        metrics["warnings"] = [*dict.fromkeys([*training.get("warnings", []), *warnings])]
+        by_name, saved = {entry.name: entry for entry in entries}, job.saved_spec()
+        findings = Findings(
+            name=job.spec.name,
+            spec=spec_text(saved) if saved else "",
+            task=task,
+            w=self.w,
+            training=training,
+            history=read_numbers(folder.history) if training and folder.is_intact("training") else [],
+            metrics=metrics,
+            samples={name: self._before_and_after(scores.get(name)) for name in by_name},
+            pictures=lambda name: task.pictures(*self._read(by_name[name]), self.w),
+            seconds=time.monotonic() - started,
+        )
+        files = {"metrics.json": to_json(metrics).encode(), **write_report(findings)}
+        for name in [name for name in files if name.startswith("figures/")]:
+            if obstacle := folder.obstacle("evaluation", name):
+                note(f"note: {obstacle}, so that figure is only in the report")
+                del files[name]
+        folder.write("evaluation", files)
+        return findings
+
+    def _metrics(self, scores: Mapping[str, Score]) -> dict[str, Any]:
+        task, folder = self.task, self.job.folder
+        metrics: dict[str, Any] = {
+            "mean": means([score.row for score in scores.values()]),
+            "samples": {name: s.row | folder[SAMPLE + name].get("figures", {}) for name, s in scores.items()},
+            "total": task.metrics([score.after for score in scores.values()]) if scores else {},
+        }
+        if scores and all(score.before is not None for score in scores.values()):
+            metrics["baseline"] = task.metrics([score.before for score in scores.values()])
+            warn_of_harm(task, metrics["total"], metrics["baseline"])
+        return metrics
+
+    def _before_and_after(self, score: Score | None) -> tuple[float, float]:
+        def main(counts: Any) -> float:
+            value = None if counts is None else self.task.metrics([counts]).get(self.task.main_metric[0])
+            return math.nan if value is None else float(value)
+
+        return (main(score.before), main(score.after)) if score else (math.nan, math.nan)
+
+    def _read(self, entry: Entry) -> tuple[Any, Prediction]:
+        sample = self.task.load(entry)
+        if self.model:
+            self.task.validate(sample)
+        try:
+            return sample, self.task.read(sample, self.job.folder.predictions, safe_name(entry.name))
+        except InputError as error:
+            raise InputError(f"{error} `mrflearn infer` writes the predictions.") from error
+
+
+def require_room(folder: Folder, entries: Iterable[Entry]) -> None:
+    """Refuse before any work if a file that is not ours is in the way of the report."""
+    stems = ["weights", "objective", *(f"sample-{safe_name(entry.name)}" for entry in entries)]
+    folder.require_free("evaluation", ["metrics.json", "report.html", *(f"figures/{s}.png" for s in stems)])
+
+
+def model_used(job: Job) -> Model | None:
+    """The model that made the predictions, if it is at hand. Refuses a job that asks for another."""
+    folder, made = job.folder, job.folder["prediction"]
+    if not (path := folder.path / made.get("weights", folder.weights.name)).exists():
         return None
-    trained = read_weights(path, {"kind": job.spec.model.kind})
-    acting = {
-        key: value
-        for key, value in made.get("model", {}).items()
-        if key in trained.task.options.AT_PREDICTION
-    }
-    infer = {
-        key: value for key, value in made.get("infer", {}).items() if key in type(trained.infer).model_fields
-    }
-    trained = adjusted(trained, acting, infer, str(path))
+    model = model_for(job, path)
     # Another spec file speaks only of the keys that it sets.
-    same_file = made.get("request", {}).get("spec") == str(job.request.path)
+    same_file = (made.get("request") or {}).get("spec") == str(job.request.path)
     given = job.spec.model_dump(mode="json", exclude_unset=True)
-    for key, old, new in prediction.changes(manifest, prediction.weights_for(job, path), path):
-        section, _, name = key.partition(".")
+    as_made: dict[str, dict[str, Any]] = {"model": {}, "infer": {}}
+    for key, old, new in changes(folder, model, path):
         if key == "digest":
             raise InputError(
                 f"{path}: has changed since the predictions were made. Run `mrflearn infer` again."
             )
+        section, name = key.split(".")[:2]
         if same_file or name in given[section]:
             raise InputError(
-                f"{job.folder.predictions}: were made with {key} {old}, and not {new}. "
+                f"{folder.predictions}: were made with {key} {old}, and not {new}. "
                 "Run `mrflearn infer` with the new value first."
             )
-    return trained
+        as_made[section][name] = made["inputs"][section][name]
+    return adjusted(model, as_made["model"], as_made["infer"], str(path))
 
 
-def score(job: Job, trained: Model | None, samples: Samples) -> dict[str, Any]:
-    """The metrics of the folder's predictions, which may be another program's."""
-    if samples and not job.folder.predictions.is_dir():
-        raise InputError(f"{job.folder.predictions}: no such folder. Run `mrflearn infer` first.")
-    task, figures = (trained.task if trained else task_of(job.spec.model)), _checked_figures(job, trained)
-
-    w = trained.w if trained else None
-
-    def score_one(i: int) -> tuple[dict[str, float], Any, list[Any]]:
-        sample, predicted = _with_prediction(job, task, samples, i)
-        if trained:
-            trained.task.validate(sample)
-        scores = {name: float(value) for name, value in task.score(sample, predicted, w).items()}
-        baseline = task.baseline(sample, w)
-        progress.advance()
-        return (
-            scores,
-            task.counts(sample, predicted),
-            [task.counts(sample, baseline)] if baseline else [],
-        )
-
-    with Progress("scoring", len(samples), "sample") as progress:
-        results = threads.each(score_one, range(len(samples)))
-    scores = {entry.name: result[0] for entry, result in zip(samples.items, results, strict=True)}
-    metrics: dict[str, Any] = {
-        "mean": means(list(scores.values())),
-        "samples": {name: own | figures.get(name, {}) for name, own in scores.items()},
-        "total": task.metrics([tally for _, tally, _ in results]) if results else {},
-    }
-    if results and all(baseline for _, _, baseline in results):
-        metrics["baseline"] = task.metrics([baseline for _, _, [baseline] in results])
-        warn_of_harm(task, metrics["total"], metrics["baseline"])
-    return metrics
-
-
-def report(job: Job, trained: Model | None, samples: Samples, metrics: dict[str, Any]) -> None:
-    """Write metrics.json and the report."""
-    folder, manifest = job.folder, Manifest.read(job.folder)
-    task = trained.task if trained else task_of(job.spec.model)
-    own = trained and manifest.prediction.get("weights", folder.weights.name) == folder.weights.name
-    metrics["warnings"] = [
-        *dict.fromkeys([*manifest.training.get("warnings", []) * bool(own), *metrics["warnings"]])
-    ]
-    w = trained.w if trained else None
-    folder.clear_evaluation()
-    write_json(folder.metrics, metrics)
-    names = [entry.name for entry in samples.items]
-    findings = Findings(
-        name=job.spec.name,
-        spec=folder.spec.read_text("utf-8", "replace") if folder.spec.exists() else "",
-        task=task,
-        w=w,
-        training=manifest.training if own else {},
-        history=read_numbers(folder.history) if own else [],
-        metrics=metrics,
-        samples=dict.fromkeys(names, (float("nan"), float("nan"))),
-        pictures=lambda name: task.pictures(*_with_prediction(job, task, samples, names.index(name)), w),
-        seconds=0,
+def require_same_inputs(folder: Folder, entries: Sequence[Entry]) -> None:
+    """Refuse predictions of ours whose samples have changed since."""
+    entries, again = (
+        [entry for entry in entries if folder[SAMPLE + entry.name]],
+        "Run `mrflearn infer` again.",
     )
-    for path, content in write_report(findings).items():
-        write_bytes(folder.path / path, content)
-
-
-def _with_prediction(job: Job, task: AnyTask, samples: Samples, i: int) -> tuple[Any, Prediction]:
-    sample = samples[i]
-    try:
-        return sample, task.read(sample, job.folder.predictions, safe_name(samples.items[i].name))
-    except InputError as error:
-        raise InputError(f"{error} `mrflearn infer` writes the predictions.") from error
-
-
-def _checked_figures(job: Job, trained: Model | None) -> dict[str, dict[str, float]]:
-    """The figures of mrflearn's own predictions, provided that their inputs are still the same."""
-    records = Manifest.read(job.folder).samples
-    options = trained.task.options if trained else None
-    entries = data.find(job, "test", truth=False, required=False, options=options).items if records else []
-    entries = [entry for entry in entries if entry.name in records]
-    for entry, inputs in zip(entries, threads.each(data.inputs_of, entries), strict=True):
-        record, again = records[entry.name], "Run `mrflearn infer` again."
-        for role, digest in inputs["files"].items():
-            if record["files"].get(role) != digest:
-                raise InputError(
-                    f"{entry.files[role]}: is not the file that '{entry.name}' was predicted from. {again}"
-                )
-        if "settings" in record and not inputs.items() <= record.items():
+    for entry, inputs in zip(entries, threads.each(inputs_of, entries), strict=True):
+        record = folder[SAMPLE + entry.name]
+        if "coming" in record:
+            raise InputError(f"{folder.predictions}: the files of '{entry.name}' are not complete. {again}")
+        for role, path in entry.files.items():
+            if record["inputs"].get(role) != inputs.get(role):
+                raise InputError(f"{path}: is not the file that '{entry.name}' was predicted from. {again}")
+        if not record["inputs"].items() <= inputs.items():
             raise InputError(
                 f"'{entry.name}' was predicted with other settings or files than it has now. {again}"
             )
-    return {entry.name: records[entry.name]["figures"] for entry in entries}

@@ -1,6 +1,7 @@
 """The JSON and CSV in an output folder. Stored JSON carries the version of its format."""
 
 import csv
+import hashlib
 import io
 import json
 import math
@@ -9,11 +10,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mrflearn.io.atomic import write_text
 from mrflearn.io.reading import decoding, read_text
 from mrflearn.runtime.errors import InputError
 
 MAX_BYTES = 2**30
+
+
+def digest_of(content: bytes | Path) -> str:
+    if isinstance(content, bytes):
+        return hashlib.sha256(content).hexdigest()[:32]
+    with content.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def to_json(content: Mapping[str, Any], version: int = 1) -> str:
@@ -34,22 +41,18 @@ def from_json(text: str, source: Path | str, newest: int) -> tuple[dict[str, Any
     return content, version
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_text(path, to_json(content))
-
-
 def read_json(path: Path) -> dict[str, Any]:
     """The content, which is empty if there is no such file."""
     return from_json(read_text(path, MAX_BYTES), path, 1)[0] if path.exists() else {}
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+def to_csv(rows: Sequence[Mapping[str, Any]]) -> bytes:
     """The first row's keys are the header. NaN becomes an empty cell, and text never a formula."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_cell, rows[0]))
     writer.writerows(map(_cell, row.values()) for row in rows)
-    write_text(path, text.getvalue())
+    return text.getvalue().encode(errors="backslashreplace")
 
 
 def read_numbers(path: Path) -> list[dict[str, float]]:

@@ -5,7 +5,9 @@ below and one more step in its chain. Release 0.1.0 wrote version 1 of everythin
 version 2 of specs, weights and checkpoints, and the first manifests.
 """
 
-from collections.abc import Callable
+import re
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,9 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from mrflearn.experiment.formats import read_json
+from mrflearn.experiment.formats import MAX_BYTES, digest_of, read_json
+from mrflearn.io.entries import Entry
+from mrflearn.io.folders import safe_name
 from mrflearn.io.yaml_text import read_yaml
 from mrflearn.runtime.progress import note
 
@@ -157,30 +161,146 @@ def _checkpoint_from_2(meta: Tree, state: Arrays) -> None:
         "steps": [len(history)],
     }
     state |= {name: np.asarray(value) for name, value in values.items()}
+    meta["arrays"] = [*state]
 
 
 # Run folders.
 
 
-def folder_without_manifest(folder: Path) -> Tree:
-    """The first manifest, for a folder that kept each part of it in a file of its own."""
-    training, prediction = read_json(folder / "training.json"), read_json(folder / "inference.json")
-    spec = (
-        read_yaml(folder / "spec.yaml")[0]
-        if (training or prediction) and (folder / "spec.yaml").exists()
-        else {}
-    )
-    if not isinstance(spec, dict) or "format_version" not in spec:
-        spec = {}
-    elif spec["format_version"] == "1":
-        spec["train"] |= {"unknown": "drop"}
-    if spec:
+def manifest(content: Tree, version: int, folder: Path) -> Tree:
+    """Version 0 is a folder with no manifest: a new one, or one with a file for each part of it."""
+    _chain(version + 1, [_manifest_from_0, _manifest_from_1], content, folder)
+    return content
+
+
+def _manifest_from_0(content: Tree, folder: Path) -> None:
+    def record(name: str) -> Tree:
+        return read_json(folder / name) if _starts(folder / name, _JSON) else {}
+
+    training, prediction, spec = record("training.json"), record("inference.json"), {}
+    if (training or prediction) and _starts(folder / "spec.yaml", _SIGNS["spec"]["spec.yaml"]):
+        spec = read_yaml(folder / "spec.yaml")[0]
         spec["data"]["root"] = str((folder / spec["data"]["root"]).resolve())
+        if spec["format_version"] == "1":
+            spec["train"] |= {"unknown": "drop"}
     receipts = (folder / "inference").glob("*.json") if prediction else ()
-    return {
-        "spec": spec,
-        "synthetic": read_json(folder / "synthetic" / "sources.json"),
-        "training": training,
+    content |= {"spec": spec, "synthetic": record("synthetic/sources.json"), "training": training}
+    content |= {
         "prediction": prediction,
         "samples": {unquote(path.stem): read_json(path) for path in receipts},
     }
+
+
+# These manifests had no digests of their files, so we go by how each of ours began.
+_JSON = rb'\{\n  "format_version": 1,\n  "(request|mean|weights|kind|files|energy)"'
+_SIGNS = {
+    "spec": {"spec.yaml": rb"# Written by mrflearn"},
+    "training": {
+        "weights.npz": rb"PK.{28}w\.npy.*meta\.npy",
+        "history.csv": rb"epoch,seconds,objective,best_objective",
+        "validation.csv": rb"mu,\w+,epochs,chosen",
+        "training.json": _JSON,
+    },
+    "snapshots": {"figures/snapshots.png": rb"\x89PNG"},
+    "prediction": {"inference.json": _JSON, "inference/*.json": _JSON},
+    "synthetic": {"synthetic/sources.json": _JSON, "synthetic/train/**/*": b"", "synthetic/test/**/*": b""},
+    "evaluation": {"metrics.json": _JSON, "report.html": rb"<!doctype html>.* model, by mrflearn "},
+    "comparison": {"comparison.csv": rb"[^\n]*,best_objective,seconds_to_1%,"},
+}
+# What each kind wrote for a sample before manifests listed it.
+_OUTPUTS_IN_0 = {
+    "graph": ["{}.npy"],
+    "segment": ["{}.png", "overlays/{}.png", "confidence/{}.png"],
+    "shape": ["{}.csv", "{}.png", "{}.overlay.png"],
+    "stereo": ["{}.pfm", "{}.png"],
+}
+
+
+def _manifest_from_1(content: Tree, folder: Path) -> None:
+    """It had a section for each step, and listed no files but the predictions."""
+    spec, synthetic, training, made = (
+        content.pop(k) for k in ("spec", "synthetic", "training", "prediction")
+    )
+    steps: dict[str, Tree] = {"spec": {"tree": spec}} if spec else {}
+    if synthetic:
+        inputs = {key: synthetic[key] for key in ("kind", "settings")}
+        steps["synthetic"] = (
+            {"inputs": inputs, "sources": synthetic["sources"]} if "sources" in synthetic else {}
+        )
+    if training:
+        steps["training"] = {
+            "request": training["request"],
+            "inputs": training["data"],
+            "former_defaults": True,
+        }
+        steps["training"] |= {"limits": training["limits"]} | (
+            {"summary": training} if "stopped" in training else {}
+        )
+        steps["snapshots"] = {}
+    if made:
+        tree = settings({"model": made["model"], "infer": made["infer"]}, 1)
+        inputs = {"digest": made["digest"], "model": tree["model"], "infer": tree["infer"]}
+        steps["prediction"] = {"request": made.get("request"), "weights": made["weights"], "inputs": inputs}
+    for step in [*steps, "evaluation", "comparison"]:
+        paths = [
+            path for name, sign in _SIGNS[step].items() for path in folder.glob(name) if _starts(path, sign)
+        ]
+        steps.setdefault(step, {})["files"] = _digests(folder, paths)
+    if "report.html" in steps["evaluation"]["files"]:
+        page = (folder / "report.html").read_bytes()
+        shown = [
+            path
+            for path in folder.glob("figures/*.png")
+            if path.is_file() and b64encode(path.read_bytes()) + b'"' in page
+        ]
+        steps["evaluation"]["files"] |= _digests(folder, shown)
+    if steps["comparison"]["files"]:
+        steps["comparison"]["files"] |= _digests(folder, [folder / "comparison.png"])
+    for name, sample in content.pop("samples").items():
+        former = (
+            output.format(safe_name(name)) for output in _OUTPUTS_IN_0.get(made["model"]["kind"], ["{}.png"])
+        )
+        files = _digests(
+            folder, [folder / "predictions" / output for output in sample.get("outputs", former)]
+        )
+        inputs = sample["files"] | ({"settings": sample["settings"]} if "settings" in sample else {})
+        steps[f"sample {name}"] = {"inputs": inputs, "figures": sample["figures"], "files": files}
+        if len(files) < len(sample.get("outputs", [name])):
+            steps[f"sample {name}"]["coming"] = {}
+    content["steps"] = {step: record for step, record in steps.items() if record != {"files": {}}}
+
+
+def data_digests(*sets: Sequence[tuple[Entry, Mapping[str, str]]]) -> list[str]:
+    """What the first manifests would hold for the training and validation sets, given each sample's digests.
+
+    The validation set counted only if it chose μ.
+    """
+    lines: set[str] = set()
+    digests = []
+    for samples in sets:
+        lines |= {
+            f"{role} {path.name} {own[role]}"
+            for e, own in samples
+            for role, path in e.files.items()
+            if role in own
+        }
+        digests.append(digest_of(ascii(sorted(lines)).encode()))
+    return digests
+
+
+def lone_solution(path: Path) -> Tree:
+    """The record of a result of `solve`, which used to keep none."""
+    return {
+        "files": _digests(path.parent, [path] if _starts(path, _JSON + b': [^\n]*\n  "lower_bound"') else [])
+    }
+
+
+def _starts(path: Path, sign: bytes) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(re.match(sign, file.read(MAX_BYTES // 16), re.DOTALL))
+
+
+def _digests(folder: Path, paths: Iterable[Path]) -> dict[str, str]:
+    return {path.relative_to(folder).as_posix(): digest_of(path) for path in paths if path.is_file()}

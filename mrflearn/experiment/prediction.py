@@ -1,184 +1,204 @@
-"""The `infer` step."""
+"""The `infer` step: one pass that predicts and writes each sample, and scores it too if asked."""
 
-import shutil
 import threading
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mrflearn.experiment import data, identity
-from mrflearn.experiment.folder import Folder, Lock, remove
-from mrflearn.experiment.job import Job
-from mrflearn.experiment.manifest import Manifest, Record
+from mrflearn.experiment.folder import SAMPLE, Folder, Record, files_below
+from mrflearn.experiment.job import Job, differences, inputs_of
 from mrflearn.experiment.sizing import Budget
-from mrflearn.experiment.spec.sections import spec_class
+from mrflearn.experiment.spec.sections import Spec, spec_class
 from mrflearn.experiment.weights import digest, read_weights
 from mrflearn.io.entries import Entry
 from mrflearn.io.folders import safe_name
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError, recording
-from mrflearn.runtime.progress import Progress, note
+from mrflearn.runtime.progress import Progress
 from mrflearn.runtime.ranks import Communicator
-from mrflearn.tasks.base import Model
+from mrflearn.tasks.base import AnyTask, Model, Prediction
 
-Figures = dict[str, dict[str, float]]
+_PLACE = "predictions/"
 
 
 class Shard(NamedTuple):
     """Every `parts`-th sample, from `first` on."""
 
-    first: int = 0
-    parts: int = 1
+    first: int
+    parts: int
 
 
-def infer(job: Job, lock: Lock | None, weights_file: Path | None, shard: Shard) -> Figures:
-    """Predict the test set in a folder that this job has claimed. Returns each sample's figures."""
-    path = weights_file or job.folder.weights
-    if not weights_file and not path.exists():
-        raise InputError(f"{path}: no such file. Run `mrflearn train` first, or give --weights FILE.")
-    trained, training = weights_for(job, path), Manifest.read(job.folder).training
-    if not weights_file and trained.finished and training and "stopped" not in training:
-        note(f"note: the last training did not finish, so {path} is from the one before.")
-    entries = data.find(job, "test", truth=False, options=trained.task.options).items
-    if lock:
-        # The test set and `infer` are brought up to date, and how the folder's weights came about is kept.
-        spec, saved = job.spec, identity.saved_spec(job)
-        if saved and job.folder.weights.exists() and saved.model.kind == spec.model.kind:
-            test = spec.data.test if spec.data.root == saved.data.root else saved.data.test
-            sources = saved.data.model_copy(update={"test": test})
-            spec = saved.model_copy(update={"infer": trained.infer, "data": sources})
-        with Manifest.editing(job.folder) as manifest:
-            _begin(manifest, job.folder, lock, trained, path)
-            manifest.spec, manifest.prediction["request"] = spec.plain(), job.request.describe()
-        identity.write_spec(job.folder, spec)
-        lock.admit_shards()
-    return _predict_all(trained, entries[shard.first :: shard.parts], job.folder, job.comm, job.resume)
+class Outcome(NamedTuple):
+    """What became of one sample. `outputs` are paths from predictions/ on."""
+
+    figures: Mapping[str, float]
+    outputs: Sequence[str]
+    score: Any = None
+    refusal: str = ""
 
 
-def infer_paths(
-    trained: Model,
-    path: Path,
-    entries: Sequence[Entry],
-    folder: Folder,
-    comm: Communicator,
-    lock: Lock | None,
-    shard: Shard,
-    force: bool,
-    resume: bool,
-) -> Figures:
-    """Predict samples that no spec names, with the weights read from `path`."""
-    if lock:
-        with Manifest.editing(folder) as manifest:
-            if not force and changes(manifest, trained, path):
-                raise InputError(
-                    f"{folder.path}: holds predictions from other weights or settings. "
-                    "Use --force to replace them, or another folder with -o."
-                )
-            _begin(manifest, folder, lock, trained, path)
-        lock.admit_shards()
-    return _predict_all(trained, entries[shard.first :: shard.parts], folder, comm, resume)
+@dataclass
+class Batch:
+    """A model's predictions in a folder that this job has locked.
 
+    weights: the file that the model came from.
+    job:     the job whose spec names the samples, if one does.
+    """
 
-def weights_for(job: Job, path: Path) -> Model:
-    """Weights that fit the spec. Keys that its `model` section leaves out are as they were in training."""
-    trained = read_weights(path, job.spec.model.model_dump(mode="json", exclude_unset=True))
-    schema: Any = spec_class(job.spec.model.kind, trained.task.options).model_fields["infer"].annotation
-    return replace(trained, infer=schema(**job.spec.infer.model_dump(exclude_unset=True)))
+    model: Model
+    weights: Path
+    folder: Folder
+    comm: Communicator
+    shard: Shard | None = None
+    resume: bool = False
+    job: Job | None = None
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    seconds: float = 0.0
 
+    def __post_init__(self) -> None:
+        self.folder.protect([self.weights])
+        self._begun, self._beginning = False, threading.Lock()
 
-def changes(manifest: Manifest, trained: Model, path: Path) -> list[tuple[str, Any, Any]]:
-    """The keys in which the folder's predictions were made otherwise, with the old and the new value."""
-    made, wanted = manifest.prediction, _description(trained, path)
-    if not made:
-        return []
-    # Keys that an earlier version lacked cannot have differed.
-    known = wanted | made | {section: wanted[section] | made[section] for section in ("model", "infer")}
-    return list(identity.differences(known, wanted))
+    def predict(
+        self,
+        entries: Sequence[Entry],
+        truths: Sequence[Entry] = (),
+        score: Callable[[Any, Prediction], Any] | None = None,
+    ) -> None:
+        """Fill `outcomes`. A sample that is also among `truths` is loaded from there, and scored."""
+        folder, comm, started = self.folder, self.comm, time.monotonic()
+        folder.protect(path for entry in entries for path in entry.files.values())
+        entries = entries[self.shard.first :: self.shard.parts] if self.shard else entries
+        comm.on_root(lambda: require_room(folder, self.model.task, entries))
+        # A lone process keeps earlier results until it has a new one. Others could not agree on that moment.
+        if self.shard or comm.size > 1:
+            comm.on_root(self._begin)
+            self._begun = True
+            folder.admit_shards()
+            folder.reload()
+        own, budget = entries[comm.rank :: comm.size], Budget()
+        with_truth = {entry.name: entry for entry in truths}
+        # Read now, since threads change the steps.
+        current = not (folder.has_predictions() and changes(folder, self.model, self.weights))
 
+        def attempt(entry: Entry) -> Outcome:
+            truth = with_truth.get(entry.name)
+            try:
+                return self._predict(entry, truth, score, budget, self.resume and current)
+            except InputError as error:
+                return Outcome({}, [], refusal=str(error))
+            finally:
+                progress.advance()
 
-def _description(trained: Model, path: Path) -> Record:
-    model, infer = (section.model_dump(mode="json") for section in (trained.task.options, trained.infer))
-    return {"digest": digest(path), "model": model, "infer": infer}
+        with recording(comm), Progress("predicting", len(own), "sample") as progress:
+            done = dict(zip((entry.name for entry in own), threads.each(attempt, own), strict=True))
+        done = {name: outcome for part in comm.gather(done) for name, outcome in part.items()}
+        self.outcomes = {entry.name: done[entry.name] for entry in entries}
+        self.seconds = time.monotonic() - started
+        if comm.size > 1:
+            folder.reload()
 
+    def raise_refusals(self) -> None:
+        refusals = {name: outcome.refusal for name, outcome in self.outcomes.items() if outcome.refusal}
+        if len(self.outcomes) == 1 and refusals:
+            raise InputError(*refusals.values())
+        if refusals:
+            listed = "".join(f"\n  {name}: {refusal}" for name, refusal in refusals.items())
+            raise InputError(f"{len(refusals)} of {len(self.outcomes)} samples got no prediction:{listed}")
 
-def _begin(manifest: Manifest, folder: Folder, lock: Lock, trained: Model, path: Path) -> None:
-    if changes(manifest, trained, path):
-        if not lock.alone:
-            raise lock.refusal()
-        manifest.clear_predictions(folder)
-    folder.clear_evaluation()
-    source = folder.weights.name if path.resolve() == folder.weights.resolve() else str(path.resolve())
-    manifest.prediction = {"weights": source, **_description(trained, path)}
-
-
-def _predict_all(
-    trained: Model, entries: Sequence[Entry], folder: Folder, comm: Communicator, resume: bool
-) -> Figures:
-    task, budget = trained.task, Budget()
-    comm.gather(None)  # Rank 0 has finished clearing the folder.
-    folder.predictions.mkdir(exist_ok=True)
-    own = entries[comm.rank :: comm.size]
-    journal = _Journal(
-        folder, dict(zip((e.name for e in own), threads.each(data.inputs_of, own), strict=True)), resume
-    )
-
-    def predict(entry: Entry) -> None:
-        trained.task.validate(sample := task.load(entry))
-        prediction = budget.predict(trained, sample)
-        task.write(sample, prediction, journal.scratch(entry.name), safe_name(entry.name))
-        journal.add(entry.name, {key: float(value) for key, value in prediction.figures.items()})
-        progress.advance()
-
-    with recording(comm), Progress("predicting", len(own), "sample", len(journal.done)) as progress:
+    def _predict(
+        self,
+        entry: Entry,
+        truth: Entry | None,
+        score: Callable[[Any, Prediction], Any] | None,
+        budget: Budget,
+        resume: bool,
+    ) -> Outcome:
+        folder, task, step, scored = self.folder, self.model.task, SAMPLE + entry.name, None
+        inputs: dict[str, str] = {}
         try:
-            threads.each(predict, [entry for entry in own if entry.name not in journal.done])
+            inputs = inputs_of(entry)
         finally:
-            journal.flush()
-    done = {name: record for part in comm.gather(journal.done) for name, record in part.items()}
-    return {entry.name: done[entry.name]["figures"] for entry in entries}
+            # Whether or not it gets a new one, a sample that has changed loses its old prediction.
+            if folder[step] and not (
+                inputs and folder[step].get("inputs", {"": ""}).items() <= inputs.items()
+            ):
+                with self._beginning:
+                    folder.clear(step)
+                    folder.clear("evaluation")
+        if resume and folder.is_intact(step):
+            self._begin()
+        else:
+            task.validate(sample := task.load(truth or entry))
+            prediction = budget.predict(self.model, sample)
+            scored = score(sample, prediction) if score and truth else None
+            figures = {key: float(value) for key, value in prediction.figures.items()}
+            with folder.scratch() as scratch:
+                task.write(sample, prediction, scratch, safe_name(entry.name))
+                self._begin()
+                folder.write(step, files_below(scratch, _PLACE), inputs=inputs, figures=figures)
+        return Outcome(
+            folder[step]["figures"], [name.removeprefix(_PLACE) for name in folder[step]["files"]], scored
+        )
+
+    def _begin(self) -> None:
+        """Clear what the new predictions outdate, and record how they are made."""
+        with self._beginning:
+            if self._begun:
+                return
+            folder, job = self.folder, self.job
+            outdated = bool(changes(folder, self.model, self.weights))
+            if outdated and not folder.alone:
+                raise folder.in_use()
+            if job:
+                job.save_spec(_spec_to_save(job, self.model))
+            folder.clear_from("prediction" if outdated else "evaluation")
+            is_own = self.weights.resolve() == folder.weights.resolve()
+            folder.begin(
+                "prediction",
+                request=job and job.request.describe(),
+                weights=folder.weights.name if is_own else str(self.weights.resolve()),
+                inputs=_inputs(self.model, self.weights),
+            )
+            self._begun = True
 
 
-class _Journal:
-    """Keeps the manifest's samples in step with the predictions, given each sample's `inputs_of`."""
+def require_room(folder: Folder, task: AnyTask, entries: Iterable[Entry]) -> None:
+    """Refuse before any work if a file that is not ours is in the way of a prediction."""
+    for entry in entries:
+        names = [_PLACE + pattern.format(safe_name(entry.name)) for pattern in task.outputs(entry)]
+        folder.require_free(SAMPLE + entry.name, names)
 
-    def __init__(self, folder: Folder, inputs: dict[str, Record], resume: bool) -> None:
-        self.folder, self.inputs, self.lock = folder, inputs, threading.Lock()
-        self.done: dict[str, Record] = {}
-        with Manifest.editing(folder) as manifest:
-            for name in inputs.keys() & manifest.samples.keys():
-                record = manifest.samples[name]
-                outputs = [folder.predictions / output for output in record.get("outputs", [])]
-                same = inputs[name].items() <= record.items()
-                if not same:
-                    remove(*outputs)
-                    del manifest.samples[name]
-                elif resume and all(path.exists() for path in outputs):
-                    self.done[name] = record
-        self.flushed = time.monotonic()
 
-    def scratch(self, name: str) -> Path:
-        """Where a sample's files are written first, which shows what they are."""
-        return self.folder.path / ".scratch" / safe_name(name)
+def model_for(job: Job, weights: Path) -> Model:
+    """Weights that fit the spec. Keys that its `model` section leaves out are as they were in training."""
+    model = read_weights(weights, job.spec.model.model_dump(mode="json", exclude_unset=True))
+    schema: Any = spec_class(job.spec.model.kind, model.task.options).model_fields["infer"].annotation
+    return replace(model, infer=schema(**job.spec.infer.model_dump(exclude_unset=True)))
 
-    def add(self, name: str, figures: dict[str, float]) -> None:
-        scratch = self.scratch(name)
-        outputs = sorted(path.relative_to(scratch) for path in scratch.rglob("[!.]*") if path.is_file())
-        for output in outputs:
-            (self.folder.predictions / output).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(scratch / output, self.folder.predictions / output)
-        remove(scratch)
-        with self.lock:
-            self.done[name] = self.inputs[name] | {
-                "outputs": [p.as_posix() for p in outputs],
-                "figures": figures,
-            }
-            # Saving takes time in proportion to the samples, so it must grow rarer with them.
-            if time.monotonic() - self.flushed > len(self.inputs) / 1000:
-                self.flush()
 
-    def flush(self) -> None:
-        with Manifest.editing(self.folder) as manifest:
-            manifest.samples |= self.done
-        self.flushed = time.monotonic()
+def changes(folder: Folder, model: Model, weights: Path) -> list[tuple[str, Any, Any]]:
+    """The keys in which the folder's predictions were made otherwise, with the old and the new value."""
+    if not (made := folder["prediction"].get("inputs")):
+        return []
+    # Keys that the record lacks did not exist yet, and cannot have differed.
+    wanted = _inputs(model, weights)
+    return [*differences(made | {name: wanted[name] | made[name] for name in ("model", "infer")}, wanted)]
+
+
+def _inputs(model: Model, weights: Path) -> Record:
+    options, infer = (section.model_dump(mode="json") for section in (model.task.options, model.infer))
+    return {"digest": digest(weights), "model": options, "infer": infer}
+
+
+def _spec_to_save(job: Job, model: Model) -> Spec:
+    """The test set and `infer` are brought up to date, and how the folder's weights came about is kept."""
+    spec, saved = job.spec, job.saved_spec()
+    if not (saved and job.folder.weights.exists() and saved.model.kind == spec.model.kind):
+        return spec
+    test = spec.data.test if spec.data.root == saved.data.root else saved.data.test
+    return saved.model_copy(
+        update={"infer": model.infer, "data": saved.data.model_copy(update={"test": test})}
+    )

@@ -1,6 +1,5 @@
 """weights.npz: the weights and all else that prediction needs."""
 
-import hashlib
 import io
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mrflearn.experiment import migrate
-from mrflearn.experiment.formats import from_json, to_json
+from mrflearn.experiment.formats import digest_of, from_json, to_json
 from mrflearn.experiment.spec.validation import dotted, validate
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.arrays import read_npz
@@ -21,6 +20,7 @@ from mrflearn.tasks import KINDS, task_class
 from mrflearn.tasks.base import AnyTask, Model
 
 _FITTED = "fitted."
+_ZERO = 1e-12
 
 
 def weights_bytes(model: Model) -> bytes:
@@ -74,6 +74,8 @@ def read_weights(
     model = adjusted(model, changes or {}, infer or {}, name)
     if not model.finished:
         warn(f"{name}: holds the best weights of a run that was stopped early. Finish it with --resume.")
+    if model.w.size and np.abs(model.w).max() < _ZERO:
+        warn(f"{name}: all weights are zero, so nothing was learned. Train again with a smaller train.mu.")
     return model
 
 
@@ -114,7 +116,7 @@ def digest(source: Path | bytes) -> str:
     """Equal for equal w and statistics. It goes by what is stored, so no migration changes it."""
     stored = _read(source)[1]
     arrays = [stored.w, *(array for _, array in sorted(stored.fitted.items()))]
-    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:32]
+    return digest_of(b"".join(array.tobytes() for array in arrays))
 
 
 def is_finished(path: Path) -> bool:

@@ -1,6 +1,8 @@
 """Writing files so that they are either complete or absent, whenever the process dies."""
 
+import errno
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,12 +15,12 @@ TEMPORARY_SUFFIX = ".mrflearn-partial"
 def atomic_write(path: Path | str) -> Iterator[BinaryIO]:
     """Open a hidden file that takes the place of `path` if the block ends without an error."""
     path = Path(path)
-    try:
-        # Renaming would destroy a pipe or a device such as /dev/stdout.
-        with path.open("wb") if path.exists() and not path.is_file() else _replacement(path) as file:
-            yield file
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+    # Renaming would destroy a pipe or a device such as /dev/stdout.
+    with (
+        _naming(path),
+        path.open("wb") if path.exists() and not path.is_file() else _replacement(path) as file,
+    ):
+        yield file
 
 
 def write_bytes(path: Path | str, content: bytes | memoryview) -> None:
@@ -31,10 +33,36 @@ def write_text(path: Path | str, text: str) -> None:
     write_bytes(path, text.encode(errors="backslashreplace"))
 
 
-def remove_leftovers(folder: Path | str) -> None:
-    """Delete what killed runs were writing in and below `folder`. No other job may be writing there."""
-    for path in Path(folder).rglob(f".*{TEMPORARY_SUFFIX}"):
+def move(path: Path, source: Path) -> None:
+    """Put a finished file in the place of `path`, which may lie on another disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        source.replace(path)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        with source.open("rb") as content, atomic_write(path) as file:
+            shutil.copyfileobj(content, file)
+
+
+def append(path: Path, content: bytes) -> None:
+    """Whoever reads the file must expect `content` to be cut short if the disk is full."""
+    with _naming(path), path.open("ab") as file:
+        file.write(content)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Delete what killed runs were writing in `folder` itself. No other job may be writing there."""
+    for path in folder.glob(f".*{TEMPORARY_SUFFIX}"):
         path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
 
 
 @contextmanager

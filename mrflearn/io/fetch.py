@@ -5,6 +5,7 @@ import http.client
 import tempfile
 import urllib.request
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from mrflearn.io.atomic import write_bytes
@@ -48,9 +49,17 @@ def fetch_middlebury(
     if not base_url.startswith(("http://", "https://")):
         raise InputError(f"{base_url}: the address must start with http:// or https://.")
     root = Path(dest) / "middlebury2001"
+    missing = {name for name, checksum in CHECKSUMS.items() if not _is_good(root / name, checksum)}
+    for path in (root / name for name in sorted(missing)):
+        # Files are written whole, so one that differs is not ours. Only one that was cut short is mended.
+        if path.is_symlink() or path.is_dir() or _is_image(path):
+            raise _in_the_way(path)
     for name, checksum in CHECKSUMS.items():
-        if not _is_good(root / name, checksum):
-            write_bytes(root / name, _download(f"{base_url.rstrip('/')}/{name}", checksum, root / name))
+        if name in missing:
+            content = _download(f"{base_url.rstrip('/')}/{name}", checksum, path := root / name)
+            if path.exists() and not content.startswith(path.read_bytes()):
+                raise _in_the_way(path)
+            write_bytes(path, content)
         if progress:
             progress(name)
     return root
@@ -67,6 +76,18 @@ def _is_good(path: Path, checksum: str) -> bool:
         return pixel_checksum(path) == checksum
     except InputError:
         return False
+
+
+def _is_image(path: Path) -> bool:
+    with suppress(InputError):
+        return bool(pixel_checksum(path))
+    return False
+
+
+def _in_the_way(path: Path) -> InputError:
+    return InputError(
+        f"{path}: is not Middlebury's file, which would replace it. Move it away, or write elsewhere with -o."
+    )
 
 
 def _download(url: str, checksum: str, target: Path) -> bytes:

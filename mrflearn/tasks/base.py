@@ -222,6 +222,10 @@ class Task(ABC, Generic[Options, Sample, Stats]):
         metric, sign = self.main_metric
         return bool(sign * (metrics.get(metric, np.nan) - other.get(metric, np.nan)) > 0)
 
+    def outputs(self, entry: Entry) -> Sequence[str]:
+        """The files that `write` may make, with {} for the name. It needs no statistics."""
+        return ["{}.png"]
+
     @abstractmethod
     def write(self, sample: Sample, prediction: Prediction, folder: Path, name: str) -> None:
         """Write a prediction's files atomically. `name` is safe to use as the stem of a file."""

@@ -72,7 +72,7 @@ with atomic_write(sys.argv[1]) as file:
     assert run(script, path).returncode == -9
     assert path.read_text() == "old"
     assert len(list(path.parent.glob(".*"))) == 2
-    remove_leftovers(tmp_path)
+    remove_leftovers(path.parent)
     assert sorted(file.name for file in path.parent.iterdir()) == [".mine.tmp", "out"]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mrflearn.experiment.formats import read_json, write_csv
+from mrflearn.experiment.formats import read_json, to_csv
 
 
 def costs_spec(train_shift, test_shift, labels=3):
@@ -68,10 +68,6 @@ def test_truth_that_only_some_test_samples_lack_is_an_error(spec, refused):
     assert not Path("a/weights.npz").exists()
 
 
-def test_text_in_a_csv_file_is_never_a_formula(tmp_path):
-    write_csv(
-        tmp_path / "a.csv", [{"=a": value} for value in ("=1+1", "@x", "-2+3", " +x", "-1.5", -2, "a=b")]
-    )
-    assert (tmp_path / "a.csv").read_text().splitlines() == [
-        "'=a", "'=1+1", "'@x", "'-2+3", "' +x", "-1.5", "-2", "a=b",
-    ]  # fmt: skip
+def test_text_in_a_csv_file_is_never_a_formula():
+    table = to_csv([{"=a": value} for value in ("=1+1", "@x", "-2+3", " +x", "-1.5", -2, "a=b")])
+    assert table.decode().splitlines() == ["'=a", "'=1+1", "'@x", "'-2+3", "' +x", "-1.5", "-2", "a=b"]

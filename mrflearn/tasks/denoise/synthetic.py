@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from mrflearn.io.entries import refuse_strangers
 from mrflearn.io.folders import IMAGE_SUFFIXES, list_files, visible_files
 from mrflearn.io.images import read_image, to_grey, write_png
 from mrflearn.io.raster import merge_equal_channels
@@ -42,6 +41,14 @@ class DenoiseData(Settings):
     grey: bool = False
     """Turn the colour images of `source` to grey."""
 
+    @property
+    def inputs(self) -> list[Path]:
+        """The images of `source`, which no result may replace."""
+        if not self.source:
+            return []
+        parts = _divided(self.source) or {"": list_files(Path(self.source).expanduser(), IMAGE_SUFFIXES)}
+        return [path for files in parts.values() for path in files.values()]
+
 
 def make_data(settings: DenoiseData, folder: Path) -> dict[str, Any]:
     """Write `noisy/` and `clean/` into `folder`/train and `folder`/test, and return those sources."""
@@ -51,8 +58,6 @@ def make_data(settings: DenoiseData, folder: Path) -> dict[str, Any]:
     sources = {}
     for seed, (part, files) in enumerate(_choose_files(settings).items()):
         rng = np.random.default_rng([settings.seed, seed])
-        for role in ("clean", "noisy"):
-            refuse_strangers(folder / part / role, {f"{name}.png" for name in files}, IMAGE_SUFFIXES)
         for name, path in files.items():
             if path:
                 image = merge_equal_channels(read_image(path))

@@ -137,8 +137,8 @@ class _Checkpointing(Monitor):
             signals.handling(received.append),
             Progress(label, job.spec.train.epochs, "epoch", len(trainer.history)) as progress,
         ):
-            for _ in trainer:
-                progress.advance()
+            for record in trainer:
+                progress.advance(f"loss {record.best_objective:.5g}")
                 if self.watch and final:
                     self.watch(trainer)
                 due = time.monotonic() - self.checkpoints.saved_at >= job.spec.train.checkpoint_seconds

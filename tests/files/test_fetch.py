@@ -52,6 +52,15 @@ def test_only_missing_or_damaged_files_are_fetched(site, two_files, tmp_path):
     assert (tmp_path / "middlebury2001/map/a.pgm").read_bytes() == IMAGE
 
 
+@pytest.mark.parametrize("content", [b"notes", IMAGE[:-1] + b"c"])
+def test_a_file_of_the_users_is_not_replaced(site, two_files, tmp_path, content):
+    (path := tmp_path / "middlebury2001/map/b.pgm").parent.mkdir(parents=True)
+    path.write_bytes(content)
+    with pytest.raises(InputError, match=r"b.pgm: is not Middlebury's"):
+        fetch.fetch_middlebury(tmp_path, site.url)
+    assert path.read_bytes() == content
+
+
 @pytest.mark.parametrize("content", [None, b"<html>Moved</html>", IMAGE[:-1], IMAGE[:-1] + b"c"])
 def test_a_bad_download_is_named_and_not_kept(site, two_files, tmp_path, content):
     site.files = {"map/a.pgm": IMAGE} | ({"map/b.pgm": content} if content else {})

@@ -1,5 +1,8 @@
-"""Running commands on tiny data: in this process where that will do, and in a real one otherwise."""
+"""Running commands on tiny data: in this process, in a fork of it, or else in a new one."""
 
+import multiprocessing
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +11,6 @@ import pytest
 from click.testing import CliRunner
 
 from mrflearn.cli import main
-from mrflearn.runtime import threads
 from mrflearn.tasks.denoise.synthetic import DenoiseData, make_data
 
 SPEC = """\
@@ -26,11 +28,19 @@ train:
 """
 
 
+@pytest.fixture(scope="session")
+def tiny_data(tmp_path_factory):
+    make_data(
+        DenoiseData(train=4, test=3, size=12, labels=8, sigma=1), folder := tmp_path_factory.mktemp("tiny")
+    )
+    return folder
+
+
 @pytest.fixture
-def spec(tmp_path, monkeypatch):
-    """tiny.yaml and its data, in the working directory."""
+def spec(tiny_data, tmp_path, monkeypatch):
+    """tiny.yaml and its data, in the working directory. The test samples are 004, 005 and 006."""
     monkeypatch.chdir(tmp_path)
-    make_data(DenoiseData(train=4, test=3, size=12, labels=8, sigma=1), tmp_path / "data")
+    shutil.copytree(tiny_data, "data")
     Path("tiny.yaml").write_text(SPEC)
     return Path("tiny.yaml")
 
@@ -42,8 +52,7 @@ def cli():
         assert result.exit_code == status, result.output
         return result
 
-    yield invoke
-    threads.set_count(None)
+    return invoke
 
 
 @pytest.fixture
@@ -56,6 +65,46 @@ def refused(cli):
         return result.stderr
 
     return invoke
+
+
+class Forked:
+    """A command in a copy of this process, which has its kernels loaded. It answers like a `Popen`."""
+
+    def __init__(self, arguments, log, before):
+        def run():
+            sys.stdout = sys.stderr = log.open("w", buffering=1)
+            before()
+            main([str(argument) for argument in arguments])
+
+        self.log, self.process = log, multiprocessing.get_context("fork").Process(target=run)
+        log.touch()
+        self.process.start()
+
+    def poll(self):
+        return self.process.exitcode
+
+    def send_signal(self, number):
+        os.kill(self.process.pid, number)
+
+    def communicate(self, timeout=None):
+        self.process.join(timeout)
+        self.returncode = self.process.exitcode
+        return "", self.log.read_text()
+
+
+@pytest.fixture
+def fork(tmp_path_factory):
+    """Start a command that is to be killed or limited. `before` is called in its process first."""
+    children = []
+
+    def begin(*arguments, before=lambda: None):
+        children.append(Forked(arguments, tmp_path_factory.mktemp("fork") / "log", before))
+        return children[-1]
+
+    yield begin
+    for child in children:
+        child.process.kill()
+        child.process.join()
 
 
 @pytest.fixture

@@ -4,14 +4,16 @@ import re
 import shutil
 from pathlib import Path
 
+import imageio.v3 as iio
 import numpy as np
 import pytest
-from support.training_runs import weights_bytes
+from support.training_runs import contents, names, weights_bytes
 
 from mrflearn.io import fetch
 from mrflearn.io.arrays import read_npz, write_npz
 
 REFERENCE = Path(__file__).parents[1] / "reference"
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 def read(path):
@@ -28,7 +30,7 @@ def test_run_fills_the_output_folder(spec, cli):
     stored = np.load(out / "weights.npz")
     meta = json.loads(str(stored["meta"]))
     assert stored["w"].shape == (8,)
-    assert (meta["format_version"], meta["model"]["kind"], meta["mu"]) == (2, "denoise", 1)
+    assert (meta["format_version"], meta["model"]["kind"], meta["mu"]) == (3, "denoise", 1)
     assert meta["blocks"] == [{"name": "V", "shape": [8], "constraint": "none"}]
     history = (out / "history.csv").read_text()
     assert history.startswith("epoch,seconds,objective,") and "nan" not in history
@@ -39,7 +41,7 @@ def test_run_fills_the_output_folder(spec, cli):
     page = (out / "report.html").read_text()
     assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 5
     assert len(list((out / "figures").iterdir())) == 5
-    assert "mae" in result.stdout and "epoch 1/" not in result.stdout
+    assert "Tested on 3 samples" in result.stdout and "epoch 1/" not in result.stdout
     assert "epoch 1/" in result.stderr and not re.search(r"[\r\x1b]", result.stderr)
 
 
@@ -52,6 +54,19 @@ def test_steps_and_the_saved_spec_repeat_a_run(spec, cli, monkeypatch):
     cli("train", "../a/spec.yaml", "-o", "../a")
     assert weights_bytes("../a") == weights_bytes("../b") == weights
     assert read("../b/metrics.json") == metrics
+
+
+@pytest.mark.parametrize("case", ["denoise", "stereo", "segment", "graph", "pn-potts", "shape"])
+def test_run_writes_and_scores_as_the_three_steps_do(cli, tmp_path, case):
+    """`run` scores what it holds in memory, and predicts samples that were read with their truth."""
+    stored = Path(__file__).parents[1] / "formats/version-2/runs" / case / "spec.yaml"
+    settings = ["-o", tmp_path, "--set", "train.epochs=5", "--set", "train.checkpoint_seconds=60"]
+    cli("run", stored, *settings)
+    predictions, metrics = contents(tmp_path / "predictions"), read(tmp_path / "metrics.json")
+    cli("infer", stored, *settings)
+    cli("evaluate", stored, *settings)
+    assert predictions and contents(tmp_path / "predictions") == predictions
+    assert metrics["mean"] and read(tmp_path / "metrics.json") == metrics
 
 
 @pytest.mark.parametrize("name", ["denoise-l1", "stereo-l2", "grid32"])
@@ -76,8 +91,10 @@ def test_synthetic_data_is_that_of_make_denoise_data(spec, cli):
     cli("train", "denoise", "-o", "b", *small, "--data", "made")
     assert weights_bytes("a") == weights_bytes("b")
     assert not Path("b/synthetic").exists()
-    assert "002" in cli("infer", "denoise", "-o", "a").stdout
-    assert "006" in cli("infer", "denoise", "-o", "a", "--data", "data").stdout
+    cli("infer", "denoise", "-o", "a")
+    assert names("a/predictions") == ["002.png"]
+    cli("infer", "denoise", "-o", "a", "--data", "data")
+    assert Path("a/predictions/006.png").exists()
 
 
 def test_make_denoise_data_from_clean_images(spec, cli, refused):
@@ -90,7 +107,7 @@ def test_infer_needs_neither_truth_nor_training_data_nor_a_spec(spec, cli, refus
     cli("train", spec, "-o", "a")
     shutil.rmtree("data/train")
     shutil.rmtree("data/test/clean")
-    assert "energy" in cli("infer", spec, "-o", "a").stdout
+    assert "Predicted 3 samples" in cli("infer", spec, "-o", "a").stdout
     cli("infer", "--weights", "a/weights.npz", "data/test/noisy/005.png", "-o", "b")
     assert Path("b/predictions/005.png").read_bytes() == Path("a/predictions/005.png").read_bytes()
     again = (
@@ -144,12 +161,40 @@ def test_weights_of_another_model_or_format_are_named(spec, cli, refused):
     assert "labels is 8 in the weights and 9" in refused(*infer, "a/weights.npz", "--set", "model.labels=9")
     assert "of a denoise model" in refused(*infer, "a/weights.npz", "--set", "model.kind=graph")
     arrays = read_npz("a/weights.npz")
-    write_npz("new.npz", arrays | {"meta": '{"format_version": 3}'})
+    write_npz("new.npz", arrays | {"meta": '{"format_version": 4}'})
     write_npz("short.npz", arrays | {"w": np.zeros(3)})
     write_npz("other.npz", {"x": 1})
     assert "newer" in refused(*infer, "new.npz")
     assert "for each weight" in refused(*infer, "short.npz")
     assert "not a weights file" in refused(*infer, "other.npz")
+
+
+def test_a_key_that_acts_only_in_training_is_refused_over_weights(spec, cli, refused):
+    cli("run", spec, "-o", "a")
+    before = contents("a")
+    for command in (["infer", spec, "-o", "a"], ["infer", "--weights", "a/weights.npz", "data/test/noisy"]):
+        assert "model.constraint is none in the weights" in refused(
+            *command, "--set", "model.constraint=increasing"
+        )
+    assert contents("a") == before
+    cli("infer", spec, "-o", "a", "--set", "model.smoothing=0", "--set", "model.labels=8")
+    assert (iio.imread("a/predictions/004.png") == iio.imread("data/test/noisy/004.png")).all()
+    assert contents("a")[Path("a/predictions/004.png")] != before[Path("a/predictions/004.png")]
+
+
+@pytest.mark.parametrize("junk", [b"", b"junk"])
+def test_one_bad_file_does_not_cost_a_batch(spec, cli, junk):
+    cli("run", spec, "-o", "a")
+    Path("data/test/noisy/005.png").write_bytes(junk)
+    for folder, inputs in (("a", [spec]), ("b", ["--weights", "a/weights.npz", "data/test/noisy"])):
+        result = cli("infer", *inputs, "-o", folder, status=2)
+        assert re.search(r"1 of 3 samples got no prediction:\n  005: .*005.png", result.stderr)
+        assert "Predicted 2 samples" in result.stdout
+        assert names(f"{folder}/predictions") == ["004.png", "006.png"]
+    kept = Path("b/predictions/004.png").stat().st_mtime_ns
+    shutil.copy("data/test/clean/005.png", "data/test/noisy")
+    cli("infer", *inputs, "-o", "b", "--resume")
+    assert Path("b/predictions/005.png").exists() and Path("b/predictions/004.png").stat().st_mtime_ns == kept
 
 
 def test_odd_names_stay_text_and_inside_the_folder(spec, cli, refused):
@@ -173,28 +218,15 @@ def test_odd_names_stay_text_and_inside_the_folder(spec, cli, refused):
 
 @pytest.mark.parametrize("held_out", ["data.validation=test", "train.folds=2"])
 def test_mu_is_chosen_by_validation(spec, cli, held_out):
-    cli(
-        "make-denoise-data",
-        "-o",
-        "data",
-        "--train",
-        4,
-        "--test",
-        3,
-        "--size",
-        40,
-        "--labels",
-        8,
-        "--sigma",
-        2,
-    )
+    shutil.rmtree("data")
+    cli("make-denoise-data", "-o", "data", "--train=4", "--test=3", "--size=24", "--labels=8", "--sigma=2")
     spec.write_text(spec.read_text().replace("epochs: 20", "epochs: 80"))
     result = cli("run", spec, "-o", "a", "--set", "train.mu=[1, 1e4]", "--set", held_out)
     table = rows("a/validation.csv")
     assert [(float(row["mu"]), row["chosen"]) for row in table] == [(1e4, "False"), (1, "True")]
     assert float(table[1]["mae"]) < float(table[0]["mae"])
     assert "chosen" in result.stdout and "chosen" in Path("a/report.html").read_text()
-    cli("train", spec, "-o", "b")
+    cli("train", spec, "-o", "b", "--set", "train.mu=[1]", "--set", held_out)
     assert weights_bytes("a") == weights_bytes("b")
 
 

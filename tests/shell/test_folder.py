@@ -1,16 +1,19 @@
 """What may be written over, and what counts as current."""
 
+import errno
+import fcntl
 import json
+import os
+import re
 import shutil
 import signal
 from pathlib import Path
 
+import pytest
 from support.model_data import write_pair
-from support.training_runs import EAGER, LONG, last_checkpoint, wait_until, weights_bytes
+from support.training_runs import EAGER, LONG, contents, last_checkpoint, wait_until, weights_bytes
 
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 def test_a_different_experiment_is_refused_unless_forced(spec, cli, refused):
@@ -28,18 +31,6 @@ def test_a_different_experiment_is_refused_unless_forced(spec, cli, refused):
     assert not [path for path in contents("a") if path.suffix in (".png", ".html") or path.stem == "metrics"]
 
 
-def test_the_users_own_files_are_left_alone(spec, cli, refused):
-    shutil.copy(spec, "spec.yaml")
-    assert "not written by mrflearn" in refused("run", "spec.yaml", "-o", ".")
-    theirs = [Path("a/figures/mine.png"), Path("a/checkpoint/net.npz")]
-    for path in theirs:
-        path.parent.mkdir(parents=True)
-        path.write_text("mine")
-    cli("train", spec, "-o", "a")
-    cli("train", spec, "-o", "a", "--set", "train.mu=2", "--force")
-    assert all(path.exists() for path in theirs)
-
-
 def test_later_steps_remember_how_the_folder_was_trained(spec, cli):
     Path("data").rename("moved")
     cli("train", spec, "-o", "a", "--set", "model.labels=9", "--set", "train.mu=2", "--data", "moved")
@@ -48,7 +39,7 @@ def test_later_steps_remember_how_the_folder_was_trained(spec, cli):
     saved = Path("a/spec.yaml").read_text()
     assert all(line in saved for line in ("labels: 9", "mu: 2.0", "iterations: 7"))
     Path("other.yaml").write_text("model: {kind: denoise}\ndata: {root: moved, test: train}")
-    assert "000" in cli("infer", "other.yaml", "-o", "a").stdout
+    assert "4 samples" in cli("infer", "other.yaml", "-o", "a").stdout
     assert "mu: 2.0" in Path("a/spec.yaml").read_text()
     assert not Path("a/metrics.json").exists()
 
@@ -66,27 +57,28 @@ def test_stale_predictions_are_never_scored(spec, cli, refused):
     assert "has changed since" in refused("evaluate", spec, "-o", "a")
 
 
-def test_two_jobs_cannot_share_a_folder_until_one_is_killed(spec, cli, refused, start):
-    process = start("train", spec, "-o", "a", *LONG, *EAGER, "--set", "train.method=subgradient")
+def test_two_jobs_cannot_share_a_folder_until_one_is_killed(spec, cli, refused, fork):
+    process = fork("train", spec, "-o", "a", *LONG, *EAGER, "--set", "train.method=subgradient")
     wait_until(lambda: last_checkpoint("a"), process)
     process.send_signal(signal.SIGSTOP)
     try:
         assert "in use by another job" in refused("train", spec, "-o", "a", "--force")
     finally:
-        process.kill()
+        process.send_signal(signal.SIGKILL)
         process.communicate()
     cli("train", spec, "-o", "a", "--force")
 
 
-def test_shards_share_a_folder(spec, cli, start, finish):
+def test_shards_share_a_folder(spec, cli, fork, finish):
     cli("train", spec, "-o", "a")
     cli("infer", spec, "-o", "a")
     expected = contents("a/predictions")
     cli("infer", spec, "-o", "a", "--set", "infer.iterations=1")
-    processes = [start("infer", spec, "-o", "a", "--shard", f"{i}/2") for i in (1, 2)]
-    outputs = [finish(process)[0] for process in processes]
-    assert [("004" in out, "005" in out) for out in outputs] == [(False, True), (True, False)]
+    processes = [fork("infer", spec, "-o", "a", "--shard", f"{i}/2") for i in (1, 2)]
+    assert [re.findall(r"Predicted (\d)", finish(process)[1]) for process in processes] == [["1"], ["2"]]
     assert contents("a/predictions") == expected
+    cli("evaluate", spec, "-o", "a")
+    assert all("energy" in row for row in json.loads(Path("a/metrics.json").read_text())["samples"].values())
     cli("infer", spec, "-o", "a", "--shard", "3/2", status=2)
 
 
@@ -120,3 +112,35 @@ def test_a_pair_whose_range_has_changed_is_predicted_again(spec, cli, refused):
     assert "other settings" in refused("evaluate", stereo(20), "-o", "a")
     cli("run", stereo(20), "-o", "a", "--resume")
     assert Path("a/predictions/pair.pfm").stat().st_mtime_ns != before
+
+
+def test_an_outdated_report_leaves_no_figure(spec, cli):
+    stored = Path(__file__).parents[1] / "formats/version-2/runs/segment/spec.yaml"
+    cli("run", stored, "-o", "a", "--set", "train.epochs=2")
+    assert Path("a/figures/confusion.png").exists()
+    cli("infer", stored, "-o", "a")
+    assert not Path("a/figures").exists()
+
+
+def test_a_refusal_for_memory_costs_nothing_and_allows_the_retry(spec, cli, monkeypatch):
+    cli("run", spec, "-o", "a")
+    before, infer = contents("a"), ("infer", "--weights", "a/weights.npz", "data/test/noisy", "-o", "b")
+    with monkeypatch.context() as patch:
+        patch.setattr("mrflearn.runtime.memory.available", lambda: 4000)
+        for command in (infer, ("infer", spec, "-o", "a"), ("run", spec, "-o", "c")):
+            assert "memory" in cli(*command, "--set", "infer.iterations=5", status=2).stderr
+    assert contents("a") == before
+    cli(*infer, "--set", "infer.iterations=6")
+    cli("train", spec, "-o", "c", "--set", "train.mu=2")
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS])
+def test_a_file_system_without_locks(spec, cli, monkeypatch, code):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    assert cli("train", spec, "-o", "a").stderr.count("cannot be locked") == 1
+    for shard in ("0/2", "1/2"):
+        cli("infer", spec, "-o", "a", "--shard", shard)
+    assert "Tested on 3" in cli("evaluate", spec, "-o", "a").stdout

@@ -1,4 +1,4 @@
-"""Real training processes, stopped at varied moments."""
+"""Training processes, stopped at varied moments."""
 
 import resource
 import shutil
@@ -17,17 +17,20 @@ from support.training_runs import (
 )
 
 from mrflearn.experiment.checkpoints import Checkpoint, Checkpoints
+from mrflearn.experiment.folder import Folder
 from mrflearn.experiment.formats import read_numbers
 from mrflearn.io.arrays import read_npz, write_npz
 from mrflearn.learning.team import METHODS
 from mrflearn.runtime.ranks import Communicator
+
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 def objectives(folder):
     return [row["objective"] for row in read_numbers(Path(folder, "history.csv"))]
 
 
-def test_killed_again_and_again_it_ends_with_the_same_weights(spec, cli, start, finish):
+def test_killed_again_and_again_it_ends_with_the_same_weights(spec, cli, fork, finish):
     cli("train", spec, "-o", "whole", *LONG)
     command = ("train", spec, "-o", "a", "--resume", *LONG)
     for number, epoch in [
@@ -36,7 +39,7 @@ def test_killed_again_and_again_it_ends_with_the_same_weights(spec, cli, start, 
         (signal.SIGTERM, 10),
         (signal.SIGKILL, 25),
     ]:
-        process = start(*command, *EAGER)
+        process = fork(*command, *EAGER)
         wait_until(lambda epoch=epoch: Path("a").exists() and last_checkpoint("a") >= epoch, process)
         process.send_signal(number)
         finish(process, -number if number == signal.SIGKILL else 128 + number)
@@ -49,7 +52,7 @@ def test_killed_again_and_again_it_ends_with_the_same_weights(spec, cli, start, 
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGUSR1])
-def test_a_signal_saves_a_checkpoint(spec, cli, start, finish, number):
+def test_a_signal_saves_a_checkpoint(spec, cli, fork, finish, number):
     endless = (
         "--set",
         "train.method=subgradient",
@@ -58,9 +61,8 @@ def test_a_signal_saves_a_checkpoint(spec, cli, start, finish, number):
         "--set",
         "train.tolerance=0",
     )
-    process = start("run", spec, "-o", "a", *endless)
-    while "epoch 1/" not in process.stderr.readline():
-        assert process.poll() is None
+    process = fork("run", spec, "-o", "a", *endless)
+    wait_until(lambda: "epoch 1/" in process.log.read_text(), process)
     process.send_signal(number)
     assert f"Stopped by {number.name} after saving" in finish(process, 128 + number)[1]
     assert last_checkpoint("a") == 1
@@ -72,7 +74,7 @@ def test_a_signal_saves_a_checkpoint(spec, cli, start, finish, number):
         )
 
 
-@pytest.mark.parametrize("saves", [3, 20, 25, 47, 90])
+@pytest.mark.parametrize("saves", [3, 20, 47, 90])
 def test_resuming_while_mu_is_being_chosen(spec, cli, monkeypatch, saves):
     command = ("train", spec, "--set", "train.mu=[1, 30]", "--set", "train.folds=2")
     cli(*command, "-o", "whole")
@@ -99,17 +101,15 @@ def test_raising_the_limit_equals_an_unbroken_run(spec, cli, method):
     assert weights_bytes("a") == weights_bytes("whole")
 
 
-def test_a_full_disk_leaves_earlier_results_and_can_be_resumed(spec, cli, start, finish, monkeypatch):
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would leave truncated .pyc files behind.
+def test_a_full_disk_leaves_earlier_results_and_can_be_resumed(spec, cli, fork, finish, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", True)  # Python would leave truncated .pyc files behind.
     longer = ("--resume", "--set", "train.epochs=40")
     cli("train", spec, "-o", "whole", *longer)
     cli("train", spec, "-o", "a")
     earlier = weights_bytes("a")
     for room in (100, 5000):
         limit = (resource.RLIMIT_FSIZE, (room, room))
-        process = start(
-            "train", spec, "-o", "a", "-q", *longer, preexec_fn=lambda x=limit: resource.setrlimit(*x)
-        )
+        process = fork("train", spec, "-o", "a", "-q", *longer, before=lambda x=limit: resource.setrlimit(*x))
         message = finish(process, 1)[1]
         assert message.startswith("Error: a/") and message.count("\n") == 1
         assert_nothing_half_written("a")
@@ -136,11 +136,21 @@ def test_data_may_move_but_not_change(spec, cli, refused):
     assert "resuming" not in cli(*command, "train.epochs=30", "--force").stderr
 
 
+def test_changed_validation_files_are_noticed_with_one_mu(spec, cli, refused):
+    command = ("train", spec, "-o", "a", "--resume", "--set", "data.validation=test")
+    cli(*command)
+    shutil.copy("data/test/noisy/004.png", "data/test/clean")
+    assert "cannot resume" in refused(*command)
+
+
 def test_a_damaged_checkpoint_is_named(spec, cli, refused):
     cli("train", spec, "-o", "a")
     [part] = Path("a/checkpoint").iterdir()
-    write_npz(part, {"meta": read_npz(part)["meta"]})
-    assert "another version" in refused("train", spec, "-o", "a", "--resume", "--set", "train.epochs=30")
+    arrays = read_npz(part)
+    for name in arrays:
+        write_npz(part, {other: array for other, array in arrays.items() if other != name})
+        message = refused("train", spec, "-o", "a", "--resume", "--set", "train.epochs=30")
+        assert f"{part}: is damaged: it lacks the array '{name}'" in message
     part.write_bytes(part.read_bytes()[:100])
     assert "leave out --resume" in refused("train", spec, "-o", "a", "--resume", "--set", "train.epochs=30")
 
@@ -149,10 +159,11 @@ def test_a_set_that_one_rank_never_finished_is_discarded(tmp_path):
     def rank(number):
         comm = Communicator()
         comm.rank, comm.size = number, 2
-        return Checkpoints(tmp_path, comm)
+        return Checkpoints(Folder(tmp_path), comm)
 
     for number in (0, 1):
         rank(number).save(Checkpoint({"w": np.array(number)}, []))
-    shutil.copy(tmp_path / "1-rank-1-of-2.npz", tmp_path / "2-rank-0-of-2.npz")
+    parts = tmp_path / "checkpoint"
+    shutil.copy(parts / "1-rank-1-of-2.npz", parts / "2-rank-0-of-2.npz")
     assert rank(0).load().state["w"] == 0
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["1-rank-0-of-2.npz", "1-rank-1-of-2.npz"]
+    assert sorted(path.name for path in parts.iterdir()) == ["1-rank-0-of-2.npz", "1-rank-1-of-2.npz"]

@@ -57,7 +57,7 @@ def test_a_spec_from_windows_equals_a_clean_one(load, encoding):
         ("train:\n\tmu: 1", "line 3: YAML does not allow a tab"),
         ("data:\n  test:\n  - {lfet: a, right: b}", "line 4: data.test.0.lfet: .* Did you mean 'left'?"),
         ("data:\n  test:\n  - {right: b}", "line 4: data.test.0.left: is required"),
-        ("format_version: 3\nnovelty: 1", "line 2: format_version: 3 is newer"),
+        ("format_version: 4\nnovelty: 1", "line 2: format_version: 4 is newer"),
     ],
 )
 def test_a_mistake_is_placed_and_explained(load, text, expected):

@@ -5,8 +5,11 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from mrflearn.experiment.formats import read_json, to_csv
+
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 def costs_spec(train_shift, test_shift, labels=3):
@@ -46,6 +49,13 @@ def test_a_model_that_is_no_better_than_nothing(spec, cli):
     shutil.rmtree("data/train/clean")
     shutil.copytree("data/train/noisy", "data/train/clean")
     assert "does no better than the noisy images: mae" in cli("train", spec).stderr
+
+
+def test_weights_that_are_all_zero_warn_whenever_they_predict(spec, cli):
+    settings = ("--set", "train.regularizer=l1", "--set", "train.mu=1e9")
+    assert cli("run", spec, "-o", "a", *settings).stderr.count("are zero") == 1
+    for inputs in ([spec, "-o", "a"], ["--weights", "a/weights.npz", "data/test/noisy"]):
+        assert "all weights are zero" in cli("infer", *inputs, "--strict", status=3).stderr
 
 
 def test_a_model_that_harms_the_test_samples(spec, cli):

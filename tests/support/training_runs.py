@@ -1,9 +1,10 @@
 """Watching a training process through its output folder."""
 
+import json
 import time
 from pathlib import Path
 
-from mrflearn.experiment.formats import read_json, read_numbers
+from mrflearn.experiment.formats import read_numbers
 from mrflearn.experiment.spec.loading import Request
 from mrflearn.io.arrays import read_npz
 
@@ -25,14 +26,24 @@ def wait_until(condition, process):
 def assert_nothing_half_written(folder):
     readers = {
         ".npz": read_npz,
-        ".json": read_json,
+        ".json": lambda path: json.loads(path.read_text()),
         ".csv": read_numbers,
         ".yaml": lambda p: Request(p).load(),
     }
-    for path in Path(folder).rglob("[!.]*.*"):
-        if path.name != "validation.csv":
+    for path in contents(folder):
+        if not path.name.startswith((".", "validation")):
             assert readers[path.suffix](path)
+
+
+def contents(folder):
+    """Every file but mrflearn's own locks."""
+    paths = [path for path in Path(folder).rglob("*") if path.is_file() and ".mrflearn" not in path.parts]
+    return {path: path.read_bytes() for path in paths}
 
 
 def weights_bytes(folder):
     return Path(folder, "weights.npz").read_bytes()
+
+
+def names(folder):
+    return sorted(path.name for path in Path(folder).iterdir())

@@ -217,17 +217,15 @@ class Folder:
         """
         comm = comm or Communicator()
         with ExitStack() as held:
+            self.reload()
             if not comm.rank:
                 self._take_locks(held, shard)
                 # Without locks, a shard cannot tell what the others are writing.
                 if self._lockable or shard is None:
                     held.callback(self._save_if_possible)
                 if self.alone:
-                    shutil.rmtree(self._private / "scratch", ignore_errors=True)
-                    for folder in (self.path, self.checkpoint):
-                        atomic.remove_leftovers(folder)
+                    self._sweep()
             comm.gather(None)
-            self.reload()
             yield
 
     def admit_shards(self) -> None:
@@ -279,6 +277,13 @@ class Folder:
         with suppress(Timeout), self._lock(name):
             return True
         return False
+
+    def _sweep(self) -> None:
+        """Remove what killed jobs left half written."""
+        shutil.rmtree(self._private / "scratch", ignore_errors=True)
+        coming = (self.path / name for record in self.steps.values() for name in record.get("coming", ()))
+        for folder in {self.path, self.checkpoint, *(path.parent for path in coming)}:
+            atomic.remove_leftovers(folder)
 
     def _save_if_possible(self) -> None:
         """The journal is as good as the manifest, and a failure here would hide the job's own."""

@@ -78,7 +78,7 @@ def test_files_beside_the_results_outlive_them(spec, cli):
 def test_a_networks_scores_in_predictions_are_inputs(spec, cli):
     shutil.copytree(FORMATS / "version-2/runs/data/scored", ".", dirs_exist_ok=True)
     Path("scores").rename("predictions")
-    source = "{image: images/*.png, mask: masks/*.png, scores: predictions/*.npy}"
+    source = "{images: images/*.png, masks: masks/*.png, scores: predictions/*.npy}"
     spec.write_text(
         f"{{model: {{kind: segment}}, data: {{train: {source}, test: {source}}}, train: {{epochs: 2}}}}"
     )

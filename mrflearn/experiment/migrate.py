@@ -117,10 +117,15 @@ def _segment_weights_from_2(stored: Weights) -> None:
         )
 
 
+def _denoise_weights_from_2(stored: Weights) -> None:
+    stored.fitted.pop("levels", None)  # It only repeated `model.levels`.
+
+
 _WEIGHTS_FROM_1: dict[str, Callable[[Weights], None]] = {
     "segment": _segment_weights_from_1,
 }
 _WEIGHTS_FROM_2: dict[str, Callable[[Weights], None]] = {
+    "denoise": _denoise_weights_from_2,
     "segment": _segment_weights_from_2,
 }
 

@@ -99,6 +99,8 @@ def adjusted(model: Model, changes: Mapping[str, Any], infer: Mapping[str, Any],
         if new[k] != old[k] and not (old[k] is None and k in found and found[k].tolist() == new[k])
     ]
     fixed = [key for key in changed if key not in options.AT_PREDICTION]
+    # `auto` stands for what training chose, which it has not done if it was given a number.
+    fixed += [k for k in changed if new[k] == "auto" and k in task.statistics.CALIBRATED and k not in found]
     wanted = type(task)(options, task.statistics)
     if fixed or _layout(wanted) != _layout(task):
         keys = "; ".join(f"model.{k} is {old[k]} in the weights and {new[k]} here" for k in fixed or changed)

@@ -1,3 +1,4 @@
+import copy
 import json
 import tracemalloc
 
@@ -126,6 +127,13 @@ def test_the_model_for_photographs_halves_the_noise_and_keeps_colour(channels, m
 @pytest.fixture(scope="module")
 def fitted():
     return mrflearn.Denoiser(**PHOTOS, epochs=50).fit(*photographs(0, 2, 1))
+
+
+def test_smoothing_takes_effect_after_training_or_is_refused(fitted):
+    noisy, model = photographs(1, 1, 1)[0], copy.deepcopy(fitted)
+    assert np.abs(model.set_params(smoothing=0).predict(noisy) - noisy.astype(int)).mean() < 8
+    with pytest.raises(InputError, match=r"smoothing is 1\.0 in the weights and auto here"):
+        model.set_params(smoothing="auto").predict(noisy)
 
 
 def test_tiles_leave_no_seams(fitted, monkeypatch):

@@ -27,11 +27,10 @@ from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.settings import Name
 from mrflearn.tasks.base import ModelOptions, Prediction, Region, Size, Statistics
 from mrflearn.tasks.calibration import fit_factor, scaled
-from mrflearn.tasks.denoise import images, planes
+from mrflearn.tasks.denoise import images, pictures, planes
 from mrflearn.tasks.denoise.images import Levels, NoisyImage
 from mrflearn.tasks.denoise.synthetic import DenoiseData, make_data
 from mrflearn.tasks.grid import Grid, GridTask, Tile, tiles
-from mrflearn.tasks.pictures import grey_picture
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -90,7 +89,6 @@ class DenoiseStatistics(Statistics):
 
     white: float | None = None  # Of training images that have more than 8 bits, and the usual range.
     unit: float | None = None  # What one grey level stands for in any others.
-    levels: int | None = None  # Those that the knots were laid out on.
     thresholds: np.ndarray | None = None  # The guide's gradients that part its bins.
     chroma: bool | None = None  # Whether colour differences have their own weights: training had colour.
     smoothing: float | None = None
@@ -102,7 +100,7 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
 
     options_type, statistics_type = DenoiseOptions, DenoiseStatistics
     source_type = source_type(_ROLES)
-    layout = "a folder with noisy/ and clean/, whose images pair by name, or a pattern for each of those"
+    layout = "A folder with noisy/ and clean/, whose images pair by name, or a pattern for each of those."
     synthetic = (DenoiseData, make_data)
     main_metric = ("mae", -1)
     headline = {"mae": ("mean error", "{:.3g}"), "psnr": ("PSNR", "{:.2f} dB")}  # noqa: RUF012
@@ -129,9 +127,7 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
     @classmethod
     def prepare(cls, options: DenoiseOptions, samples: Sequence[NoisyImage]) -> Self:
         images.check_twins(samples)
-        white, unit = images.choose_levels(samples, options.labels)
-        levels = (options.levels or options.labels) if options.knots else None
-        task = cls(options, DenoiseStatistics(white, unit, levels))
+        task = cls(options, DenoiseStatistics(*images.choose_levels(samples, options.labels)))
         if options.colour == "opponent":
             task = task.having(chroma=any(sample.planes > 1 for sample in samples))
         if options.guide_bins > 1:
@@ -351,45 +347,19 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
     def pictures(
         self, sample: NoisyImage, prediction: Prediction, w: np.ndarray | None
     ) -> dict[str, np.ndarray]:
-        """Deeper images than 8 bits are stretched over the noisy one's range."""
-        is_bytes = sample.noisy.dtype == np.uint8
-        black, white = (0, self.options.labels - 1) if is_bytes else np.quantile(sample.noisy, [0.001, 0.999])
-        shown = {"input": sample.noisy, "prediction": prediction.values}
-        if sample.clean is not None:
-            error = np.abs(prediction.values.astype(float) - sample.clean)
-            shown |= {"truth": sample.clean, "error × 8": black + 8 * error}
-        return {
-            title: grey_picture(image.astype(float) - black, white - black or 1)
-            for title, image in shown.items()
-        }
+        return pictures.panels(sample, prediction.values, self.options.labels)
 
     def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
-        """A row for brightness and perhaps one for chroma: V, V for diagonal edges, and the data term."""
-        from matplotlib import colormaps
-
-        options, rows = self.options, ["brightness", "chroma"] if self.statistics.chroma else [""]
-        layout, titles = positions(self.blocks()), ["V", "V on diagonals"][: options.neighbours // 4]
-        tables = w[layout["V"]].reshape(len(rows), len(titles), options.guide_bins, -1)
-        panels = [(title, "V", tables[:, i]) for i, title in enumerate(titles)]
-        if "data" in layout:
-            panels.append(("The data term ρ", "data", w[layout["data"]].reshape(len(rows), 1, -1)))
-        grid = figure.subplots(len(rows), len(panels), squeeze=False)
-        colours = colormaps["viridis"](np.linspace(0, 0.9, options.guide_bins))
-        for column, (title, block, values) in zip(grid.T, panels, strict=True):
-            for axes, row, curves in zip(column, rows, values, strict=True):
-                axes.set_prop_cycle(color=colours)
-                marker = "." if curves.shape[1] < self.levels else ""
-                axes.plot(
-                    (self.statistics.unit or 1) * self.step * self.knots[block],
-                    (curves - curves[:, :1]).T,
-                    marker=marker,
-                )
-                axes.set(title=f"{title}, {row}" if row else title, ylabel="cost above that of 0")
-            between = "between neighbours" if block == "V" else "from the noisy value"
-            column[-1].set_xlabel(f"difference {between}")
-        if (thresholds := self.statistics.thresholds) is not None:
-            starts = [f"≥ {start:.1f}" for start in (0, *thresholds)]
-            grid[0, 0].legend(starts, title="guide's gradient", fontsize="small", ncols=1 + len(starts) // 10)
+        own, tables = (
+            self.statistics,
+            {"V": (self.options.neighbours // 4, self.options.guide_bins), "data": (1, 1)},
+        )
+        values = {
+            name: w[at].reshape(-1, *tables[name], at.shape[-1])
+            for name, at in positions(self.blocks()).items()
+        }
+        knots = {name: (own.unit or 1) * self.step * labels for name, labels in self.knots.items()}
+        pictures.plot_penalties(figure, values, knots, own.thresholds)
 
 
 def _encoded(sample: NoisyImage, coding: Levels) -> NoisyImage:

@@ -101,7 +101,7 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
 
     options_type, statistics_type = GraphOptions, GraphStatistics
     source_type = source_type(_ROLES)
-    layout = "an .npz file of graphs, or a folder of such files"
+    layout = "An .npz file of graphs, or a folder of such files."
     main_metric = ("accuracy", +1)
     headline = {"accuracy": ("accuracy", "{:.1%}"), "balanced_accuracy": ("mean recall", "{:.1%}")}  # noqa: RUF012
 

@@ -49,7 +49,7 @@ class PnPottsTask(Task[PnPottsOptions, WindowGrid, PnPottsStatistics]):
 
     options_type, statistics_type = PnPottsOptions, PnPottsStatistics
     source_type = source_type(_ROLES)
-    layout = "a folder of .npz files, one for each grid"
+    layout = "A folder of .npz files, one for each grid."
     synthetic = (PnPottsData, make_data)
     main_metric = ("accuracy", +1)
     headline = {"accuracy": ("accuracy", "{:.1%}")}  # noqa: RUF012

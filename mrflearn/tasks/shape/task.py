@@ -81,7 +81,7 @@ class ShapeTask(Task[ShapeOptions, Sample, ShapeStatistics]):
 
     options_type, statistics_type = ShapeOptions, ShapeStatistics
     source_type = source_type(_ROLES)
-    layout = "a folder with images/, landmarks/ and perhaps starts/, or a pattern for each of those"
+    layout = "A folder with images/, landmarks/ and perhaps starts/, or a pattern for each of those."
     synthetic = (SyntheticShapes, write_shapes)
     main_metric = ("dice", +1)
     headline = {"dice": ("Dice", "{:.3f}"), "point_error": ("landmarks off by", "{:.1f} px")}  # noqa: RUF012

@@ -78,7 +78,7 @@ def test_files_beside_the_results_outlive_them(spec, cli):
 def test_a_networks_scores_in_predictions_are_inputs(spec, cli):
     shutil.copytree(FORMATS / "version-2/runs/data/scored", ".", dirs_exist_ok=True)
     Path("scores").rename("predictions")
-    source = "{images: images/*.png, masks: masks/*.png, scores: predictions/*.npy}"
+    source = "{images: 'images/{name}.png', masks: 'masks/{name}.png', scores: 'predictions/{name}.npy'}"
     spec.write_text(
         f"{{model: {{kind: segment}}, data: {{train: {source}, test: {source}}}, train: {{epochs: 2}}}}"
     )
@@ -98,7 +98,7 @@ def test_an_input_is_never_replaced_even_if_we_wrote_it(spec, cli, refused):
         assert "a/predictions/004.png: is an input" in message
     assert contents("a") == before
     before = contents("a/predictions")
-    cli("train", spec, "-o", "a", *OTHER, "--set", "data.test={noisy: ../link/*.png}")
+    cli("train", spec, "-o", "a", *OTHER, "--set", "data.test={noisy: '../link/{name}.png'}")
     assert contents("a/predictions") == before
 
 

@@ -20,7 +20,7 @@ import yaml
 from skimage.restoration import denoise_nl_means, denoise_tv_chambolle
 
 import mrflearn
-from mrflearn.experiment.spec.bundled import bundled_specs
+from mrflearn.experiment.spec import bundled_specs
 from mrflearn.runtime import threads
 
 Images = tuple[list[np.ndarray], list[np.ndarray]]

@@ -24,7 +24,7 @@ from mrflearn.tasks.stereo.occlusion import fill_from_background
 from mrflearn.tasks.stereo.offset import offset_of
 
 from mrflearn.experiment.report.plots import render
-from mrflearn.experiment.spec.loading import Request, find_spec
+from mrflearn.experiment.spec import Request, find_spec
 from mrflearn.experiment.weights import read_weights
 from mrflearn.io.entries import Entry
 from mrflearn.runtime import threads

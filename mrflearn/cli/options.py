@@ -101,7 +101,7 @@ def open_job(
 ) -> "Job":
     from mrflearn.experiment.folder import Folder
     from mrflearn.experiment.job import Job
-    from mrflearn.experiment.spec.loading import Request, find_spec
+    from mrflearn.experiment.spec import Request, find_spec
     from mrflearn.io.folders import safe_name
 
     comm = start(threads, quiet)

@@ -101,7 +101,7 @@ def evaluate(**arguments: Any) -> None:
 
 
 def _names_a_spec(inputs: Sequence[str]) -> bool:
-    from mrflearn.experiment.spec.bundled import bundled_specs
+    from mrflearn.experiment.spec import bundled_specs
 
     first = inputs[0]
     return len(inputs) == 1 and (first.lower().endswith((".yaml", ".yml")) or first in bundled_specs())
@@ -123,7 +123,7 @@ def predict_files(
     from mrflearn.experiment import steps
     from mrflearn.experiment.folder import Folder
     from mrflearn.experiment.prediction import Batch, Shard
-    from mrflearn.experiment.spec.loading import override_tree
+    from mrflearn.experiment.spec import override_tree
     from mrflearn.experiment.weights import read_weights
 
     if data:

@@ -41,7 +41,7 @@ def compare(vary: str, snapshots: int, **arguments: Any) -> None:
 @click.option("--all", "every_key", is_flag=True, help="Show every key, and not only the usual ones.")
 def init(kind: str, output: Path | None, every_key: bool) -> None:
     """Write a commented spec to start from."""
-    from mrflearn.experiment.spec.starter import starter_spec
+    from mrflearn.experiment.starter import starter_spec
     from mrflearn.io.atomic import write_text
 
     if output is None:
@@ -82,7 +82,7 @@ def make_denoise_data(output: Path, quiet: bool, **settings: Any) -> None:
     """
     from mrflearn.experiment.folder import Folder, files_below
     from mrflearn.experiment.job import require_no_other_samples
-    from mrflearn.experiment.spec.validation import dotted, validate
+    from mrflearn.experiment.validation import dotted, validate
     from mrflearn.tasks.denoise.synthetic import DenoiseData, make_data, usual_counts
 
     if source := settings["source"]:
@@ -151,7 +151,7 @@ def solve(
     """Find the most probable labelling of a UAI model."""
     from mrflearn.experiment.formats import to_json
     from mrflearn.experiment.report.tables import text_table
-    from mrflearn.experiment.spec.loading import infer_options, override_tree
+    from mrflearn.experiment.spec import infer_options, override_tree
     from mrflearn.inference.solve import solve_uai
     from mrflearn.io.uai import mpe_text
     from mrflearn.runtime.progress import Progress

@@ -13,8 +13,8 @@ import numpy as np
 
 import mrflearn
 from mrflearn.estimators.calls import FilePath, file_path, plain, predict_each, working
-from mrflearn.experiment.spec.sections import TrainSettings, spec_class
-from mrflearn.experiment.spec.validation import dotted, suggestion, validate
+from mrflearn.experiment.spec import TrainSettings, spec_class
+from mrflearn.experiment.validation import dotted, suggestion, validate
 from mrflearn.experiment.weights import adjusted, read_weights, weights_bytes, write_weights
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.entries import Samples

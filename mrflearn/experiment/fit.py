@@ -10,7 +10,7 @@ import numpy as np
 from mrflearn.experiment import diagnosis
 from mrflearn.experiment.planning import Plan
 from mrflearn.experiment.sizing import Budget, prediction_bytes
-from mrflearn.experiment.spec.sections import Crops, TrainSettings
+from mrflearn.experiment.spec import Crops, TrainSettings
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.entries import Samples
 from mrflearn.learning.learner import Record

@@ -11,8 +11,7 @@ from mrflearn import __version__
 from mrflearn.experiment.checkpoints import checkpoint_parts
 from mrflearn.experiment.folder import Folder, files_below
 from mrflearn.experiment.formats import digest_of
-from mrflearn.experiment.spec.loading import Request
-from mrflearn.experiment.spec.sections import SPLITS, Spec
+from mrflearn.experiment.spec import SPLITS, Request, Spec
 from mrflearn.io.entries import Entry, Samples, refuse_strangers
 from mrflearn.io.folders import IMAGE_SUFFIXES
 from mrflearn.io.reading import open_input

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from mrflearn.experiment.folder import SAMPLE, Folder, Record, files_below
 from mrflearn.experiment.job import Job, differences, inputs_of
 from mrflearn.experiment.sizing import Budget
-from mrflearn.experiment.spec.sections import Spec, spec_class
+from mrflearn.experiment.spec import Spec, spec_class
 from mrflearn.experiment.weights import digest, read_weights
 from mrflearn.io.entries import Entry
 from mrflearn.io.folders import safe_name

@@ -19,7 +19,7 @@ from mrflearn.experiment.folder import Record
 from mrflearn.experiment.formats import digest_of, to_csv, to_json
 from mrflearn.experiment.job import LIMITS, Job, inputs_of
 from mrflearn.experiment.sizing import peak_bytes
-from mrflearn.experiment.spec.sections import Crops
+from mrflearn.experiment.spec import Crops
 from mrflearn.experiment.weights import digest, is_finished, read_weights, weights_bytes
 from mrflearn.io.entries import Entry, Samples
 from mrflearn.learning.loop import Trainer

@@ -10,7 +10,7 @@ import numpy as np
 
 from mrflearn.experiment import migrate
 from mrflearn.experiment.formats import digest_of, from_json, to_json
-from mrflearn.experiment.spec.validation import dotted, validate
+from mrflearn.experiment.validation import dotted, validate
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.arrays import read_npz
 from mrflearn.io.atomic import write_bytes

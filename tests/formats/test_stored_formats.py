@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from mrflearn.cli import main
 from mrflearn.experiment.formats import read_json, read_numbers
-from mrflearn.experiment.spec.loading import Request
+from mrflearn.experiment.spec import Request
 from mrflearn.experiment.weights import read_weights
 
 DATA = Path(__file__).parents[1] / "reference" / "denoise-l2"

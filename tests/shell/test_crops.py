@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from mrflearn.experiment.planning import window_counts
 from support.training_runs import weights_bytes
 
 from mrflearn.experiment.formats import read_json
-from mrflearn.experiment.spec.sections import Crops
+from mrflearn.experiment.planning import window_counts
+from mrflearn.experiment.spec import Crops
 from mrflearn.runtime import memory
 from mrflearn.tasks.grid import place_windows
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support.training_runs import EAGER, LONG, last_checkpoint, wait_until, weights_bytes
 
-from mrflearn.experiment.spec.bundled import FOLDER
+from mrflearn.experiment.spec import BUNDLED
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def environment(spec, tmp_path):
 
 def test_the_slurm_script_requeues_itself_and_goes_on(spec, cli, environment):
     cli("train", spec, "-o", "whole", *LONG)
-    command = ["bash", FOLDER / "slurm.sbatch", spec, "out put", *LONG]
+    command = ["bash", BUNDLED / "slurm.sbatch", spec, "out put", *LONG]
     job = subprocess.Popen([*command, *EAGER], env=environment)
     wait_until(lambda: last_checkpoint("out put"), job)
     os.kill(int(Path("task.pid").read_text()), signal.SIGUSR1)
@@ -46,7 +46,7 @@ def test_the_slurm_script_requeues_itself_and_goes_on(spec, cli, environment):
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 def test_make_redoes_only_what_changed(spec, environment):
     def make():
-        command = ["make", "-j2", "-f", FOLDER / "pipeline.mk"]
+        command = ["make", "-j2", "-f", BUNDLED / "pipeline.mk"]
         lines = subprocess.check_output(command, env=environment, text=True).splitlines()
         return sorted(" ".join(line.split()[1:3]) for line in lines if line.startswith("mrflearn "))
 

@@ -2,9 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from mrflearn.experiment.spec.bundled import bundled_specs
-from mrflearn.experiment.spec.loading import Request, find_spec
-from mrflearn.experiment.spec.starter import starter_spec
+from mrflearn.experiment.spec import Request, bundled_specs, find_spec
+from mrflearn.experiment.starter import starter_spec
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks import KINDS
 

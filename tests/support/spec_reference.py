@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from mrflearn.experiment.spec.keys import keys_of
-from mrflearn.experiment.spec.sections import DataSettings, Spec, TrainSettings, spec_class
-from mrflearn.experiment.spec.validation import sections_in
+from mrflearn.experiment.spec import DataSettings, Spec, TrainSettings, spec_class
+from mrflearn.experiment.starter import keys_of
+from mrflearn.experiment.validation import sections_in
 from mrflearn.inference.options import InferOptions
 from mrflearn.tasks import KINDS, task_class
 

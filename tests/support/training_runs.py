@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from mrflearn.experiment.formats import read_numbers
-from mrflearn.experiment.spec.loading import Request
+from mrflearn.experiment.spec import Request
 from mrflearn.io.arrays import read_npz
 
 # Settings for a run that is long enough to interrupt. It saves a checkpoint after every epoch.

@@ -1,18 +1,125 @@
-"""From a file and the command line's changes to a validated spec."""
+"""The YAML file that describes an experiment: its schema, and from a file and `--set` to a valid spec."""
 
+import functools
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, create_model
 
 from mrflearn.experiment import migrate
-from mrflearn.experiment.spec import bundled
-from mrflearn.experiment.spec.sections import SPLITS, Spec, spec_class
-from mrflearn.experiment.spec.validation import dotted, suggestion, validate
+from mrflearn.experiment.validation import dotted, suggestion, validate
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.yaml_text import KeyPath, Lines, load_yaml, read_yaml
+from mrflearn.learning.options import TrainOptions
 from mrflearn.runtime.errors import InputError
+from mrflearn.runtime.settings import Settings
 from mrflearn.tasks import KINDS, task_class
+from mrflearn.tasks.base import ModelOptions
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# The experiments that come with the package. A wheel has them inside it, and a checkout beside it.
+BUNDLED = _PACKAGE / "experiments" if (_PACKAGE / "experiments").is_dir() else _PACKAGE.parent / "experiments"
+SPLITS = ("train", "validation", "test")
+
+Source = TypeVar("Source")
+Synthetic = TypeVar("Synthetic")
+
+
+class DataSettings(Settings, Generic[Source, Synthetic]):
+    """Where the samples are."""
+
+    root: str = "."
+    """The folder that all other paths start from, itself relative to the spec file."""
+    train: Source | None = None
+    """The samples to learn from."""
+    validation: Source | None = None
+    """The samples that choose among several values of `train.mu`."""
+    test: Source | None = None
+    """The samples to predict and score."""
+    synthetic: Synthetic | None = None
+    """Settings for generated data, which stands in for `train` and `test` where they are not given.
+    Its `labels` default to `model.labels`."""
+
+
+class Crops(Settings):
+    """Windows around random nodes of known truth. `train.seed` places them."""
+
+    size: Annotated[list[PositiveInt], Field(min_length=2, max_length=3)]
+    """The height and width of a window or, in a volume, its three sides in the order of the array's axes."""
+    count: int | None = Field(None, ge=1, le=100_000)
+    """The windows from each sample. Default: 1, or as many as `total` allows."""
+    total: PositiveInt | None = None
+    """The most windows in all, spread evenly over the samples."""
+
+
+class TrainSettings(TrainOptions):
+    """How to learn the weights."""
+
+    mu: NonNegativeFloat | Annotated[list[NonNegativeFloat], Field(min_length=1)] | None = None  # type: ignore[assignment]
+    """The weight μ of the penalty, against a sum (not a mean) over all nodes. Given a list, validation
+    chooses from it. Left out: the kind's own, or else chosen from the data."""
+    crops: Crops | None = None
+    """Learn from windows of images or volumes. Default: whole samples, unless they do not fit in memory or
+    are more than the model needs."""
+    folds: int = Field(3, ge=2, le=1000)
+    """The folds of the cross-validation that chooses μ when there is no `data.validation`."""
+    checkpoint_seconds: PositiveFloat = 60.0
+    """The seconds between checkpoints."""
+
+    def options(self, mu: float) -> TrainOptions:
+        keys = {name: getattr(self, name) for name in TrainOptions.model_fields}
+        return TrainOptions(**keys | {"mu": mu, "standardize": self.is_standardized})
+
+
+class Spec(Settings):
+    """An experiment. `spec_class` narrows the sections to those of one kind of model."""
+
+    format_version: int = Field(migrate.SPEC, ge=1)
+    """The version of this format. A newer one is refused. With an older one, keys mean what they did
+    then."""
+    name: str = ""
+    """The title of the report, and the default output folder under `runs/`. Default: the file's stem."""
+    model: ModelOptions
+    data: DataSettings[Any, Any]
+    train: TrainSettings
+    infer: InferOptions
+
+    def plain(self) -> dict[str, Any]:
+        """Every key, with the defaults filled in, as dicts, lists and scalars."""
+        return self.model_dump(mode="json")
+
+
+def spec_class(kind: str, options: ModelOptions | None = None) -> type[Spec]:
+    """The schema of one kind, whose defaults are those that go with `options`."""
+    model = task_class(kind)
+    return _spec_class(kind, json.dumps(model.defaults(options or model.options_type(kind=kind))))
+
+
+@functools.cache
+def _spec_class(kind: str, defaults: str) -> type[Spec]:
+    def section(name: str, base: type[Settings]) -> Any:
+        fields: dict[str, Any] = {}
+        for key, value in json.loads(defaults).get(name, {}).items():
+            field = base.model_fields[key]
+            fields[key] = (
+                field.rebuild_annotation(),
+                Field(value, description=field.description, validate_default=True),
+            )
+        return create_model(base.__name__, __base__=base, **fields), ...
+
+    dataset = task_class(kind)
+    data: Any = DataSettings
+    return create_model(
+        "Spec",
+        __base__=Spec,
+        model=(task_class(kind).options_type, ...),
+        data=(data[dataset.source_type, dataset.synthetic[0] if dataset.synthetic else None], ...),
+        train=section("train", TrainSettings),
+        infer=section("infer", InferOptions),
+    )
 
 
 @dataclass(frozen=True)
@@ -53,7 +160,7 @@ class Request:
     def _resolve_paths(self, data: dict[str, Any]) -> None:
         data.update(_expand_home(data))
         # The package is no place for data, so bundled specs look in the working directory.
-        base = Path.cwd() if self.path.parent == bundled.FOLDER else self.path.parent
+        base = Path.cwd() if self.path.parent == BUNDLED else self.path.parent
         if isinstance(root := data.get("root") or ".", str):
             data["root"] = str((self.data or base / root).resolve())
         if self.data and data.get("synthetic") is not None and not data.get("train"):
@@ -64,9 +171,13 @@ class Request:
                     data.setdefault(split, found[0].name)
 
 
+def bundled_specs() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUNDLED.glob("*.yaml"))}
+
+
 def find_spec(name: str) -> Path:
     """A spec's file, given its path or the name of a bundled experiment."""
-    path, specs = Path(_expand_home(name)), bundled.bundled_specs()
+    path, specs = Path(_expand_home(name)), bundled_specs()
     if not path.is_file() and name in specs:
         return specs[name]
     if not path.exists():

@@ -1,1 +1,0 @@
-"""The YAML file that describes an experiment."""

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.special import softmax
-from support import model_data as data
 
 from mrflearn.io.raster import upright
 from mrflearn.runtime.errors import InputError, ResultWarning
@@ -42,7 +41,7 @@ def test_a_case_reads_as_its_twin(load, case, source, options):
         assert np.array_equal(sample.truth[known], twin.truth[known])
         assert np.array_equal(sample.image, twin.image)
         if twin.scores is not None:
-            np.testing.assert_allclose(sample.scores, twin.scores, atol=1e-3)
+            np.testing.assert_allclose(softmax(sample.scores, -1), softmax(twin.scores, -1), atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -66,31 +65,8 @@ def test_the_odd_coding_is_read_and_named(load):
         assert np.array_equal(sample.truth, twin.truth)
 
 
-def test_an_exif_turn_is_named_and_can_be_settled(load):
+def test_an_exif_half_turn_is_given_to_the_masks(load):
     folder = CASES / "exif_180_mask_as_stored"
-    with pytest.warns(ResultWarning, match=r"s[13]\.jpg: EXIF"):
-        load("train", folder / "case")
-    sample, twin = load("train", folder / "case", exif="stored")[1], load("train", folder / "clean")[1]
+    sample, twin = load("train", folder / "case")[1], load("train", folder / "clean")[1]
     assert np.array_equal(upright(sample.truth, 3), twin.truth)
     assert np.abs(upright(sample.image, 3) - twin.image.astype(int)).mean() < 2
-
-
-def test_quarter_size_logits_do_as_well_as_their_twin(load):
-    accuracies = []
-    for name in ("case", "clean"):
-        kind, root = data.Kind("segment"), CASES / "quarter_size_logits" / name
-        w = data.learn(kind, load("train", root), epochs=30).w
-        accuracies.append(data.mean_scores(kind, load("test", root), w)["accuracy"])
-    assert accuracies[0] > accuracies[1] - 0.02 > 0.9
-
-
-def test_logits_and_probabilities_predict_alike(tmp_path, load):
-    for name, form in (("logits", np.asarray), ("shares", lambda s: softmax(s, axis=2))):
-        data.write_segments(tmp_path / name, scores=form)
-    first, second = data.Kind("segment"), data.Kind("segment")
-    w = data.learn(first, load("logits"), epochs=30).w
-    second.fit(load("shares"))
-    same = (
-        data.predict(first, load("logits")[0], w).values == data.predict(second, load("shares")[0], w).values
-    )
-    assert same.mean() > 0.995

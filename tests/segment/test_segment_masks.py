@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 from support import model_data as data
 
+from mrflearn import Segmenter
 from mrflearn.io.images import write_png
 from mrflearn.runtime.errors import InputError, ResultWarning
 from mrflearn.tasks.base import Prediction
@@ -45,11 +46,11 @@ def test_stored_values_and_colours_are_read_and_written(tmp_path, load, row, opt
     write(tmp_path, row)
     [sample] = load(**options)
     assert truths([sample]) == [truth]
-    presenter, labels = data.Kind("segment", **options).presenter(), np.maximum(sample.truth, 0)
-    presenter.write(sample, Prediction(labels), tmp_path / "out", "a")
+    task, labels = data.Kind("segment", **options).task, np.maximum(sample.truth, 0)
+    task.write(sample, Prediction(labels), tmp_path / "out", "a")
     known = sample.truth >= 0
     assert np.array_equal(np.array(Image.open(tmp_path / "out/a.png"))[known], np.array([row])[known])
-    assert np.array_equal(presenter.read(sample, tmp_path / "out", "a").values, labels)
+    assert np.array_equal(task.read(sample, tmp_path / "out", "a").values, labels)
 
 
 @pytest.mark.parametrize(
@@ -71,10 +72,51 @@ def test_black_and_white_may_have_any_depth(tmp_path, load):
     assert truths(load()) == [[0, 1], [0, 1], [1, 1]]
 
 
-def test_the_mask_that_keeps_a_set_from_being_black_and_white_is_named(tmp_path, load):
-    write(tmp_path, [0, 255], [0, 255], [0, 15])
-    with pytest.warns(ResultWarning, match=r"2\.png: holds other values"):
+@pytest.mark.parametrize(
+    ("rows", "options", "truth"),
+    [
+        ([[0, 255], [0, 0]], {}, [0, 1]),
+        ([[0, 255], [0, 0]], {"labels": 3}, [0, -1]),
+        ([[0, 255], [0, 1, 255]], {}, [0, -1]),
+        ([[0, 255], [0, 1]], {"classes": classes(0, 1)}, [0, -1]),
+        ([[0, 1], [2, 1]], {"ignore": 0}, [-1, 1]),
+    ],
+)
+def test_255_is_an_object_only_in_a_black_and_white_set(tmp_path, load, rows, options, truth):
+    write(tmp_path, *rows)
+    assert truths(load(**options))[0] == truth
+
+
+HALVES = [0] * 150 + [255] * 150
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([[0, 255], [0, 255], [0, 15]], r"2\.png: holds other values"),
+        ([HALVES, [1, *HALVES]], r"1\.png: holds other values.*stored: 255.*\(1\) in model\.ignore"),
+        ([[3, *HALVES], [1, *HALVES]], r"0\.png: holds other values"),
+        ([[0, 255], [0, 1]], r"0\.png: holds 0 and 255, but .*1\.png holds 0 and 1"),
+    ],
+)
+def test_a_set_that_is_nearly_black_and_white_is_refused(tmp_path, load, rows, message):
+    write(tmp_path, *rows)
+    with pytest.raises(InputError, match=message):
         load()
+
+
+@pytest.mark.filterwarnings("ignore:training reached")
+def test_minus_one_is_a_class_only_where_there_is_no_zero():
+    mask = data.blobs(np.random.default_rng(0), (16, 20), 2)
+    signed = Segmenter(epochs=5, mu=1).fit([mask], [2 * mask - 1])
+    assert np.sum(signed.evaluate([mask], [2 * mask - 1])["confusion"], axis=1).tolist() == [
+        *np.bincount(mask.flat)
+    ]
+    holed = np.where(np.arange(20) < 3, -1, mask)
+    usual = Segmenter(epochs=5, mu=1).fit([mask], [holed])
+    assert np.sum(usual.evaluate([mask], [2 * mask - 1])["confusion"]) == mask.sum()
+    with pytest.raises(InputError, match="hold −1 and 1 to 2, but never 0"):
+        Segmenter().fit([mask], [np.where(holed < 0, -1, mask + 1)])
 
 
 def test_a_set_with_one_class_is_named(tmp_path, load):
@@ -94,14 +136,15 @@ def test_alpha_does_not_merge_classes(tmp_path, load):
     write(tmp_path, [[0, 0, 0, 0], [1, 1, 1, 255]], [[0, 0, 0, 0], [2, 2, 2, 255]])
     assert truths(load()) == [[0, 1], [0, 2]]
     write(tmp_path, [[0, 0, 0, 0], [0, 0, 0, 255]])
-    with pytest.warns(ResultWarning, match=r"0\.png: is partly transparent"):
+    with pytest.raises(InputError, match=r"0\.png: is partly transparent"):
         load()
 
 
 def test_palettes_that_may_differ_are_named(tmp_path, load):
     write(tmp_path, [0, 1], [0, 1], palettes=[[BLACK, RED], [BLACK, GREEN]])
-    with pytest.warns(ResultWarning, match=r"1\.png: its palette gives the value 1 another colour"):
-        assert truths(load()) == [[0, 1], [0, 1]]
+    with pytest.raises(InputError, match=r"1\.png: its palette differs.*the value 1 has another colour"):
+        load()
+    assert truths(load(classes=classes(0, 1))) == [[0, 1], [0, 1]]
     assert truths(load(classes=classes(BLACK, RED, GREEN))) == [[0, 1], [0, 2]]
 
 
@@ -109,19 +152,4 @@ def test_a_test_palette_unlike_that_of_training_is_refused(tmp_path, load):
     write(tmp_path / "train", [0, 1], palettes=[[BLACK, RED]])
     write(tmp_path / "test", [0, 1], palettes=[[RED, BLACK]])
     with pytest.raises(InputError, match="differs from that of the training masks"):
-        data.Kind("segment").fit(load("train")).check(*load("test"))
-
-
-@pytest.mark.parametrize("follows_stored", [False, True])
-def test_a_quarter_turn_shows_in_the_shapes(tmp_path, load, follows_stored):
-    stored = (np.arange(20 * 30).reshape(20, 30) % 7 == 0).astype(np.uint8)
-    shown = np.rot90(stored, -1)
-    mask, exif = stored if follows_stored else shown, Image.Exif()
-    exif[274] = 6
-    write_png(tmp_path / "masks/a.png", mask)
-    write_png(tmp_path / "scores/a.png", 255 * mask)
-    (tmp_path / "images").mkdir()
-    Image.fromarray(stored).save(tmp_path / "images/a.png", exif=exif)
-    [sample] = load()
-    for values in (sample.image[..., 0], sample.truth, sample.scores.argmax(axis=2)):
-        assert np.array_equal(values, shown)
+        data.Kind("segment").fit(load("train")).validate(*load("test"))

@@ -1,63 +1,120 @@
+"""Scores in the codings, layouts and files that networks give them."""
+
 import numpy as np
 import pytest
 import tifffile
-from scipy.ndimage import map_coordinates
+from PIL import Image
+from scipy.ndimage import zoom
 from scipy.special import expit, log_softmax, softmax
 from support import model_data as data
 
+from mrflearn import Segmenter
 from mrflearn.io.images import write_png
-from mrflearn.runtime.errors import InputError, ResultWarning
-from mrflearn.tasks.segment.options import SegmentOptions
+from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.segment import reading
+from mrflearn.tasks.segment.file_options import FileOptions
 from mrflearn.tasks.segment.scene import make_scene
 
 IMAGE = np.zeros((12, 16, 3), np.uint8)
 LOGITS = np.random.default_rng(0).normal(0, 2, (12, 16, 5)).astype(np.float32)
+SHARES, LABELS, LOGIT = softmax(LOGITS, axis=2), LOGITS.argmax(axis=2), LOGITS[..., 0]
+SHARE = expit(LOGIT)
+TWO = np.dstack([1 - SHARE, SHARE])
 
 
-def scene(scores, **options):
-    return make_scene(SegmentOptions(**options), IMAGE, scores)
+def scene(stored, **options):
+    return make_scene(FileOptions(**options), IMAGE, stored)
+
+
+def shares(sample):
+    return softmax(sample.scores, axis=-1)
+
+
+def write(folder, *scores):
+    for i, values in enumerate(scores):
+        write_png(folder / f"images/{i}.png", IMAGE)
+        (folder / "scores").mkdir(exist_ok=True)
+        np.save(folder / f"scores/{i}.npy", values)
 
 
 @pytest.mark.parametrize(
-    "form",
-    [np.asarray, lambda s: s.transpose(2, 0, 1), lambda s: s.transpose(2, 0, 1)[None], lambda s: s[None]],
+    ("stored", "options", "expected"),
+    [
+        (LOGITS.transpose(2, 0, 1)[None], {}, SHARES),
+        (LOGITS.transpose(0, 2, 1), {}, SHARES),
+        (LOGITS.T, {"scores_axes": "ji"}, SHARES),
+        (LOGITS[:, ::-1].transpose(1, 2, 0), {"scores_axes": "-jci"}, SHARES),
+        (SHARES, {}, SHARES),
+        (100 * SHARES, {}, SHARES),
+        (np.rint(255 * SHARES).astype(np.uint8), {}, SHARES),
+        (-log_softmax(LOGITS, axis=2), {}, SHARES),
+        (7 - LOGITS, {"scores": "costs"}, SHARES),
+        (10 * LOGITS, {"scores_scale": 0.1}, SHARES),
+        (LOGIT, {}, TWO),
+        (SHARE, {}, TWO),
+        (1.004 * SHARE - 0.002, {}, TWO),
+        (255 * SHARE, {}, TWO),
+        (100 * SHARE, {}, TWO),
+        (np.log(SHARE), {}, TWO),
+        (1 - SHARE, {"scores": "costs"}, TWO),
+    ],
 )
-def test_channels_may_be_first_or_last(form):
-    assert np.array_equal(scene(form(LOGITS)).scores, LOGITS)
+def test_codings_and_layouts(stored, options, expected):
+    np.testing.assert_allclose(shares(scene(stored, **options)), expected, atol=0.006)
 
 
-def test_a_coarse_map_is_resized_with_its_centres_aligned():
-    coarse = LOGITS[:3, :4]
-    places = np.meshgrid((np.arange(12) - 1.5) / 4, (np.arange(16) - 1.5) / 4, range(5), indexing="ij")
-    expected = map_coordinates(coarse, places, order=1, mode="nearest")
-    np.testing.assert_allclose(scene(coarse.transpose(2, 0, 1), labels=5).full_scores(), expected, atol=1e-5)
+def test_logits_in_the_form_that_is_wanted_are_not_copied():
+    assert np.shares_memory(scene(LOGITS).scores, LOGITS)
 
 
-def test_one_channel_is_the_second_of_two_classes():
-    logit = LOGITS[..., 0]
-    np.testing.assert_allclose(softmax(scene(logit).scores, axis=2), scene(expit(logit)).scores, atol=1e-6)
-    assert np.array_equal(scene(expit(logit)).scores.argmax(axis=2), logit > 0)
+@pytest.mark.parametrize("top", [1, 255])
+def test_probabilities_that_resizing_took_past_their_range_rule_nothing_out(top):
+    resized = zoom(top * np.eye(5)[LABELS[:6, :8]], (2, 2, 1), order=3) + 1e-6
+    assert resized.min() < -0.05 * top
+    for stored in (resized, resized.clip(1e-6, top)):
+        assert np.isfinite(scene(stored).scores).all()
+        np.testing.assert_allclose(shares(scene(stored)), resized / top, atol=0.35)
+        assert scene(stored).coding == "probabilities"
 
 
-@pytest.mark.parametrize("impossible", [-np.inf, -1e9, -65504])
-def test_saturated_scores_give_the_costs_of_zero_probabilities(tmp_path, load, impossible):
-    def without_worst(logits, value):
-        return np.where(logits == logits.min(axis=2, keepdims=True), value, log_softmax(logits, axis=2))
+def test_zeros_are_impossible_and_infinite_logits_certain():
+    worst = LOGITS.min(axis=2, keepdims=True) == LOGITS
+    for stored in (np.where(worst, 0, SHARES), np.where(worst, -np.inf, LOGITS)):
+        assert np.array_equal(scene(stored).scores == -np.inf, worst) and not scene(stored).hard
+    assert np.array_equal(shares(scene(np.where(worst, np.inf, LOGITS))), worst)
 
-    data.write_segments(tmp_path / "a", scores=lambda s: without_worst(s, impossible))
-    data.write_segments(tmp_path / "b", scores=lambda s: np.exp(without_worst(s, -np.inf)))
-    graphs = [data.Kind("segment").fit(load(name)).graph(load(name)[0]) for name in "ab"]
-    np.testing.assert_allclose(*(graph.unaries[0].features for graph in graphs), atol=0.02)
+
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [
+        (LABELS, LABELS),
+        (LABELS.astype(np.float32), LABELS),
+        (np.eye(5)[LABELS], LABELS),
+        (LOGIT > 0, LOGIT > 0),
+        (np.uint8(255) * (LOGIT > 0), LOGIT > 0),
+        (ids := np.repeat(np.uint8([3, 130, 148, 7]), 48).reshape(12, 16), ids),
+    ],
+)
+def test_hard_masks(stored, expected):
+    assert scene(stored).hard
+    assert np.array_equal(scene(stored).scores.argmax(axis=2), expected)
+
+
+@pytest.mark.parametrize("form", [np.asarray, expit])
+def test_later_regions_are_painted_over_earlier_ones(form):
+    nested = np.stack([np.where(k < LABELS, 5.0, -5.0) for k in range(4)])
+    assert np.array_equal(scene(form(nested), scores="regions").scores.argmax(axis=2), LABELS)
 
 
 @pytest.mark.parametrize(
     ("scores", "message"),
     [
-        (LOGITS[1:], r"\(11, 16, 5\), but the image is 12×16"),
-        (LOGITS.transpose(1, 0, 2), "reverse order"),
+        (LOGITS[1:], r"\(11, 16, 5\), but the image is 12×16.*padded.*stretched.*cropped"),
+        (LOGITS.transpose(1, 0, 2), "another order. Set model.scores_axes: ji"),
         (LOGITS * np.nan, "Replace NaN"),
         (LOGITS - np.inf, "a class that is possible"),
-        (LOGITS.argmax(axis=2), "looks like labels"),
+        (np.eye(5)[LABELS][..., 1:] * 0.9 + 0.01, "none for the background.*scores: regions"),
+        (np.repeat(np.uint8([0, 128, 255]), 64).reshape(12, 16), r"grey levels \[0, 128, 255\]"),
     ],
 )
 def test_bad_scores_are_named(scores, message):
@@ -66,21 +123,58 @@ def test_bad_scores_are_named(scores, message):
 
 
 @pytest.mark.parametrize(
-    ("file", "write"),
+    ("usual", "odd", "expected"),
+    [
+        (LOGIT, SHARE, expit(SHARE)),
+        (np.uint8(255 * SHARE), np.uint8(LABELS), LABELS / 255),
+        (255 * SHARE, 3 * SHARE, 3 * SHARE / 255),
+        (LABELS, np.uint8(255) * (LOGIT > 0), (LOGIT > 0) / 2),
+    ],
+    ids=["small logits", "a faint picture", "faint floats", "255 as unknown"],
+)
+def test_the_set_decides_what_one_file_leaves_open(tmp_path, load, usual, odd, expected):
+    write(tmp_path, usual, odd, usual)
+    np.testing.assert_allclose(shares(load(truth=False)[1])[..., 1], expected, atol=1e-5)
+
+
+def test_the_coding_and_scale_of_the_training_scores_are_stored():
+    rng = np.random.default_rng(0)
+    masks = [data.blobs(rng, (16, 20), 2) for _ in range(2)]
+    logits = [4 * mask - 2 + rng.normal(size=mask.shape) for mask in masks]
+    model = Segmenter(epochs=5, mu=1).fit(masks, masks, scores=logits)
+    expected = model.predict(masks, scores=logits)
+    with pytest.raises(InputError, match=r"scores\[0\]: holds levels, but the training scores are logits"):
+        model.predict(masks, scores=[np.uint8(255 * expit(values)) for values in logits])
+    with pytest.raises(InputError, match=r"scores\[0\]: .*times as far apart.*scores_scale: 0.2"):
+        model.predict(masks, scores=[5 * values for values in logits])
+    model.set_params(scores_scale=0.25)
+    assert np.array_equal(model.predict(masks, scores=[4 * values for values in logits]), expected)
+
+
+def test_training_scores_that_never_favour_the_object_are_refused():
+    mask = data.blobs(np.random.default_rng(0), (32, 40), 2)
+    with pytest.raises(InputError, match="the same class everywhere"):
+        Segmenter().fit([mask], [mask], scores=[0.001 + mask / 255])
+
+
+@pytest.mark.parametrize(
+    ("file", "save"),
     [
         ("a.png", lambda path, p: write_png(path, 255 * p)),
         ("a.png", lambda path, p: write_png(path, np.rint(65535 * p).astype(np.uint16))),
+        ("a.png", lambda path, p: Image.fromarray(np.uint8(255 * p + 0.5)).convert("P").save(path)),
         ("a.tif", tifffile.imwrite),
         ("a.tif", lambda path, p: tifffile.imwrite(path, np.stack([1 - p, p]), photometric="minisblack")),
         ("a.npz", lambda path, p: np.savez(path, anything=p.astype(np.float16))),
+        ("a.npz", lambda path, p: np.savez_compressed(path, np.asfortranarray(p, float))),
     ],
 )
-def test_a_probability_in_any_format(tmp_path, load, file, write):
+def test_a_probability_in_any_format(tmp_path, load, file, save):
     write_png(tmp_path / "images/a.png", IMAGE)
     (tmp_path / "scores").mkdir()
-    write(tmp_path / "scores" / file, share := expit(LOGITS[..., 0]))
-    np.testing.assert_allclose(load(truth=False)[0].scores, np.dstack([1 - share, share]), atol=0.003)
-    assert data.Kind("segment").dataset.from_paths([tmp_path])[0].files["scores"].name == file
+    save(tmp_path / "scores" / file, SHARE)
+    np.testing.assert_allclose(shares(load(truth=False)[0]), TWO, atol=0.003)
+    assert reading.from_paths(FileOptions(), [tmp_path])[0].files["scores"].name == file
 
 
 @pytest.mark.parametrize("files", [[], ["0.pt", "1.pt", "2.pt"], ["x.npy"], ["0.npy"]])
@@ -100,9 +194,20 @@ def test_previews_beside_scores_and_scores_beside_images_are_told_apart(tmp_path
     assert [path.suffix for path in load()[0].origin.values()] == [".png", ".npy", ".png"]
 
 
-def test_a_faint_picture_stays_faint_and_a_set_of_them_is_named(tmp_path, load):
-    for role in ("images", "masks", "scores"):
-        write_png(tmp_path / role / "a.png", np.eye(8, dtype=int))
-    assert load()[0].scores[..., 1].max() == pytest.approx(1 / 255)
-    with pytest.warns(ResultWarning, match=r"a\.png: .*the same class everywhere"):
-        data.Kind("segment").fit(load())
+def test_two_folders_pair_by_name_whatever_the_number_of_classes(tmp_path):
+    write(tmp_path, LOGITS, LOGITS[..., :3])
+    write_png(tmp_path / "images/2.png", IMAGE)
+    write_png(tmp_path / "known/1.png", np.where(LABELS == 2, 2, 255))
+    options = FileOptions()
+    *entries, alone = reading.pairs(options, *(tmp_path / name for name in ("images", "scores", "known")))
+    first, second = (reading.load(options, entry) for entry in entries)
+    assert (first.scores.shape[-1], second.scores.shape[-1], first.known) == (5, 3, None)
+    assert np.array_equal(second.known, np.where(LABELS == 2, 2, -1))
+    with pytest.raises(InputError, match=r"2\.png: no file of the same name"):
+        reading.load(options, alone)
+
+
+def test_pytorchs_layouts_are_images():
+    image, mask = np.zeros((3, 12, 16)), (LABELS[None] > 2).astype(np.float32)
+    assert make_scene(FileOptions(), image, LOGITS.transpose(2, 0, 1)[:3]).scores.shape == (12, 16, 3)
+    assert np.array_equal(make_scene(FileOptions(), image, mask=mask).truth, mask[0])

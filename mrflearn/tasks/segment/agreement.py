@@ -16,6 +16,7 @@ import numpy as np
 from mrflearn.io.raster import upright
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.segment.coding import some_pixels
 from mrflearn.tasks.segment.file_options import FileOptions
 from mrflearn.tasks.segment.layout import Box, Shape, axes_key, boxes, fits, is_squared
 
@@ -87,7 +88,7 @@ class _Outlines:
 
     def needed(self, before: float, chance: float, doubt: float) -> float:
         """The gain that proves another reading: it must multiply the agreement, and take it beyond chance."""
-        return max(doubt * chance - before, 1.5 * doubt * before, 0.1 * doubt)
+        return max(doubt * chance - before, 1.5 * doubt * before, 0.1 * doubt - min(before, 0))
 
 
 class _Kappa:
@@ -105,8 +106,8 @@ class _Kappa:
         return [kappa(confusion(self.truth, np.flip(labels, flip))) for flip in flips], chance
 
     def needed(self, before: float, chance: float, doubt: float) -> float:
-        """The gain must be large, or halve the disagreement."""
-        return min(0.2 + chance, max((1 - before) / 2, chance))
+        """The gain must be large, or halve the disagreement. To be worse than chance proves nothing else."""
+        return max(min(0.2 + chance, max((1 - before) / 2, chance)), 0.2 + max(chance, 0.2) - before)
 
 
 def gains(
@@ -118,10 +119,12 @@ def gains(
         return found
     # Scribbles have outlines of their own.
     if truth is not None and np.mean(_probed(truth, grid) == UNKNOWN) < 0.5:
-        found |= _gains("mask", _Outlines(image, grid), _turned(options, "mask_axes", truth, shape, grid))
+        found |= _gains("mask", _Outlines(image, grid), _turned(options, "mask_axes", truth, shape), grid)
     if scores is not None:
         measure = _Outlines(image, grid) if truth is None else _Kappa(truth, grid)
-        found |= _gains("scores", measure, _of_scores(options, scores, place, shape, grid, truth is not None))
+        found |= _gains(
+            "scores", measure, _of_scores(options, scores, place, shape, grid, truth is not None), grid
+        )
     return found
 
 
@@ -168,34 +171,32 @@ def follows_stored(
 
 
 class _Reading(NamedTuple):
-    labels: np.ndarray  # At the probes.
-    flips: dict[Shape, tuple[str, str]]  # For each way to flip them, what that reading is, and its remedy.
+    part: np.ndarray  # Labels or scores.
+    flips: dict[Shape, tuple[str, str]]  # For each way to flip it, what that reading is, and its remedy.
     doubt: float = 1  # The share of the usual evidence that outlines must give for it, unflipped.
+    box: Box | None = None
 
 
-def _gains(role: str, measure: _Outlines | _Kappa, readings: Iterator[_Reading]) -> Gains:
+def _gains(role: str, measure: _Outlines | _Kappa, readings: Iterator[_Reading], grid: Shape) -> Gains:
     """The first reading, unflipped, is the one that stands."""
     found: dict[tuple[str, str, str], Gain] = {}
     before = None
-    for labels, flips, doubt in readings:
-        values, chance = measure(labels, [*flips])
+    for part, flips, doubt, box in readings:
+        if before is not None and before > measure.AMPLE and doubt == 1:
+            continue
+        values, chance = measure(_labels(part, grid, box), [*flips])
         before = values[0] if before is None else before
         for (flip, text), after in zip(flips.items(), values, strict=True):
-            # To be worse than chance is no evidence for anything else.
-            needed = measure.needed(max(before, 0), chance, 1 if flip else doubt) - min(before, 0)
-            found[role, *text] = Gain(before, after, needed)
-        if before > measure.AMPLE:
-            break
+            gain = Gain(before, after, measure.needed(before, chance, 1 if flip else doubt))
+            found[role, *text] = max(gain, found.get((role, *text), gain))
     return found
 
 
-def _turned(
-    options: FileOptions, key: str, part: np.ndarray, shape: Shape, grid: Shape
-) -> Iterator[_Reading]:
+def _turned(options: FileOptions, key: str, part: np.ndarray, shape: Shape) -> Iterator[_Reading]:
     """Every flip of every order of the axes that fits the image."""
     axes, stated = tuple(range(len(shape))), getattr(options, key)
     if stated and stated.replace("c", "") == axes_key(axes):
-        yield _Reading(_labels(part, grid), {(): ("", "")})
+        yield _Reading(part, {(): ("", "")})
         return
     remedy = f"If so, set model.{key}: {{}}. If not, set model.{key}: {axes_key(axes)}."
     if stated:
@@ -207,29 +208,24 @@ def _turned(
             how = "mirrored or turned" if order == axes else "with the axes in another order"
             texts = {flip: (how, remedy.format(axes_key(order, flip))) for flip in flips}
             # Libraries for volumes disagree on just this.
-            yield _Reading(_labels(view, grid), texts, 0.6 if order == (2, 1, 0) else 1)
+            yield _Reading(view, texts, 0.6 if order == (2, 1, 0) else 1)
 
 
 def _of_scores(
     options: FileOptions, scores: np.ndarray, place: int, shape: Shape, grid: Shape, has_mask: bool
 ) -> Iterator[_Reading]:
     labels = _favourites(scores)
-    yield from _turned(options, "scores_axes", labels, shape, grid)
+    yield from _turned(options, "scores_axes", labels, shape)
     plain = "ijk"[: len(shape)]
     for axis, name in enumerate(plain):
         if scores.shape[axis] == scores.shape[-1] and not options.scores_axes:
             stored = f"{plain[:place]}c{plain[place:]}".translate(str.maketrans(f"c{name}", f"{name}c"))
             remedy = f"If so, set model.scores_axes: {stored}. If not, set model.scores_axes: {plain}."
             how = "with the classes and another axis in the other order"
-            yield _Reading(_labels(_favourites(scores.swapaxes(axis, -1)), grid), {(): (how, remedy)})
-    if not options.scores:
-        values = np.sort(probed := _probed(scores, grid), axis=-1)
-        with np.errstate(invalid="ignore"):
-            lowest, highest = values[..., 1] - values[..., 0], values[..., -1] - values[..., -2]
-        # With no mask, the class that is least likely may follow the image too. But it does not stand out.
-        if has_mask or np.mean(np.isfinite(lowest) & (lowest > highest)) > 0.6:
-            remedy = "If they are costs, set model.scores: costs. If not, say in that key what they are."
-            yield _Reading(probed.argmin(axis=-1), {(): ("with the other sign", remedy)})
+            yield _Reading(_favourites(scores.swapaxes(axis, -1)), {(): (how, remedy)})
+    if not options.scores and (has_mask or _least_stands_out(scores)):
+        remedy = "If they are costs, set model.scores: costs. If not, say in that key what they are."
+        yield _Reading(_probed(scores, grid).argmin(axis=-1), {(): ("with the other sign", remedy)}, 0.3)
     others = {} if options.scores_extent else boxes(scores.shape[:-1], shape)
     for name, box in others.items():
         if np.abs(np.subtract(box, others["whole"])).max() >= 1:
@@ -241,7 +237,15 @@ def _of_scores(
             )
             # A square map of an oblong image is as likely padded as stretched.
             doubt = 0.6 if is_squared(scores.shape[:-1], shape) and not is_crop else 1
-            yield _Reading(_labels(labels, grid, box), {(): text}, doubt)
+            yield _Reading(labels, {(): text}, doubt, box)
+
+
+def _least_stands_out(scores: np.ndarray) -> bool:
+    """In true scores the least likely class may follow the image too, but it is not apart from the others."""
+    values = np.sort(some_pixels(scores)[::8], axis=1)
+    with np.errstate(invalid="ignore"):
+        lowest, highest = values[:, 1] - values[:, 0], values[:, -1] - values[:, -2]
+    return bool(np.mean(np.isfinite(lowest) & (lowest > highest)) > 0.7)
 
 
 def _refusal(

@@ -51,9 +51,10 @@ def plausible_codings(scores: np.ndarray) -> list[str]:
     least, total, most = np.percentile(totals, [2, 50, 98])
     if total > 0 and most - least < 0.05 * total and -_OVERSHOOT * total <= low < high:
         return ["probabilities"]
-    if (low >= 0 and high <= 1) or (low >= -_OVERSHOOT and 0.9 < high <= 1 + _OVERSHOOT):
-        lacks_background = high > 0.75 and np.mean(totals < 0.25) > 0.05
-        return ["regions", "probabilities", "logits"][not lacks_background :]
+    top = 255 if high > 2 else 1
+    if (low >= 0 and high <= 1) or (low / top >= -_OVERSHOOT and 0.9 < high / top <= 1 + _OVERSHOOT):
+        lacks_background = high > 0.75 * top and np.mean(totals < 0.25 * top) > 0.05
+        return ["regions"] * bool(lacks_background) + ["probabilities", "logits"]
     return ["logits"]
 
 
@@ -96,16 +97,42 @@ class ScoreSet:
     read: Callable[[Any], np.ndarray]
 
     @cached_property
-    def coding(self) -> str | None:
-        votes: Counter[str] = Counter()
+    def _looks(self) -> list[tuple[str, bool]]:
+        """Of some maps that are not even: the likeliest coding, and whether it has more than two values."""
+        looks = []
         for i in spread(len(self.items), _FILES):
             with suppress(InputError):  # A bad file is reported when its turn comes.
                 scores = self.read(self.items[i])
                 if scores.min() < scores.max():
-                    # Where nothing was found, a picture of probabilities looks like labels too.
-                    coding = plausible_codings(scores)[0]
-                    votes[coding] += 1 if coding == "labels" else 4
-        return votes.most_common(1)[0][0] if votes else None
+                    is_grey = bool(np.any((scores > scores.min()) & (scores < scores.max())))
+                    looks.append((plausible_codings(scores)[0], is_grey))
+        return looks
+
+    @property
+    def coding(self) -> str | None:
+        votes: Counter[str] = Counter()
+        for coding, _ in self._looks:
+            # Where nothing was found, a picture of probabilities looks like labels too.
+            votes[coding] += 1 if coding == "labels" else 4
+        return max(votes, key=votes.__getitem__, default=None)
+
+    @property
+    def has_many_values(self) -> bool:
+        return any(is_grey for _, is_grey in self._looks)
+
+
+def without_white(mask: np.ndarray, count: int | None, peers: ScoreSet | None, source: object) -> np.ndarray:
+    """A hard mask with 1 for white, if white is its set's object. Otherwise 255 is left to mean unknown."""
+    values = distinct_values(mask)
+    if values[-1] < 255:
+        return mask
+    if len(values) > 2 and values[1] > 16 and np.ptp(np.diff(values.astype(int))) <= 1:
+        raise InputError(
+            f"{source}: holds only the grey levels {values.tolist()}. If they are classes, list them as "
+            "`stored` in model.classes. If not, set model.scores: probabilities."
+        )
+    is_binary = count in (None, 2) and set(values.tolist()) in ({255}, {0, 255}, {0, 65535})
+    return np.minimum(mask, 1) if is_binary and not (peers and peers.has_many_values) else mask
 
 
 def choose_coding(
@@ -136,7 +163,10 @@ def choose_coding(
 def log_probabilities(scores: np.ndarray, coding: str, source: object) -> np.ndarray:
     """float32 [..., L ≥ 2] in C order, up to a constant for each pixel. Such logits are not copied."""
     with np.errstate(all="ignore"):
-        if coding == "regions" or scores.shape[-1] == 1:
+        if coding == "costs" and scores.shape[-1] == 1:  # Then it is the first class's.
+            own = next(name for name in plausible_codings(scores) if name != "labels")
+            logs = np.ascontiguousarray(_with_background(scores, own)[..., ::-1])
+        elif coding == "regions" or scores.shape[-1] == 1:
             logs = _with_background(scores, coding)
         elif coding in CERTAINTY:
             logs = _log(scores.astype(np.float32, order="C"))
@@ -186,9 +216,8 @@ def _with_background(scores: np.ndarray, coding: str) -> np.ndarray:
     values = scores.astype(np.float32)
     if coding == "regions":
         fits = values.min() >= -_OVERSHOOT and values.max() <= 1 + _OVERSHOOT
-        coding = "probabilities" if fits else "levels" if scores.dtype.kind == "u" else "logits"
-    if coding in ("logits", "costs"):
-        values *= -1 if coding == "costs" else 1
+        coding = "probabilities" if fits else "levels" if values.min() >= 0 else "logits"
+    if coding == "logits":
         if values.shape[-1] == 1:
             return np.concatenate([np.zeros_like(values), values], axis=-1)
         yes, no = -np.logaddexp(0, -values), -np.logaddexp(0, values)

@@ -291,7 +291,7 @@ def _with_peers(options: FileOptions, entries: Sequence[Entry]) -> list[Entry]:
     peers = ScoreSet(
         [entry.files for entry in entries if "scores" in entry.files], partial(_arranged, options)
     )
-    return [_InSet(**vars(entry) | {"peers": peers}) for entry in entries]
+    return [replace(_InSet(**vars(entry)), peers=peers) for entry in entries]
 
 
 def _arranged(options: FileOptions, files: Mapping[str, Path]) -> np.ndarray:

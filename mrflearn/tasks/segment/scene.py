@@ -22,6 +22,7 @@ from mrflearn.tasks.segment.coding import (
     log_probabilities,
     one_hot,
     some_pixels,
+    without_white,
 )
 from mrflearn.tasks.segment.file_options import MAX_LABELS, WHITE, FileOptions
 from mrflearn.tasks.segment.layout import arranged, in_image_order
@@ -116,7 +117,8 @@ def survey(
 def arranged_like(
     options: FileOptions, image: np.ndarray, scores: np.ndarray, dimensions: int | None = None
 ) -> np.ndarray:
-    shape = _with_channels(image, options.dimensions or dimensions, "an image").shape[:-1]
+    dimensions = options.dimensions or dimensions or _dimensions(image, scores, None)
+    shape = _with_channels(image, dimensions, "an image").shape[:-1]
     return arranged(scores, shape, options, "scores")[0]
 
 
@@ -145,18 +147,16 @@ def make_scene(
     """
     origin = Origin() if origin is None else origin
     origin |= {role: origin[role] for role, part in (("scores", scores), ("mask", mask)) if part is not None}
-    if dimensions is None and mask is not None and mask.ndim == 2:
-        dimensions = 2
     raster = image if isinstance(image, Raster) else Raster(image)
+    dimensions = dimensions or _dimensions(raster.values, scores, mask)
     scene, labels, place = _of_image(options, raster, dimensions, origin), options.stated_labels, 0
     if scores is not None:
         scores, place = arranged(scores, scene.shape, options, origin["scores"])
         scene = _with_scores(scene, options, scores, coding, peers, has_nodata or scene.valid is not None)
         labels = labels if scene.coding == "labels" else scene.labels_needed()
     if mask is not None:
-        scene = _with_truth(
-            scene, options, _as_mask(scene, options, mask, "mask"), labels, masks or {}, palette
-        )
+        mask = _as_mask(scene, options, mask, "mask")
+        scene = _with_truth(scene, options, mask, labels, masks or {}, palette)
     if known is not None:
         known = _as_mask(scene, options, known, "known")
         scene = replace(scene, known=mask_labels(known, options, labels or MAX_LABELS, origin["known"]))
@@ -248,8 +248,8 @@ def _with_scores(
     coding = choose_coding(scores, options.scores, trained, peers, source)
     if coding == "labels" and scores.shape[-1] == 1:
         values = whole_values(scores, scores.shape[:-1], source, scene.origin["image"])
-        if options.stored is None and (top := values.max()) >= WHITE and np.isin(values, (0, top)).all():
-            values = np.minimum(values, 1)
+        if options.stored is None:
+            values = without_white(values, count, peers, source)
         labels = mask_labels(values, options, count or MAX_LABELS, source)
         count = count or max(int(labels.max()) + 1, 2)
         memory.require(4 * count * labels.size, f"{source}: a mask with classes up to {count - 1}")
@@ -290,6 +290,16 @@ def _with_truth(
         shown = np.flatnonzero(np.bincount(truth[truth >= 0])).tolist()
         colours = {label: palette[label].tolist() for label in shown}
     return replace(scene, truth=truth, claimed=claimed, colours=colours)
+
+
+def _dimensions(image: np.ndarray, scores: np.ndarray | None, mask: np.ndarray | None) -> int | None:
+    """2 if the other parts show that an array of three axes is no volume, such as PyTorch's [C, H, W]."""
+    if mask is not None:
+        return 2 if mask.ndim == 2 or (image.ndim <= mask.ndim == 3 and len(mask) == 1) else None
+    has_colours_first = (
+        image.ndim == 3 and len(image) in (1, 3) and image.shape[-1] >= 4 * MAX_PICTURE_CHANNELS
+    )
+    return 2 if has_colours_first and scores is not None and np.squeeze(scores).ndim <= 3 else None
 
 
 def _with_channels(image: np.ndarray, dimensions: int | None, source: object) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Pairing the files of a source by name. A folder with a subfolder for each role is short for patterns."""
 
 import difflib
+import re
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -127,7 +128,8 @@ def _listed(path: Path, files: Files, pattern: Pattern) -> Collection[str]:
         more = f", nor have {len(missing) - 1} more" if len(missing) > 1 else ""
         raise InputError(
             f"{path}, line {lines[missing[0]]}: '{missing[0][:100]}' has no file in {pattern}{more}.{near} "
-            f"A line holds what {NAME} stands for, such as '{next(iter(files))}'. Start others with #."
+            f"A line holds what {NAME} stands for, such as '{next(iter(files))}', and no other column. "
+            "Start other lines with #."
         )
     return lines
 
@@ -151,7 +153,10 @@ def _readings(line: str, suffixes: Collection[str]) -> Iterator[str]:
     cell = line.split(" #")[0].split("\t#")[0].strip().rstrip(",;\t").strip("\"'").strip()
     if not cell.startswith("#"):
         yield cell
-        yield split_suffix(cell.replace("\\", "/").rpartition("/")[2], suffixes)[0]
+        for cells in ([cell], re.split(r"""[\s,;"']+""", cell)):
+            names = {split_suffix(path.replace("\\", "/").rpartition("/")[2], suffixes)[0] for path in cells}
+            # An image and its mask name one sample. Any other column might say to leave the sample out.
+            yield from names if len(names) == 1 else ()
 
 
 def _sample(name: str, found: Mapping[str, Files], roles: Mapping[str, Role]) -> dict[str, Path]:

@@ -1,5 +1,6 @@
 """Images and class masks."""
 
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -82,13 +83,13 @@ def read_mask(path: Path | str) -> np.ndarray:
     return mask
 
 
-def write_png(path: Path | str, array: np.ndarray) -> None:
-    """Write [H,W], [H,W,3] or [H,W,4].
+def write_png(path: Path | str, array: np.ndarray, quickly: bool = False) -> None:
+    """Write [H,W], [H,W,3] or [H,W,4]. To write a photograph `quickly` takes a little more room.
 
     Floats are rounded into 0..255 and booleans become 0 and 255. Integers are kept exactly, in 16 bits
     if they are uint16 or exceed 255.
     """
-    import imageio.v3 as iio
+    from PIL import Image
 
     if array.dtype.kind in "bf":
         array = np.clip(np.rint(array * 255 if array.dtype == bool else array), 0, 255).astype(np.uint8)
@@ -101,7 +102,8 @@ def write_png(path: Path | str, array: np.ndarray) -> None:
     pixels = array.astype(np.uint16 if deep else np.uint8)
     if (pixels != array).any():
         raise ValueError(f"{path}: a PNG cannot hold values from {array.min()} to {array.max()}")
-    write_bytes(path, iio.imwrite("<bytes>", pixels, extension=".png", plugin="pillow", is_batch=False))
+    Image.fromarray(pixels).save(buffer := io.BytesIO(), "PNG", compress_level=1 if quickly else -1)
+    write_bytes(path, buffer.getbuffer())
 
 
 def write_like(stem: Path, values: np.ndarray, like: Raster) -> Path:

@@ -68,6 +68,7 @@ def test_patterns(find, images, masks, name, files, others):
         "# fold 1\n 007 \né # hard\n007\n",
         '"007",\n"é",\n,\n',
         "i/007.png\ni\\é.png",
+        "/i/007.png /m/007.png\ni/é.png,m/é.png",
     ],
 )
 def test_lists_as_people_save_them(find, root, text, encoding):
@@ -75,6 +76,13 @@ def test_lists_as_people_save_them(find, root, text, encoding):
     (root / "list.txt").write_bytes(text.encode(encoding))
     source = {"images": "i/{name}.png", "masks": "m/{name}.png", "list": "list.txt"}
     assert list(find(source, "i/007.png i/7.png i/é.png m/007.png m/é.png m/b.png")) == ["007", "é"]
+
+
+def test_a_list_with_a_column_that_might_choose_among_its_lines_is_refused(find, root):
+    root.mkdir()
+    (root / "list.txt").write_text("a,train\nb,test\n")
+    with pytest.raises(InputError, match=r"line 1: 'a,train' .*no other column"):
+        find({"images": "i", "masks": "i", "list": "list.txt"}, "i/a.png i/b.png")
 
 
 def test_a_listed_name_without_a_file(find, root):

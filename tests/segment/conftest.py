@@ -1,8 +1,5 @@
 import pytest
-from click.testing import CliRunner
 from support import model_data as data
-
-from mrflearn.cli import main
 
 
 @pytest.fixture
@@ -16,18 +13,12 @@ def load(tmp_path):
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    """Run a spec briefly, and return its output folder."""
+def run(tmp_path, no_figures):
+    """Run the text of a spec briefly, and return its output folder."""
 
-    def folder(spec, *more, report=False):
-        if not report:  # Drawing takes longer than training.
-            monkeypatch.setattr("mrflearn.experiment.evaluation.write_report", lambda *_: None)
-        if isinstance(spec, str):
-            (tmp_path / "spec.yaml").write_text(spec)
-            spec = tmp_path / "spec.yaml"
-        words = ["run", str(spec), "-o", str(tmp_path / "out"), "--set=train.epochs=25", *more]
-        result = CliRunner().invoke(main, words, catch_exceptions=False)
-        assert result.exit_code == 0, result.output
+    def folder(spec):
+        (tmp_path / "spec.yaml").write_text(spec)
+        data.command("run", tmp_path / "spec.yaml", "-o", tmp_path / "out", "--set=train.epochs=10")
         return tmp_path / "out"
 
     return folder

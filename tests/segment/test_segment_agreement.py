@@ -123,10 +123,22 @@ def test_a_training_set_shows_what_no_sample_does():
     mirrored = [values[:, ::-1] for values in logits]
     kept = [i for i in range(12) if passes(images[i], mirrored[i], masks[i])]
     assert len(kept) > 8
-    with pytest.raises(InputError, match=r"over the training set.*scores_axes: i-j"):
+    with pytest.raises(InputError, match=r"over its set.*scores_axes: i-j"):
         Segmenter().fit(
             *([part[i] for i in kept] for part in (images, masks)), scores=[mirrored[i] for i in kept]
         )
+
+
+def test_a_folder_to_refine_shows_it_too(tmp_path):
+    for seed in range(6):
+        image, logits, _ = sample((32, 32), seed)
+        write_png(tmp_path / f"images/{seed}.png", image)
+        np.save(tmp_path / f"images/{seed}.npy", logits[::-1])
+    words = "refine", tmp_path / "images", tmp_path / "images", "-o", tmp_path / "out"
+    assert "over its set). If so, set model.scores_axes: -ij" in data.command(*words, status=2)
+    assert not list(tmp_path.glob("out/predictions/*"))
+    data.command(*words, "--set=model.scores_axes=-ij")
+    assert np.mean(np.array(Image.open(tmp_path / "out/predictions/5.png")) == sample((32, 32), 5)[2]) > 0.95
 
 
 def passes(*parts):

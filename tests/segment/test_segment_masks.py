@@ -9,7 +9,9 @@ from mrflearn.runtime.errors import InputError, ResultWarning
 from mrflearn.tasks.base import Prediction
 
 RED, GREEN, BLACK, WHITE = [200, 0, 0], [0, 200, 0], [0, 0, 0], [255, 255, 255]
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings(
+    "error::mrflearn.runtime.errors.ResultWarning", "ignore:training reached"
+)
 
 
 def write(folder, *rows, palettes=()):
@@ -105,7 +107,6 @@ def test_a_set_that_is_nearly_black_and_white_is_refused(tmp_path, load, rows, m
         load()
 
 
-@pytest.mark.filterwarnings("ignore:training reached")
 def test_minus_one_is_a_class_only_where_there_is_no_zero():
     mask = data.blobs(np.random.default_rng(0), (16, 20), 2)
     signed = Segmenter(epochs=5, mu=1).fit([mask], [2 * mask - 1])

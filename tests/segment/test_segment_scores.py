@@ -8,7 +8,7 @@ from scipy.ndimage import zoom
 from scipy.special import expit, log_softmax, softmax
 from support import model_data as data
 
-from mrflearn import Segmenter
+from mrflearn import Segmenter, refine
 from mrflearn.io.images import write_png
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.segment import reading
@@ -137,11 +137,12 @@ def test_the_set_decides_what_one_file_leaves_open(tmp_path, load, usual, odd, e
     np.testing.assert_allclose(shares(load(truth=False)[1])[..., 1], expected, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:training reached")
 def test_the_coding_and_scale_of_the_training_scores_are_stored():
     rng = np.random.default_rng(0)
     masks = [data.blobs(rng, (16, 20), 2) for _ in range(2)]
     logits = [4 * mask - 2 + rng.normal(size=mask.shape) for mask in masks]
-    model = Segmenter(epochs=5, mu=1).fit(masks, masks, scores=logits)
+    model = Segmenter(epochs=5, mu=1, energy="grid").fit(masks, masks, scores=logits)
     expected = model.predict(masks, scores=logits)
     with pytest.raises(InputError, match=r"scores\[0\]: holds levels, but the training scores are logits"):
         model.predict(masks, scores=[np.uint8(255 * expit(values)) for values in logits])
@@ -149,6 +150,16 @@ def test_the_coding_and_scale_of_the_training_scores_are_stored():
         model.predict(masks, scores=[5 * values for values in logits])
     model.set_params(scores_scale=0.25)
     assert np.array_equal(model.predict(masks, scores=[4 * values for values in logits]), expected)
+
+
+def test_a_faint_picture_alone_is_no_mask():
+    bump = 40 * np.exp(-np.square(np.indices((12, 16)) - 6).sum(axis=0) / 30)
+    assert not refine(IMAGE, bump.astype(np.uint8)).any()
+
+
+def test_more_classes_than_a_byte_holds():
+    labels = np.repeat([3, 255, 299, 256], 48).reshape(12, 16)
+    assert np.array_equal(refine(labels, 20 * np.eye(300)[labels]), labels)
 
 
 def test_training_scores_that_never_favour_the_object_are_refused():

@@ -37,7 +37,7 @@ def write_volumes(folder, suffix, seed=0, count=2):
 def test_volumes_are_refined_and_written_in_their_own_format(tmp_path, run, suffix):
     write_volumes(tmp_path / "train", suffix)
     write_volumes(tmp_path / "test", suffix, 5)
-    out = run(SPEC, report=suffix == ".nii.gz")
+    out = run(SPEC)
     metrics = json.loads((out / "metrics.json").read_text())
     assert metrics["total"]["foreground_dice"] > metrics["baseline"]["foreground_dice"] + 0.15
     labels = read_raster(out / f"predictions/0{suffix}", volumes=True).values

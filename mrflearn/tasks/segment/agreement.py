@@ -44,6 +44,10 @@ class Gain(NamedTuple):
 Gains = Mapping[tuple[str, str, str], Gain]
 
 
+class Disagreement(InputError):
+    gains: Gains
+
+
 def confusion(truth: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Of the places where both are known."""
     count = int(max(truth.max(), labels.max())) + 2
@@ -132,7 +136,9 @@ def require_agreement(found: Gains, origin: Mapping[str, object]) -> None:
     """Refuse a sample that another reading suits far better. The mask goes first, as it judges scores."""
     if clear := [(key, gain) for key, gain in found.items() if gain.after - gain.before > gain.needed]:
         key, gain = max(clear, key=lambda pair: (pair[0][0] == "mask", pair[1].after))
-        raise _refusal(origin, key, gain.before, gain.after, "")
+        refusal = Disagreement(_message(origin, key, gain.before, gain.after, ""))
+        refusal.gains = found
+        raise refusal
 
 
 def require_agreement_of_set(samples: Sequence[tuple[Gains, Mapping[str, object]]]) -> None:
@@ -150,7 +156,7 @@ def require_agreement_of_set(samples: Sequence[tuple[Gains, Mapping[str, object]
             clear.append((key[0] == "mask", after.mean(), before.mean(), key, having[0][1]))
     if clear:
         _, now, then, key, origin = max(clear, key=lambda reading: reading[:2])
-        raise _refusal(origin, key, then, now, ", on average over the training set")
+        raise InputError(_message(origin, key, then, now, ", on average over its set"))
 
 
 def follows_stored(
@@ -248,12 +254,12 @@ def _least_stands_out(scores: np.ndarray) -> bool:
     return bool(np.mean(np.isfinite(lowest) & (lowest > highest)) > 0.7)
 
 
-def _refusal(
+def _message(
     origin: Mapping[str, object], key: tuple[str, str, str], before: float, after: float, where: str
-) -> InputError:
+) -> str:
     role, how, remedy = key
     other = origin["mask"] if role == "scores" and "mask" in origin else origin["image"]
-    return InputError(
+    return (
         f"{origin[role]}: agrees with {other} far better when read {how} ({after:.2f} against {before:.2f}"
         f"{where}). {remedy}"
     )

@@ -1,7 +1,7 @@
 """What a model remembers of how its training files were coded, and whether a later sample is like them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from mrflearn.io.images import ambiguous_range
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import threads
-from mrflearn.runtime.errors import InputError, warn
+from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Statistics
 from mrflearn.tasks.confusion import summed
 from mrflearn.tasks.segment.agreement import confusion, kappa, probes, require_agreement_of_set
@@ -144,29 +144,6 @@ def truth_of(options: FileOptions, sample: Scene, trained: Codings | None) -> np
         if sample.claimed == UNKNOWN:
             return np.where(sample.truth == 0, UNKNOWN, sample.truth)
     return sample.truth
-
-
-def check_scene(sample: Scene, fitted: Mapping[str, np.ndarray]) -> None:
-    check_image(sample, int(fitted["dimensions"]), int(fitted["channels"]), bool(fitted["colour"]))
-    coding = ("probabilities" if fitted["probabilities"] else "logits") if fitted["scores"] else None
-    require_alike(sample, Codings(coding=coding, palette=fitted.get("palette")))
-    if not fitted["scores"]:
-        if sample.scores is not None:
-            warn(
-                "some images have scores, which are not used: the model was trained without. Train it with "
-                "scores."
-            )
-        return
-    if sample.scores is None:
-        raise InputError(
-            f"{sample.origin['image']}: has no scores, but the model was trained with them. "
-            "Add a folder scores/ beside the folder images/, or give `scores` with the images."
-        )
-    if sample.scores.shape[-1] != fitted["labels"]:
-        raise InputError(
-            f"{sample.origin['scores']}: has scores for {sample.scores.shape[-1]} classes, but the "
-            f"model has {fitted['labels']}. Save one score for each pixel and class."
-        )
 
 
 def check_image(sample: Scene, dimensions: int, channels: int, is_colour: bool) -> None:

@@ -62,7 +62,7 @@ def _of_one_channel(scores: np.ndarray) -> list[str]:
     low, high = float(scores.min()), float(scores.max())
     codings = ["labels"] * (low >= -1 and _are_labels(scores))
     if scores.dtype in (np.uint8, np.uint16):
-        return [*codings, "levels"]
+        return ["levels", *codings] if codings and _is_gradual(scores) else [*codings, "levels"]
     ranges = [
         name for name, top in CERTAINTY.items() if -_OVERSHOOT * top <= low and high <= (1 + _OVERSHOOT) * top
     ]
@@ -87,6 +87,15 @@ def _are_labels(scores: np.ndarray) -> bool:
     flat = np.searchsorted(values, scores.ravel())
     repeats = np.bincount(flat[1:][flat[1:] == flat[:-1]], minlength=len(values))
     return bool(np.median(repeats / np.bincount(flat)) > 0.5)
+
+
+def _is_gradual(scores: np.ndarray) -> bool:
+    """Whether neighbours have near values, as faint probabilities do and the numbers of classes do not."""
+    flat = scores.ravel()
+    changes = np.flatnonzero(flat[1:] != flat[:-1])
+    values = np.unique(flat[changes])
+    steps = np.abs(flat[changes + 1].astype(int) - flat[changes])
+    return len(values) >= 10 and bool(steps.mean() < 0.3 * np.median(values))
 
 
 @dataclass(frozen=True)

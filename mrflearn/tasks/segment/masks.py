@@ -10,7 +10,7 @@ from mrflearn.io.raster import Raster
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.tasks.segment.coding import distinct_values
-from mrflearn.tasks.segment.file_options import MAX_INFERRED_LABELS, WHITE, FileOptions
+from mrflearn.tasks.segment.file_options import MAX_INFERRED_LABELS, MAX_LABELS, WHITE, FileOptions
 from mrflearn.tasks.segment.layout import axes_key
 
 # What masks of two classes store for the object, at each bit depth.
@@ -223,10 +223,10 @@ def mask_labels(
     return np.ascontiguousarray(table[np.searchsorted(codes, numbers)])
 
 
-def stored_mask(labels: np.ndarray, options: FileOptions) -> np.ndarray:
-    """Labels in the coding of `model.classes`: values, or colours along a new last axis."""
+def stored_mask(labels: np.ndarray, options: FileOptions, count: int = 0) -> np.ndarray:
+    """Labels in the coding of `model.classes`: values, or colours on a new last axis, for `count` classes."""
     if options.stored is None:
-        return labels.astype(np.uint8)
+        return labels.astype(np.uint8 if count <= MAX_LABELS else np.uint16)
     return np.array(options.stored, np.min_scalar_type(np.max(options.stored)))[labels]
 
 

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,14 +17,13 @@ from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.progress import Progress
-from mrflearn.tasks.base import Origin
-from mrflearn.tasks.bridge import Dataset
+from mrflearn.tasks.base import Origin, spread
+from mrflearn.tasks.segment.agreement import Disagreement, Gains, require_agreement_of_set
 from mrflearn.tasks.segment.coding import ScoreSet, distinct_values, one_hot
 from mrflearn.tasks.segment.file_options import FileOptions
 from mrflearn.tasks.segment.layout import readings
 from mrflearn.tasks.segment.masks import Summary, mask_labels, survey_masks
 from mrflearn.tasks.segment.scene import Scene, arranged_like, make_scene
-from mrflearn.tasks.segment.synthetic import SegmentData, make_data
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 _PICTURES = (*IMAGE_SUFFIXES, *NIFTI_SUFFIXES)
@@ -39,6 +37,7 @@ _ROLES = {
 }
 
 
+_LOOKS, _LOOK_BYTES = 8, 2**27
 SOURCE_TYPE = source_type(_ROLES)
 
 
@@ -93,7 +92,7 @@ def pairs(options: FileOptions, images: Path, scores: Path, known: Path | None =
         entries.append(
             _InSet(name, {role: paths[0] for role, paths in own.items()} | channels, problem=problem)
         )
-    return _with_peers(options, entries)
+    return _agreeing(options, _with_peers(options, entries))
 
 
 def from_paths(options: FileOptions, paths: Sequence[Path]) -> list[Entry]:
@@ -112,7 +111,7 @@ def from_paths(options: FileOptions, paths: Sequence[Path]) -> list[Entry]:
         places = [*beside[folder].get(name, []), *apart[folder].get(name, [])]
         scores = [place for place in places if place != path.absolute()][:1]
         entries.append(Entry(name, dict(zip(("image", "scores"), (path, *scores), strict=False))))
-    return _with_peers(options, distinct(entries))
+    return _agreeing(options, _with_peers(options, distinct(entries)))
 
 
 def load(options: FileOptions, entry: Entry, coding: str | None = None) -> Scene:
@@ -294,6 +293,24 @@ def _with_peers(options: FileOptions, entries: Sequence[Entry]) -> list[Entry]:
     return [replace(_InSet(**vars(entry)), peers=peers) for entry in entries]
 
 
+def _agreeing(options: FileOptions, entries: list[Entry]) -> list[Entry]:
+    """The entries, unless a few of them show that all are saved in some other way. Large ones are spared."""
+    chosen = [entries[i] for i in spread(len(entries), _LOOKS) if "scores" in entries[i].files]
+    if (
+        len(chosen) > 2
+        and sum(path.stat().st_size for e in chosen for path in e.files.values() if path.is_file())
+        < _LOOK_BYTES
+    ):
+        found: list[tuple[Gains, Mapping[str, Path]]] = []
+        for entry in chosen:
+            try:
+                found.append((load(options, entry).gains, entry.files))
+            except InputError as error:  # Any other fault is reported when the file's turn comes.
+                found += [(error.gains, entry.files)] if isinstance(error, Disagreement) else []
+        require_agreement_of_set(found)
+    return entries
+
+
 def _arranged(options: FileOptions, files: Mapping[str, Path]) -> np.ndarray:
     image = read_raster(files["image"], volumes=True)
     scores = _read_scores(options, files["scores"], image, files["image"]).values
@@ -327,20 +344,3 @@ def _images_in(folder: Path) -> list[Path]:
     if not (found := _files_in(folder, _PICTURES)):
         raise InputError(f"{folder}: holds no file ending in {', '.join(SUFFIXES)}. Check the path.")
     return [path for paths in found.values() for path in paths]
-
-
-class Scenes(Dataset[Any, Scene]):
-    source_type = SOURCE_TYPE
-    synthetic = (SegmentData, make_data)
-
-    def find(self, source: Source, root: Path, truth: bool) -> list[Entry]:
-        return find(self.options, source, root, truth)
-
-    def from_paths(self, paths: Sequence[Path]) -> list[Entry]:
-        return from_paths(self.options, paths)
-
-    def load(self, entry: Entry) -> Scene:
-        return load(self.options, entry)
-
-
-DATASET = Scenes

@@ -14,7 +14,6 @@ from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Arrays, Origin
 from mrflearn.tasks.segment import agreement
 from mrflearn.tasks.segment.agreement import Gains
-from mrflearn.tasks.segment.cells import resized
 from mrflearn.tasks.segment.coding import (
     ScoreSet,
     choose_coding,
@@ -80,19 +79,6 @@ class Scene(Arrays):
         least, low, high, most = np.percentile(some.astype(float), [0, 1, 99, 100], axis=0)
         span = np.where(high > low, high - low, np.where(most > least, most - least, 1))
         return (values - low.astype(np.float32)).astype(np.float32) / span.astype(np.float32)
-
-    def full_scores(self) -> np.ndarray:
-        """float32 [*shape, L], interpolated with the centres of the pixels aligned."""
-        assert self.scores is not None
-        return resized(self.stored_scores(), self.shape)
-
-    def stored_scores(self) -> np.ndarray:
-        assert self.scores is not None
-        if self.coding not in ("logits", "costs"):
-            return np.exp(self.scores)
-        best = self.scores.max(axis=-1, keepdims=True)
-        widest = np.max(best - self.scores, where=np.isfinite(self.scores), initial=30)
-        return np.maximum(self.scores, best - widest)
 
 
 def survey(

@@ -35,7 +35,7 @@ def write(options: FileOptions, sample: Scene, prediction: Prediction, folder: P
     extras, suffix = prediction.extras, _suffix(sample)
     if len(sample.shape) == 2 and suffix != ".nii.gz":
         overlay = sample.picture() // 2 + coloured(options, prediction.values) // 2
-        write_png(folder / "overlays" / f"{name}.png", overlay)
+        write_png(folder / "overlays" / f"{name}.png", overlay, quickly=True)
     if "confidence" in extras:
         confidence = np.rint(255 * extras["confidence"]).astype(np.uint8)
         confidence = confidence if sample.valid is None else confidence * sample.valid
@@ -47,7 +47,7 @@ def write(options: FileOptions, sample: Scene, prediction: Prediction, folder: P
             extras["probabilities"],
             sample,
         )
-    nodata = None if sample.valid is None else _nodata(options)
+    nodata = None if sample.valid is None else _nodata(options, sample)
     _write(folder / f"{name}{suffix}", output_mask(options, sample, prediction.values), sample, nodata)
 
 
@@ -60,7 +60,7 @@ def read(options: FileOptions, sample: Scene, folder: Path, name: str) -> Predic
     if sample.valid is not None:
         values = values.copy()
         values[~sample.valid] = np.ravel(stored_mask(np.array(0), options))[: values.shape[-1]]
-    count = options.stated_labels or MAX_LABELS
+    count = options.stated_labels or max(MAX_LABELS, _count(sample))
     labels = mask_labels(values, options, count, path, raster.palette)
     if UNKNOWN in labels:
         # Without a coding, a label is its index, even if masks use that value for unknown.
@@ -72,14 +72,20 @@ def read(options: FileOptions, sample: Scene, folder: Path, name: str) -> Predic
 
 def output_mask(options: FileOptions, sample: Scene, labels: np.ndarray) -> np.ndarray:
     """The labels as the user's masks store them, and unknown where the image has no data."""
-    mask = stored_mask(labels, options)
+    mask = stored_mask(labels, options, _count(sample))
     if sample.valid is not None:
-        mask[~sample.valid] = _nodata(options)
+        mask[~sample.valid] = _nodata(options, sample)
     return mask
 
 
-def _nodata(options: FileOptions) -> int:
-    """The largest byte that is no class, as a value or as a grey."""
+def _count(sample: Scene) -> int:
+    return 0 if sample.scores is None else sample.scores.shape[-1]
+
+
+def _nodata(options: FileOptions, sample: Scene) -> int:
+    """The largest number of the mask's depth that is no class, as a value or as a grey."""
+    if _count(sample) > MAX_LABELS:
+        return 65535
     return next(v for v in range(WHITE, -1, -1) if all(c not in (v, [v] * 3) for c in options.stored or ()))
 
 

@@ -87,10 +87,6 @@ class _Cache(FunctionCache):
             folder = Path(given, "mrflearn")
         return folder / f"{function.__name__}-{key[:32]}.kernel"
 
-    @property
-    def _is_shared(self) -> bool:
-        return isinstance(self._impl.locator)
-
 
 def _layout(kind: Any) -> Any:
     """A signature as plain values. The name of a named tuple's type leaves out its module and its fields."""

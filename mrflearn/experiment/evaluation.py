@@ -14,7 +14,7 @@ from mrflearn.experiment.formats import read_numbers, to_json
 from mrflearn.experiment.job import Job, inputs_of, spec_text
 from mrflearn.experiment.prediction import changes, model_for
 from mrflearn.experiment.report.page import write_report
-from mrflearn.experiment.report.summary import Findings
+from mrflearn.experiment.report.summary import Findings, margin_of_error
 from mrflearn.experiment.weights import adjusted
 from mrflearn.io.entries import Entry
 from mrflearn.io.folders import safe_name
@@ -88,6 +88,7 @@ class Evaluation:
             history=read_numbers(folder.history) if training and folder.is_intact("training") else [],
             metrics=metrics,
             samples={name: self._before_and_after(scores.get(name)) for name in by_name},
+            margin=margin_of_error(task, [(s.before, s.after) for s in scores.values()]),
             pictures=lambda name: task.pictures(*self._read(by_name[name]), self.w),
             seconds=time.monotonic() - started,
         )

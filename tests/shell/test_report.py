@@ -2,14 +2,19 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import yaml
+from scipy.stats import ttest_rel
 
 from mrflearn.experiment.report import summary
 from mrflearn.experiment.report.page import write_report
 from mrflearn.tasks import KINDS, task_class
+from mrflearn.tasks.base import means
+
+MEANS = SimpleNamespace(metrics=means, main_metric=("mae", -1))
 
 
 def findings(gains, kind="segment", metrics=None):
@@ -19,7 +24,10 @@ def findings(gains, kind="segment", metrics=None):
     sides = {"baseline": {key: 0.5}, "total": {key: 0.5 + sign * float(np.mean(gains))}}
     metrics = {side: figures | (metrics or {}).get(side, {}) for side, figures in sides.items()}
     pictures = {"input": np.zeros((2, 2), np.uint8)}
-    return summary.Findings("a <b>", "", task, None, {}, [], metrics, samples, lambda _: pictures, 1.0)
+    margin = summary.margin_of_error(MEANS, [({"mae": a}, {"mae": b}) for a, b in samples.values()])
+    return summary.Findings(
+        "a <b>", "", task, None, {}, [], metrics, samples, margin, lambda _: pictures, 1.0
+    )
 
 
 @pytest.mark.parametrize("kind", ["segment", "denoise"])
@@ -35,6 +43,13 @@ def findings(gains, kind="segment", metrics=None):
 )
 def test_the_verdict_weighs_the_gain_against_the_spread(gains, verdict, kind):
     assert verdict in findings(gains, kind).verdict()
+
+
+def test_the_margin_of_a_mean_is_that_of_the_paired_t_test():
+    before, after = np.random.default_rng(0).random((2, 9))
+    low, high = ttest_rel(after, before).confidence_interval()
+    counts = [({"mae": a}, {"mae": b}) for a, b in zip(before, after, strict=True)] + [({}, {})]
+    assert summary.margin_of_error(MEANS, counts) == pytest.approx((high - low) / 2)
 
 
 def test_classes_are_named_and_sorted_by_their_change(no_figures):

@@ -16,6 +16,7 @@ from mrflearn.tasks.base import AnyTask
 WIDTH = 100
 # With fewer samples, their spread says nothing.
 _FEWEST_TO_COMPARE = 3
+_MOST_GROUPS = 30
 # A class that loses less IoU than this would be shown to lose 0.0 points.
 _LEAST_LOSS = 0.0005
 
@@ -33,6 +34,7 @@ class Findings:
     """What a run found. `training` and `metrics` are as in their JSON files, and anything may be empty.
 
     samples:  each test sample's main metric before and after, NaN where there is none.
+    margin:   see `margin_of_error`.
     pictures: a sample's titled pictures, given its name.
     seconds:  the time of predicting and scoring.
     """
@@ -45,6 +47,7 @@ class Findings:
     history: Sequence[Mapping[str, float]]
     metrics: Mapping[str, Any]
     samples: Mapping[str, tuple[float, float]]
+    margin: float
     pictures: Callable[[str], Mapping[str, np.ndarray]]
     seconds: float
 
@@ -72,9 +75,7 @@ class Findings:
         return dict(sorted(((name, after[name] - before[name]) for name in known), key=lambda pair: pair[1]))
 
     def verdict(self) -> str:
-        """Whether the whole set got better, and whether the samples bear that out by a paired t-test."""
-        from scipy.special import stdtrit
-
+        """Whether the whole set got better, and by more than another draw of samples might undo."""
         (key, sign), gains = self.task.main_metric, np.array([*self.gains().values()])
         before, after = ((self.metrics.get(side) or {}).get(key) for side in ("baseline", "total"))
         if not (len(gains) and _is_known(before) and _is_known(after)):
@@ -83,9 +84,9 @@ class Findings:
             return "It made no difference."
         n, word = len(gains), "better" if direction > 0 else "worse"
         tally = f"{word} on {np.sum(direction * gains > 0):,} of {counted(n, 'sample')}"
-        if n < _FEWEST_TO_COMPARE:
+        if math.isnan(self.margin):
             return f"It did {tally}, which are too few to tell a real change from chance."
-        if direction * gains.mean() > stdtrit(n - 1, 0.975) * gains.std(ddof=1) / math.sqrt(n):
+        if abs(after - before) > self.margin:
             effect = "helped" if direction > 0 else "did harm"
             return f"It {effect}: {tally}, by more than the spread between them explains."
         return f"No clear {'gain' if direction > 0 else 'loss'}: {tally}, but within the spread between them."
@@ -98,6 +99,24 @@ class Findings:
         return (
             f"Classes that lost points of IoU: {', '.join(lost[:3])}{more}." if lost else "No class lost IoU."
         )
+
+
+def margin_of_error(task: AnyTask, counts: Sequence[tuple[Any, Any]]) -> float:
+    """Half the 95% interval of the whole set's gain, given each sample's counts before and after; or NaN.
+
+    A set's mean IoU is no mean over samples, so this is a jackknife. For a mean, it is the paired t-test.
+    """
+    from scipy.special import stdtrit
+
+    def main(side: Sequence[Any]) -> float:
+        return float(task.metrics(side).get(task.main_metric[0], math.nan))
+
+    counts = [pair for pair in counts if pair[0] is not None and math.isfinite(main(pair[1:]))]
+    if (n := min(len(counts), _MOST_GROUPS)) < _FEWEST_TO_COMPARE:
+        return math.nan
+    rests = (zip(*(pair for i, pair in enumerate(counts) if i % n != left), strict=True) for left in range(n))
+    gains = [main(after) - main(before) for before, after in rests]
+    return float(stdtrit(n - 1, 0.975) * np.std(gains) * math.sqrt(n - 1))
 
 
 def of_results(findings: Findings, folder: Path) -> str:

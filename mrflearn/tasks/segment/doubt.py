@@ -30,8 +30,8 @@ _OPPONENT = np.array([[0.3, 0.59, 0.11], [1.5, -1.26, -0.24], [-0.51, -0.99, 1.5
 # In a volume, longer steps would make a tile's margin many times its size.
 _LONGEST_IN_VOLUMES = 4
 # A known pixel's class comes to lead by this much. Its pull ends at this share of the image's side, or at
-# edges whose squared contrasts add up to this. Changes of colour below this share of the contrast are free.
-_PULL, _REACH, _EDGES, _FREE = 4.0, 0.5, 4.0, 0.5
+# edges whose squared contrasts add up to this. Noise, and changes below this share of the contrast, are free.
+_PULL, _REACH, _EDGES, _FREE = 2.5, 0.5, 4.0, 0.15
 
 
 def evidence_names(regime: Regime) -> list[str]:
@@ -104,7 +104,9 @@ class Survey:
         homes = np.ravel_multi_index([at // size for at, size in zip(places, self.cell, strict=True)], shape)
         seeds, distances = np.zeros(math.prod(shape), np.int32), np.full(math.prod(shape), _EDGES, np.float32)
         seeds[homes], distances[homes] = np.arange(len(homes)), 0
-        guide = self.guide.reshape(len(seeds), -1) / np.float32(math.sqrt(_FREE * self.contrast))
+        along = np.square(np.diff(self.guide, axis=int(np.argmax(shape)))).sum(axis=-1)
+        free = max(_FREE * self.contrast, 1.5 * float(np.median(along)) if along.size else 0)
+        guide = self.guide.reshape(len(seeds), -1) / np.float32(math.sqrt(free))
         lengths = self.thickness * _EDGES / (_REACH * max(shape * self.thickness))
         grid = np.array([1, *shape][-3:]), np.array([0, *lengths][-3:], np.float32)
         for turn in range(12):  # Each pair of passes gets round one more bend.
@@ -194,7 +196,7 @@ class Doubt:
         return self._read(self._gaps, taps, 0, self.candidates)
 
     def cell_evidence(self) -> Iterator[np.ndarray]:
-        """The rest of `evidence_names`, as costs [cells, padded classes], which the caller may change.
+        """The rest of `evidence_names`, as negated costs [cells, padded classes]. They share one array.
 
         What an edge-aware filter adds to a blur of the same width says which class has this colour here.
         """
@@ -204,12 +206,17 @@ class Doubt:
         shares, columns = aligned(len(listed), padded(len(self.classes))), self._columns[self._classes]
         cell, slot = np.nonzero(listed & (columns >= 0))
         shares[cell, columns[cell, slot]] = weights[cell, slot]
-        yield _surprise(shares)
+        logs = np.empty_like(shares)
+
+        def logarithm(values: np.ndarray) -> np.ndarray:
+            return np.log(np.add(values, np.float32(_FLOOR), out=logs), out=logs)
+
+        yield logarithm(shares)
         for strictness in (_STRICTNESS / survey.contrast, 0):
             smoothed = shares
             for step in survey.steps:
                 smoothed = cells.filtered(smoothed, self._planes, strictness, step, survey.thickness)
-                yield _surprise(smoothed)
+                yield logarithm(smoothed)
 
     def appearance(self) -> np.ndarray:
         """float32 [cells, F] for `appearance_names`, each about −1 to 1: what coarse scores cannot see."""
@@ -300,11 +307,6 @@ class Doubt:
 def _least(costs: np.ndarray) -> np.ndarray:
     """[n, 1] of [n, K]. NumPy is slow to reduce a short axis."""
     return np.minimum(np.minimum(costs[:, 0], costs[:, 1]), np.minimum(costs[:, 2], costs[:, 3]))[:, None]
-
-
-def _surprise(shares: np.ndarray) -> np.ndarray:
-    costs = shares + np.float32(_FLOOR)
-    return np.negative(np.log(costs, out=costs), out=costs)
 
 
 def _colours(sample: Scene, is_picture: bool) -> np.ndarray:

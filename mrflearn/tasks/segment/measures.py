@@ -17,6 +17,8 @@ from mrflearn.tasks.segment.scene import Scene
 # The units of the model. A calibrated network's logits change places by about `JUMP` across a boundary, and
 # inside a region its best class leads by `LEAD` or more. No class is further behind than `FAR`.
 JUMP, LEAD, FAR = 4.5, 5.5, 9.0
+# A class that is nowhere this near the best is nowhere a candidate.
+_NEAR = 3.0
 _POSITIONS = 8_000
 # A mask does not show how far off its outlines are. They may move by this share of its side, or these pixels.
 _MASK_SHARE, _MASK_PIXELS = 1 / 28, 16
@@ -52,10 +54,13 @@ class Measured:
     scale: np.ndarray  # The pixels to one of those, along each axis.
     temperature: float
     best: np.ndarray  # int16: the best class of the scores as they were given, in their shape.
+    contenders: np.ndarray  # bool [L]: the classes that come near the best anywhere, or are known somewhere.
 
     def gaps(self, region: tuple[slice, ...]) -> np.ndarray:
         """float32 [..., L]: how far each class is behind the best, in the model's units."""
-        return gaps(self.logits[region], self.temperature, LEAD if self.regime.is_mask else FAR)
+        behind = gaps(self.logits[region], self.temperature, LEAD if self.regime.is_mask else FAR)
+        behind[..., ~self.contenders] = 2 * FAR
+        return behind
 
 
 def gaps(logits: np.ndarray, temperature: float = 1.0, most: float = np.inf) -> np.ndarray:
@@ -102,7 +107,20 @@ def measure(sample: Scene) -> Measured:
         scale, temperature, stride = scale * block, 1.0, stride * round(run)
     stride *= smoothness if stride < 1.5 else max(smoothness, 1)
     regime = next(r for r, least in (_OF_MASKS if is_mask else _OF_SCORES).items() if stride >= least)
-    return Measured(regime, stride, logits, scale, temperature, best)
+    contenders = _contenders(sample, best, logits, temperature)
+    return Measured(regime, stride, logits, scale, temperature, best, contenders)
+
+
+def _contenders(sample: Scene, best: np.ndarray, logits: np.ndarray, temperature: float) -> np.ndarray:
+    """Of a long list of classes, an image has few. The others would cost time, and could only do harm."""
+    found = np.zeros(logits.shape[-1], bool)
+    found[best] = True
+    if sample.known is not None:
+        found[sample.known[sample.known >= 0]] = True
+    slabs = np.array_split(logits, min(len(logits), 1 + logits.size // 2**20))
+    for slab in slabs if not found.all() else ():
+        found |= gaps(slab, temperature).reshape(-1, len(found)).min(axis=0) < _NEAR
+    return found
 
 
 def _lines(logits: np.ndarray, best: np.ndarray, axis: int) -> np.ndarray:

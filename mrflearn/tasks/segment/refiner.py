@@ -45,7 +45,7 @@ _OWN_SCALE = 0.25
 # The network's own temperature is believed, unless that of its boundaries is further off than this factor.
 _BELIEVED = 2.0
 _CALIBRATION_SAMPLES = 12
-_BLENDS = (0.0, 0.2, 0.4, 0.6, 0.8, 0.9)
+_BLENDS = (0.0, 0.25, 0.5, 0.75)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,8 +172,10 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
             costs = np.einsum("nfk,f->nk", nodes.evidence, w[at[survey.measured.regime.name]])
             if self.appearance:
                 costs += np.einsum("nkg,ng->nk", w[at["appearance"]][nodes.candidates], nodes.looks)
-            given = nodes.evidence[:, 0] * survey.measured.temperature / _believed(survey)
-            return _beliefs(costs, nodes.allowed), _beliefs(given, nodes.allowed), _slots(nodes)
+            given = _beliefs(
+                nodes.evidence[:, 0], nodes.allowed, survey.measured.temperature / _believed(survey)
+            )
+            return _beliefs(costs, nodes.allowed, _modesty(survey)), given, _slots(nodes)
 
         chosen = spread(len(samples), _CALIBRATION_SAMPLES * (10 if self.options.shared else 1))
         ours, given, truth = map(np.concatenate, zip(*threads.each(beliefs, chosen), strict=True))
@@ -215,9 +217,10 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
         at = positions(self.blocks())
         trusts = [w[at[doubt.survey.measured.regime.name]].tolist() for w in weights]
         totals: list[Any] = [0.0] * len(weights)
-        for k, costs in enumerate(doubt.cell_evidence(), 2):
+        for k, logs in enumerate(doubt.cell_evidence(), 2):
             for i, trust in enumerate(trusts):
-                totals[i] += trust[k] * costs
+                # The last w may use up the array, which saves making another.
+                totals[i] -= np.multiply(logs, trust[k], out=logs if trust is trusts[-1] else None)
         if self.appearance:
             looks = doubt.appearance()
             for total, w in zip(totals, weights, strict=True):
@@ -244,7 +247,8 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
         pixel, slot = np.nonzero(doubt.allowed)
         entries = (*(at[pixel] for at in doubt.places), doubt.candidates[pixel, slot])
         given, blend = shares[entries], self.statistics.blend
-        ours = probabilities(_beliefs(costs, doubt.allowed), self.statistics.temperature)[pixel, slot]
+        ours = probabilities(_beliefs(costs, doubt.allowed, _modesty(survey)), self.statistics.temperature)
+        ours = ours[pixel, slot]
         shares[entries] = (1 - blend) * given + blend * ours * np.bincount(pixel, given)[pixel]
         out[doubt.region][..., : shares.shape[-1]] = shares
 
@@ -280,7 +284,7 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
         evidence = np.empty((len(doubt), len(names), CANDIDATES), np.float32)
         looks = np.empty((len(doubt), len(self.appearance)), np.float32)
         if len(doubt):
-            costs = [*doubt.pixel_evidence(), *map(doubt.upsampled, doubt.cell_evidence())]
+            costs = [*doubt.pixel_evidence(), *(-doubt.upsampled(logs) for logs in doubt.cell_evidence())]
             evidence[...] = np.stack(costs, axis=1)
             evidence -= evidence[..., :1].copy()  # What all candidates have in common cancels.
         if looks.size:
@@ -303,8 +307,8 @@ def _slots(nodes: _Nodes) -> np.ndarray:
     return ((nodes.candidates == nodes.truth[:, None]) & nodes.allowed).argmax(axis=1)
 
 
-def _beliefs(costs: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    costs = np.where(allowed, costs, np.inf)
+def _beliefs(costs: np.ndarray, allowed: np.ndarray, factor: float) -> np.ndarray:
+    costs = np.where(allowed, costs * np.float32(factor), np.inf)
     return costs - costs.min(axis=1, keepdims=True)
 
 
@@ -312,6 +316,11 @@ def _believed(survey: Survey) -> float:
     """The temperature at which the scores are read as probabilities."""
     measured = survey.measured.temperature
     return measured / min(max(measured, 1 / _BELIEVED), _BELIEVED)
+
+
+def _modesty(survey: Survey) -> float:
+    """A factor on the costs: a network that is less sure than its boundaries look may have its reasons."""
+    return min(survey.measured.temperature / _believed(survey), 1)
 
 
 def _agreeing(shares: np.ndarray, labels: np.ndarray, known: np.ndarray | None) -> dict[str, np.ndarray]:

@@ -1,178 +1,161 @@
-"""Stereo on KITTI and Middlebury 2014 beside OpenCV's tuned SGBM: errors, time and memory.
+"""Stereo on KITTI and Middlebury 2014 beside OpenCV's tuned SGBM: errors, time, threads and memory.
 
-python benchmarks/stereo.py --data DIR [--only kitti middlebury] [--runs DIR] [--plot FILE.png]
+python benchmarks/stereo.py --data DIR [--only kitti middlebury large] [--runs DIR]
 
-DIR holds kitti2015/ and middeval3/. It trains the bundled experiments, unless --runs holds their weights.
-Times are for one pair, from arrays to arrays, and the median over the pairs. On one thread they are
-processor time, which other jobs disturb less.
+DIR holds kitti2015/ and middeval3/. mrflearn runs at its defaults, with no range given and no rig offset.
+Times are from arrays to arrays, the least of three for each pair, and the mean over the pairs. On one thread
+they are processor time, which other jobs disturb less.
 """
 
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import common
 import cv2
 import numpy as np
-from common import arguments, measure, mrflearn
-from matplotlib.figure import Figure
-from mrflearn.tasks.stereo.occlusion import fill_from_background
-from mrflearn.tasks.stereo.offset import offset_of
+from scipy import ndimage
 
-from mrflearn.experiment.report.plots import render
-from mrflearn.experiment.spec import Request, find_spec
-from mrflearn.experiment.weights import read_weights
-from mrflearn.io.entries import Entry
-from mrflearn.runtime import threads
+import mrflearn
+from mrflearn.io.disparity import read_disparity
 from mrflearn.runtime.limits import allowed_cores
-from mrflearn.tasks.base import Model, Prediction
+from mrflearn.tasks.base import Prediction
+from mrflearn.tasks.stereo import Stereo
+from mrflearn.tasks.stereo.options import StereoOptions
 from mrflearn.tasks.stereo.pair import Pair
-from mrflearn.tasks.stereo.reading import Pairs
+from mrflearn.tasks.stereo.refinement import fill_from_background
 
-PASSES = (1, 2, 4, 8)
-MODES = {"SGBM": cv2.STEREO_SGBM_MODE_HH, "SGBM, three-way": cv2.STEREO_SGBM_MODE_SGBM_3WAY}
+TASK = Stereo(StereoOptions())
+Matcher = Callable[[np.ndarray, np.ndarray], mrflearn.Match]
 
 
 class Benchmark(NamedTuple):
     folder: str
-    metrics: tuple[str, ...]  # The first is plotted.
+    test: list[str]
+    metrics: tuple[str, ...]
     sgbm: tuple[int, int, int, int]  # Disparities, the block's side, and P1 and P2 for each of its pixels.
 
 
 BENCHMARKS = {
-    "kitti": Benchmark("kitti2015", ("d1", "bad2_all", "error_all"), (128, 5, 4, 64)),
+    "kitti": Benchmark("kitti2015", ["test"], ("d1", "bad3_nonocc", "error_all"), (128, 5, 4, 64)),
     "middlebury": Benchmark(
-        "middeval3", ("bad2_nonocc", "bad_nonocc", "bad0.5_nonocc", "error_nonocc"), (80, 3, 8, 32)
+        "middeval3", ["Pipes", "Playroom"], ("bad2_nonocc", "bad0.5_nonocc", "error_nonocc"), (80, 3, 8, 32)
     ),
 }
 
 
-class Row(NamedTuple):
-    errors: list[float]  # Means over the pairs.
-    seconds: float
-
-
-def sgbm_settings(benchmark: Benchmark, mode: int) -> tuple[int, ...]:
-    labels, side, small, large = benchmark.sgbm
-    return 0, labels, side, small * side**2, large * side**2, 1, 63, 10, 100, 2, mode
-
-
-def sgbm(settings: tuple[int, ...], pair: Pair) -> np.ndarray:
+def sgbm(benchmark: Benchmark, mode: int, left: np.ndarray, right: np.ndarray) -> mrflearn.Match:
     """It gives up on the first columns and on doubtful pixels. Padding and filling spare it that."""
-    greys = (cv2.cvtColor(image.astype(np.uint8), cv2.COLOR_RGB2GRAY) for image in (pair.left, pair.right))
-    images = (np.pad(grey, ((0, 0), (settings[1], 0)), "edge") for grey in greys)
-    disparity = cv2.StereoSGBM.create(*settings).compute(*images)[:, settings[1] :] / 16
-    return fill_from_background(disparity, disparity >= 0)
+    labels, side, small, large = benchmark.sgbm
+    matcher = cv2.StereoSGBM.create(
+        0, labels, side, small * side**2, large * side**2, 1, 63, 10, 100, 2, mode
+    )
+    greys = (
+        np.pad(cv2.cvtColor(i, cv2.COLOR_RGB2GRAY), ((0, 0), (labels, 0)), "edge") for i in (left, right)
+    )
+    disparity = matcher.compute(*greys)[:, labels:] / np.float32(16)
+    return mrflearn.Match(fill_from_background(disparity, disparity >= 0), disparity >= 0, disparity >= 0)
 
 
-def compare(benchmark: Benchmark, trained: Model, pairs: Sequence[Pair]) -> dict[str, Row]:
-    def row(match: Callable[[Pair], np.ndarray], cores: int = 1) -> Row:
-        threads.set_count(cores)
-        cv2.setNumThreads(cores)
-        scores, times, clock = [], [], time.process_time if cores == 1 else time.perf_counter
-        for pair in pairs:
-            start = clock()
-            disparity = match(pair)
-            times.append(clock() - start)
-            scores.append(trained.task.score(pair, Prediction(disparity), None))
-        errors = [float(np.mean([score[name] for score in scores])) for name in benchmark.metrics]
-        return Row(errors, float(np.median(times)))
+def errors_in_least_confident_tenth(pairs: Sequence[Pair], results: Sequence[mrflearn.Match]) -> float:
+    """The percentage of D1's errors that lie there, among the pixels of known truth."""
+    found = total = 0
+    for pair, result in zip(pairs, results, strict=True):
+        known = np.isfinite(pair.truth) & pair.unoccluded()
+        error = np.abs(result.disparity - pair.truth)[known]
+        wrong = ((error > 3) & (error > 0.05 * pair.truth[known]))[np.argsort(result.confidence[known])]
+        found, total = found + wrong[: len(wrong) // 10].sum(), total + wrong.sum()
+    return 100 * found / total
 
-    def ours(trained: Model, **infer: int) -> Callable[[Pair], np.ndarray]:
-        return lambda pair: (
-            replace(trained, infer=trained.infer.model_copy(update=infer)).predict(pair).values
+
+def compare(name: str, data: Path, weights: Path) -> None:
+    benchmark, two = BENCHMARKS[name], min(allowed_cores(), 2)
+    pairs = [TASK.load(entry) for entry in TASK.find(benchmark.test, data / benchmark.folder, truth=True)]
+    images = [(pair.left.astype(np.uint8), pair.right.astype(np.uint8)) for pair in pairs]
+    seconds: dict[str, float] = {}
+
+    def row(
+        title: str, match: Matcher, lower: float = 0, clock: Callable[[], float] = time.process_time
+    ) -> None:
+        results, times = [], []
+        for left, right in images:
+            right, own = ndimage.shift(right, (lower, 0, 0), order=1, mode="nearest") if lower else right, []
+            for _ in range(3):
+                start, result = clock(), match(left, right)
+                own.append(clock() - start)
+            results.append(result)
+            times.append(min(own))
+        scores = [TASK.score(p, Prediction(r.disparity), None) for p, r in zip(pairs, results, strict=True)]
+        seconds[title] = float(np.mean(times))
+        figures = [np.mean([score[metric] for score in scores]) for metric in benchmark.metrics]
+        figures += [
+            errors_in_least_confident_tenth(pairs, results),
+            seconds[title],
+            seconds[title] / seconds["SGBM"],
+        ]
+        print(f"| {title} |", " | ".join(f"{figure:.2f}" for figure in figures), "|", flush=True)
+
+    cv2.setNumThreads(1)
+    columns = [
+        name,
+        *benchmark.metrics,
+        "% of errors in the least confident tenth",
+        "seconds",
+        "× SGBM's time",
+    ]
+    print("\n|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
+    row("SGBM", partial(sgbm, benchmark, cv2.STEREO_SGBM_MODE_HH))
+    row("SGBM, three-way", partial(sgbm, benchmark, cv2.STEREO_SGBM_MODE_SGBM_3WAY))
+    row("SGBM, rows two apart", partial(sgbm, benchmark, cv2.STEREO_SGBM_MODE_HH), lower=2)
+    row("shipped", partial(mrflearn.match, threads=1))
+    row("shipped, rows two apart", partial(mrflearn.match, threads=1), lower=2)
+    row("shipped, two threads", partial(mrflearn.match, threads=two), clock=time.perf_counter)
+    for title, keys in {"": {}, ", 1 pass": {"iterations": 1}, ", 8 passes": {"iterations": 8}}.items():
+        row(f"trained{title}", mrflearn.load(weights).set_params(threads=1, **keys).match)
+    if name == "kitti":
+        row(
+            "trained, with the rig's offset",
+            mrflearn.load(weights).set_params(threads=1, rig_offset=True).match,
         )
-
-    trained.predict(pairs[0])  # Loads the kernels.
-    theirs = {name: partial(sgbm, sgbm_settings(benchmark, mode)) for name, mode in MODES.items()}
-    rows = {name: row(match) for name, match in theirs.items()} | {"mrflearn": row(ours(trained))}
-    if (cores := allowed_cores()) > 1:
-        rows[f"SGBM, {cores} threads"] = row(theirs["SGBM"], cores)
-        rows[f"mrflearn, {cores} threads"] = row(ours(trained), cores)
-    if "offset" in (model := trained.task).fitted:
-        plain = type(model)(model.options.model_copy(update={"rig_offset": False}), model.fitted)
-        rows["mrflearn without the rig's offset"] = row(ours(replace(trained, model=plain)))
-        rows["SGBM with that offset"] = row(lambda p: theirs["SGBM"](p) + offset_of(model.fitted, p.shape))
-    return rows | {f"infer.iterations={passes}": row(ours(trained, iterations=passes)) for passes in PASSES}
+    gain = seconds["shipped"] / seconds["shipped, two threads"]
+    print(f"\n{two} threads are {gain:.2f} times as quick as one.")
 
 
-def peak_memory(benchmark: Benchmark, weights: Path, entry: Entry, scratch: Path) -> dict[str, int]:
-    """Of a whole process that matches one pair."""
-    images, settings = (entry.files["left"], entry.files["right"]), sgbm_settings(benchmark, MODES["SGBM"])
-    script = (
-        f"import sys, cv2, numpy as np; cv2.StereoSGBM.create{settings}.compute("
-        f"*(np.pad(cv2.imread(path, 0), ((0, 0), ({settings[1]}, 0)), 'edge') for path in sys.argv[1:]))"
-    )
-    infer = mrflearn("infer", "--weights", weights, *images, "-o", scratch, "--threads", 1)
-    return {"SGBM": measure([sys.executable, "-c", script, *images]).peak_bytes, "mrflearn": infer.peak_bytes}
-
-
-class Prepared(NamedTuple):
-    trained: Model
-    entries: list[Entry]
-    peaks: dict[str, int]
-
-
-def prepare(name: str, data: Path, runs: Path, scratch: Path) -> Prepared:
-    """All that starts a process. This comes first, since a child inherits its parent's peak of memory."""
-    benchmark, experiment = BENCHMARKS[name], f"stereo-{name}"
-    root, weights = data / benchmark.folder, runs / experiment / "weights.npz"
-    if not weights.exists():
-        usage = mrflearn("train", experiment, "--data", root, "-o", weights.parent)
-        print(f"Training {experiment} took {usage.seconds:.0f} s and {usage.peak_bytes / 2**20:.0f} MiB.")
-    trained = read_weights(weights)
-    entries = Pairs(trained.task.options).find(Request(find_spec(experiment)).load().data.test, root, True)
-    return Prepared(trained, entries, peak_memory(benchmark, weights, entries[0], scratch / name))
-
-
-def run(name: str, trained: Model, entries: list[Entry], peaks: dict[str, int]) -> dict[str, Row]:
-    benchmark = BENCHMARKS[name]
-    rows = compare(benchmark, trained, [*map(Pairs(trained.task.options).load, entries)])
-    print()
-    print(
-        "|", " | ".join([f"stereo-{name}", *benchmark.metrics, "seconds", "× SGBM's time", "peak MiB"]), "|"
-    )
-    print("|---" * (len(benchmark.metrics) + 4) + "|")
-    for title, (errors, seconds) in rows.items():
-        figures = (f"{value:.2f}" for value in (*errors, seconds, seconds / rows["SGBM"].seconds))
-        peak = f"{peaks[title] / 2**20:.0f}" if title in peaks else ""
-        print("|", " | ".join([title, *figures, peak]), "|", flush=True)
-    return rows
-
-
-def draw(results: dict[str, dict[str, Row]], figure: Figure) -> None:
-    for axes, (name, rows) in zip(
-        figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True
-    ):
-        points = {title: (row.seconds, row.errors[0]) for title, row in rows.items()}
-        curve = [points[f"infer.iterations={passes}"] for passes in PASSES]
-        axes.plot(*zip(*curve, strict=True), "o-", label="mrflearn, by infer.iterations")
-        for passes, point in zip(PASSES, curve, strict=True):
-            axes.annotate(str(passes), point, (0, 7), textcoords="offset points", ha="center", color="C0")
-        for title, marker in zip(MODES, "s^", strict=True):
-            axes.plot(*points[title], marker, color="C1", label=title)
-        axes.set(title=f"stereo-{name}", xlabel="seconds for a pair, on one core", xlim=0, ylim=0)
-        axes.set_ylim(top=1.1 * axes.get_ylim()[1])
-        axes.set_ylabel(f"{BENCHMARKS[name].metrics[0]}, %")
-        axes.grid()
-        axes.legend(loc="lower right")
+def large(data: Path, folder: Path) -> None:
+    """Motorcycle, enlarged to 3000×2000, in a process of its own."""
+    scene, size = data / "middeval3/Motorcycle", (3000, 2000)
+    for name in ("im0.png", "im1.png"):
+        cv2.imwrite(
+            str(folder / name), cv2.resize(cv2.imread(str(scene / name)), size, interpolation=cv2.INTER_CUBIC)
+        )
+    words = "match", folder / "im0.png", folder / "im1.png", "--max-disparity", 299
+    usages = {n: common.mrflearn(*words, "-o", folder / f"large{n}", "--threads", n) for n in (2, 1)}
+    truth = read_disparity(scene / "disp0GT.pfm")
+    found = cv2.resize(read_disparity(folder / "large1/predictions/im0.pfm"), truth.shape[::-1])
+    error = np.abs(found * truth.shape[1] / size[0] - truth)[np.isfinite(truth)]
+    print(f"3000×2000, 300 disparities: {np.mean(error > 2):.1%} are off by over 2 at quarter size.")
+    for n, usage in usages.items():
+        print(f"  on {n} threads, the command took {usage.seconds:.1f} s and {usage.peak_bytes / 1e9:.2f} GB")
 
 
 def main() -> None:
-    parser = arguments(__doc__, list(BENCHMARKS))
+    parser = common.arguments(__doc__, [*BENCHMARKS, "large"])
     parser.add_argument("--runs", type=Path, help="where the trained experiments are kept")
-    parser.add_argument("--plot", type=Path, help="a PNG for the curves of error against time")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        data, scratch = options.data or Path("data"), Path(folder)
-        prepared = {name: prepare(name, data, options.runs or scratch, scratch) for name in options.only}
-    results = {name: run(name, *parts) for name, parts in prepared.items()}
-    if options.plot:
-        options.plot.write_bytes(render(partial(draw, results), (4.5 * len(results), 3.6)))
+    data = options.data or Path("data")
+    with tempfile.TemporaryDirectory() as scratch:
+        if "large" in options.only:  # First, since a child inherits its parent's peak of memory.
+            large(data, Path(scratch))
+        for name in (name for name in options.only if name in BENCHMARKS):
+            weights = (options.runs or Path(scratch)) / f"stereo-{name}" / "weights.npz"
+            if not weights.exists():
+                root = data / BENCHMARKS[name].folder
+                usage = common.mrflearn("train", f"stereo-{name}", "--data", root, "-o", weights.parent)
+                print(f"\nTraining stereo-{name} took {usage.seconds:.0f} s.")
+            compare(name, data, weights)
 
 
 if __name__ == "__main__":

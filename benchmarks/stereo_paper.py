@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mrflearn.tasks.stereo.occlusion import fill_from_background
 
 from mrflearn.tasks.base import Prediction
+from mrflearn.tasks.stereo import Stereo
 from mrflearn.tasks.stereo.options import StereoOptions
 from mrflearn.tasks.stereo.pair import Pair
-from mrflearn.tasks.stereo.reading import Pairs
+from mrflearn.tasks.stereo.refinement import fill_from_background
 
 PAPER_SCENES = [f"middlebury2001/{name}" for name in ("venus", "sawtooth", "bull", "poster")]
 HARDER_SCENES = ["middlebury2003/teddy", "middlebury2005/Art", "middeval3/Motorcycle"]
@@ -45,16 +45,16 @@ def sgbm(pair: Pair) -> Prediction:
 
 
 def compare_stereo(folder: Path, data: Path) -> None:
-    scenes, dataset = PAPER_SCENES + HARDER_SCENES, Pairs(StereoOptions())
-    entries = dataset.find(scenes, data, True)
+    scenes, task = PAPER_SCENES + HARDER_SCENES, Stereo(StereoOptions())
+    entries = task.find(scenes, data, True)
     arguments = ["--data", str(data), "--set", f"data.test={scenes}"]
     arguments += ["--set", "data.train=[middlebury2001/tsukuba, middlebury2001/map]"]
     rows = {
         name: run(name, folder / name, *arguments)["samples"] for name in ("stereo-paper", "stereo-learned")
     }
     if importlib.util.find_spec("cv2"):
-        pairs = {entry.name: dataset.load(entry) for entry in entries}
-        score = dataset.score
+        pairs = {entry.name: task.load(entry) for entry in entries}
+        score = task.score
         rows["OpenCV SGBM"] = {name: score(pair, sgbm(pair), None) for name, pair in pairs.items()}
     else:
         print("OpenCV SGBM is skipped: it needs opencv-python-headless.")

@@ -1,4 +1,4 @@
-"""Match a stereo pair: Middlebury's motorcycle, which scikit-image ships. It learns from the top half."""
+"""Match a stereo pair with no training: Middlebury's motorcycle, which scikit-image ships."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -7,22 +7,18 @@ from skimage.data import stereo_motorcycle
 import mrflearn
 
 left, right, truth = stereo_motorcycle()  # The truth is infinite where it is unknown.
-top, bottom = np.s_[:250], np.s_[250:]
 
-# A few windows are enough to learn from, and are quick.
-model = mrflearn.StereoMatcher(crops={"size": [48, 64], "count": 8})
-model.fit([left[top]], [right[top]], [truth[top]])
-[disparities] = model.predict([left[bottom]], [right[bottom]])
-figures = model.evaluate([left[bottom]], [right[bottom]], [truth[bottom]])
+result = mrflearn.match(left, right)
+metres = result.depth(focal=994.978, baseline=0.193001, doffs=31.086)  # As scikit-image documents the rig.
 
-before, after = figures["baseline"]["bad_all"], figures["bad_all"]
-print(f"off by more than a pixel: {before:.1f}% with the best matching cost, {after:.1f}% with the field")
+wrong = 100 * np.mean(abs(result.disparity - truth)[np.isfinite(truth)] > 2)
+print(f"{wrong:.1f}% of the pixels are off by more than 2, and {result.valid.mean():.0%} are valid")
 
-panels = {"left image": left[bottom], "StereoMatcher": disparities, "truth": truth[bottom]}
-figure, axes = plt.subplots(1, 3, figsize=(10, 1.5), layout="constrained")
-for axis, (title, picture) in zip(axes, panels.items(), strict=True):
-    shown = axis.imshow(picture, vmin=0, vmax=64)
-    axis.set_title(title)
+panels = {"disparity": result.disparity, "confidence": result.confidence, "depth in metres": metres}
+figure, axes = plt.subplots(1, 4, figsize=(11, 2), layout="constrained")
+axes[0].imshow(left)
+for axis, (title, picture) in zip(axes[1:], panels.items(), strict=True):
+    figure.colorbar(axis.imshow(picture), label=title, shrink=0.8)
+for axis in axes:
     axis.axis("off")
-figure.colorbar(shown, label="disparity")
 figure.savefig("stereo.png")

@@ -5,5 +5,5 @@ data:
   root: data/middeval3
   train: [Motorcycle, Piano, Shelves]
   test: [Pipes, Playroom]
-infer:
-  iterations: 8  # More accurate at outlines than the default, and slower.
+train:
+  loss_limit: 1  # This truth is exact.

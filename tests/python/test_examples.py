@@ -2,6 +2,7 @@ import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -39,4 +40,5 @@ def test_refine_scores(run):
 
 def test_stereo(run):
     result = run("stereo")
-    assert result["after"] < result["before"] / 2
+    assert result["wrong"] < 10
+    assert 2 < np.nanmedian(result["metres"]) < 4

@@ -168,7 +168,7 @@ def test_occlusion_is_found_and_filled_from_the_background():
     truth, from_right = np.int32([[1, 1, 1, 1, 1, 3, 3, 1]]), np.int32([[1, 1, 3, 3, 1, 1, 1, 1]])
     seen, fattened = np.array([[0, 1, 1, 0, 0, 1, 1, 1]], bool), np.int32([[2, 1, 1, 3, 3, 3, 3, 1]])
     assert np.array_equal(visible_pixels(truth.astype(float)), seen)
-    assert np.array_equal(refinement.consistent_pixels(fattened, from_right[:, ::-1].copy(), 0), seen)
+    assert np.array_equal(abs(refinement.disagreement(fattened, from_right[:, ::-1].copy(), 0)) <= 1, seen)
     assert np.array_equal(refinement.fill_from_background(fattened, seen), truth)
     assert np.array_equal(refinement.fill_from_background(fattened, np.zeros_like(seen)), fattened)
 

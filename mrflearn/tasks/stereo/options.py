@@ -1,12 +1,14 @@
-"""The settings of the stereo model."""
+"""The settings of the stereo model, and what it takes from the training set."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from mrflearn.learning.regularizers import Constraint
 from mrflearn.runtime.settings import Name
-from mrflearn.tasks.base import ModelOptions
+from mrflearn.tasks.base import ModelOptions, Statistics
 
 CostName = Annotated[Literal["colour", "birchfield-tomasi", "gradient", "census"], Name]
 
@@ -70,3 +72,27 @@ class StereoOptions(ModelOptions):
                     f"`{key}` belongs to `energy: {other}`, and not to `{self.energy}`. Remove it"
                 )
         return self
+
+
+@dataclass(frozen=True)
+class StereoStatistics(Statistics):
+    """labels, min_disparity: the range of the training pairs, for a pair that shows none of its own.
+
+    The rest is fitted after training, with `real-scenes`:
+    smoothing:         a factor on the jumps.
+    bend:              how far a surface may bend and still be taken for a plane. None: it is only smoothed.
+    quick, slack:      what those two were fitted under: whether the solver's schedule is the quick one, and
+                       how far the views may disagree on a pixel that keeps the farther of their disparities.
+    offset, rig_shape: the error that the training pairs shared, and their size.
+    """
+
+    CALIBRATED = ("smoothing", "bend")
+
+    labels: int
+    min_disparity: int = 0
+    smoothing: float | None = None
+    bend: float | None = None
+    quick: bool = False
+    slack: int = 0
+    offset: np.ndarray | None = None
+    rig_shape: np.ndarray | None = None

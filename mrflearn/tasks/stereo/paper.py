@@ -21,7 +21,7 @@ from mrflearn.tasks.grid import Grid
 from mrflearn.tasks.solving import solve, unary_labels
 from mrflearn.tasks.stereo.options import StereoOptions
 from mrflearn.tasks.stereo.pair import Pair, visible_pixels
-from mrflearn.tasks.stereo.refinement import confidence, consistent_pixels, fill_from_background
+from mrflearn.tasks.stereo.refinement import confidence, disagreement, fill_from_background
 
 DEFAULTS = {"train": {"mu": 0.001}}
 # The share of a pair's truth that may lie above its stated range.
@@ -89,9 +89,7 @@ def match(
     if options.occlusions:
         mirrored = graph(options, Pair(pair.right[:, ::-1], pair.left[:, ::-1]), disparities)
         from_right = solve(mirrored, w, infer, pair.shape).values
-        valid = consistent_pixels(
-            found.values.astype(np.int32), from_right.astype(np.int32), disparities.start
-        )
+        valid = np.abs(disagreement(found.values, from_right, disparities.start)) <= 1
         disparity = fill_from_background(disparity, valid)
     else:
         valid = visible_pixels(disparity)

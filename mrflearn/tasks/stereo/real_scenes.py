@@ -5,7 +5,8 @@ and prediction as 16-bit costs. Label l stands for `disparities[l]`.
 """
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -32,7 +33,7 @@ from mrflearn.tasks.stereo.costs import (
     fit_vees,
     match_bands,
 )
-from mrflearn.tasks.stereo.options import StereoOptions
+from mrflearn.tasks.stereo.options import StereoOptions, StereoStatistics
 from mrflearn.tasks.stereo.pair import Pair
 from mrflearn.tasks.stereo.solver import coarse_to_fine, integer_scale
 
@@ -46,7 +47,7 @@ DEFAULTS = {
         "unknown": "latent",
         "tolerance": 0.01,
     },
-    "infer": {"iterations": 2},
+    "infer": {"iterations": 3},
 }
 # The share of a pair's truth that may lie above its stated range.
 TOLERATED = 0.1
@@ -145,19 +146,24 @@ def _edges(options: StereoOptions, image: np.ndarray) -> Distance:
 
 
 def match(
-    options: StereoOptions, pair: Pair, disparities: range, w: np.ndarray, infer: InferOptions
+    options: StereoOptions,
+    pair: Pair,
+    disparities: range,
+    w: np.ndarray,
+    infer: InferOptions,
+    fitted: StereoStatistics,
 ) -> Prediction:
     """The energy of a pair in several strips is that of the strips, less the share of their overlap."""
     (disparity, confidence), valid = np.empty((2, *pair.shape), np.float32), np.empty(pair.shape, bool)
-    energy = 0.0
+    solve, energy = partial(_solve, options, w, infer, fitted.quick), 0.0
     for strip in _strips(pair, disparities):
         *maps, own = _match_strip(
-            options, pair.left[strip.outer], pair.right[strip.outer], disparities, w, infer
+            pair.left[strip.outer], pair.right[strip.outer], disparities, w, fitted.slack, solve
         )
         for whole, part in zip((disparity, valid, confidence), maps, strict=True):
             whole[strip.inner] = part[strip.kept]
         energy += own * valid[strip.inner].size / valid[strip.outer].size
-    return Prediction(disparity, {"energy": energy}, {"valid": valid, "confidence": confidence})
+    return Prediction(disparity, {"energy": float(energy)}, {"valid": valid, "confidence": confidence})
 
 
 def _strips(pair: Pair, disparities: range) -> list[Tile]:
@@ -171,44 +177,54 @@ def _view_bytes(disparities: range) -> int:
 
 
 def _match_strip(
-    options: StereoOptions,
     left: np.ndarray,
     right: np.ndarray,
     disparities: range,
     w: np.ndarray,
-    infer: InferOptions,
+    slack: int,
+    solve: Callable[[Matching, np.ndarray], tuple[np.ndarray, float]],
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """The disparities, which of them are valid, their confidence, and the left view's energy."""
-    views, sides = Matching.both(left, right, disparities), ((left, 1), (right, -1))
-    images = threads.each(lambda side: np.rint(side[0]).astype(np.uint8)[:, :: side[1]].copy(), sides)
-    (labels, energy), (mirrored, _) = threads.each(
-        lambda i: _solve(options, views[i], images[i], w, infer), range(2)
-    )
-    valid = refinement.consistent_pixels(labels, mirrored, disparities.start)
-    tips, slopes, costs = vees = np.empty((3, *labels.shape), np.float32)
+    views = Matching.both(left, right, disparities)
+    images = threads.each(lambda image: np.rint(image).astype(np.uint8, order="C"), (left, right[:, ::-1]))
+    (labels, energy), (mirrored, _) = threads.each(lambda i: solve(views[i], images[i]), range(2))
+    apart = refinement.disagreement(labels, mirrored, disparities.start)
+    valid = np.abs(apart) <= 1
+    tips, slopes, _ = vees = np.empty((3, *labels.shape), np.float32)
     finest = _finest(views[0], w)[0]
     threads.split(
         lambda lo, hi: fit_vees(finest, labels, vees, aligned(labels.shape[1], LANES16, np.int16), lo, hi),
         len(labels),
         labels.size,
     )
-    filled = refinement.fill_from_background(refinement.smoothed(tips, slopes, stride=1), valid)
+    own = refinement.smoothed(tips, slopes, stride=1)
+    filled = refinement.fill_from_background(own, valid)
+    # Views that nearly agree see a plain surface, and no occlusion.
+    np.add(own, np.minimum(apart, 0), out=filled, where=~valid & (np.abs(apart) <= slack))
     filled = refinement.with_outlines_of(images[0], filled)
-    # A high cost, a label that was moved, and a cost as low as its neighbours' all speak against a match.
-    misfit = (
-        2 * costs / PADDING + 2 * np.minimum(np.abs(filled - tips), 1) + np.float32(5) * (slopes + costs <= 1)
-    )
-    return filled + disparities.start, valid, refinement.confidence(filled, valid, misfit), energy
+    confidence = np.empty_like(filled)
+
+    def rate(tile: Tile) -> None:
+        tip, slope, cost = vees[:, *tile.outer]
+        # A high cost, a label that was moved, and a blank patch that fits anywhere all speak against a match.
+        misfit = cost * (2 / PADDING) + 2 * np.minimum(np.abs(filled[tile.outer] - tip), 1)
+        misfit[slope + cost <= 1] += 10
+        confidence[tile.inner] = refinement.confidence(filled[tile.outer], valid[tile.outer], misfit)[
+            tile.kept
+        ]
+
+    threads.each(rate, tiles(labels.shape, (96, labels.shape[1]), refinement.CONFIDENCE_REACH))
+    return filled + disparities.start, valid, confidence, energy
 
 
 def _solve(
-    options: StereoOptions, view: Matching, image: np.ndarray, w: np.ndarray, infer: InferOptions
+    options: StereoOptions, w: np.ndarray, infer: InferOptions, quick: bool, view: Matching, image: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """Labels [H, W] and their energy: by the 16-bit kernels, unless the method or the weights bar those."""
     at_caps, jumps = AT_CAP * w[-DESCRIPTORS:], w[:-DESCRIPTORS].reshape(2, -1, 3)
     if infer.method == "dual-decomposition" and (scale := integer_scale(at_caps.sum(), jumps)):
         by_gradient = scale * jumps[:, np.digitize(np.arange(256), thresholds(options))]
-        solution = coarse_to_fine(view.weighted(scale * at_caps), image, by_gradient, infer.iterations)
+        solution = coarse_to_fine(view.weighted(scale * at_caps), image, by_gradient, infer.iterations, quick)
         return solution.labels, solution.energy / scale
     memory.require(
         image[..., 0].size * (21 * view.labels + 100),

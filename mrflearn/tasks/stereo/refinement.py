@@ -15,14 +15,16 @@ _RADIUS = 2
 _MEDIAN_RADIUS = 3
 _LIKENESS = np.exp(-np.arange(3 * 255 + 1) / 15)
 # With this much doubt, half of the pixels of Middlebury's scenes are wrong.
-_EVEN_DOUBT = 4.5
+_EVEN_DOUBT = 8
+# A confidence depends on the pixels up to this far away.
+CONFIDENCE_REACH = 8
 
 
 def confidence(disparity: np.ndarray, valid: np.ndarray, misfit: np.ndarray | float) -> np.ndarray:
     """About the chance that a pixel is within 2 of the truth, float32 [H, W].
 
     Errors lie where the surface bends, where the views disagree, and where the matches fit badly: `misfit`
-    is about 1 for a good match, and up to 4.
+    is about 1 for a good match.
     """
 
     def nearby(values: np.ndarray) -> np.ndarray:
@@ -30,26 +32,25 @@ def confidence(disparity: np.ndarray, valid: np.ndarray, misfit: np.ndarray | fl
 
     bend, filled = np.minimum(np.abs(disparity - nearby(disparity)), 4), (~valid).astype(np.float32)
     doubt = bend + filled / 4 + nearby(bend + 1.5 * filled + misfit)
-    doubt *= doubt / _EVEN_DOUBT**2
-    return 1 / (1 + doubt * doubt)
+    return 1 / (1 + (doubt / _EVEN_DOUBT) ** 2)
 
 
-def consistent_pixels(left: np.ndarray, mirrored: np.ndarray, first: int) -> np.ndarray:
-    """bool [H, W]: where the left view's label leads to a right pixel whose own is within 1 of it.
+def disagreement(left: np.ndarray, mirrored: np.ndarray, first: int) -> np.ndarray:
+    """float32 [H, W]: by how much the label of each left pixel's match exceeds its own; inf without one.
 
     The right view's labels are `mirrored`, and label 0 is the disparity `first`.
     """
-    _cross_check(left, mirrored, first, valid := np.empty(left.shape, bool))
-    return valid
+    _cross_check(left, mirrored, first, out := np.empty(left.shape, np.float32))
+    return out
 
 
 @hot_kernel
-def _cross_check(left: np.ndarray, mirrored: np.ndarray, first: int, valid: np.ndarray) -> None:
+def _cross_check(left: np.ndarray, mirrored: np.ndarray, first: int, out: np.ndarray) -> None:
     height, width = left.shape
     for y in range(height):
         for x in range(width):
             match = width - 1 - x + left[y, x] + first
-            valid[y, x] = 0 <= match < width and abs(mirrored[y, np.uintp(match)] - left[y, x]) <= 1
+            out[y, x] = mirrored[y, np.uintp(match)] - left[y, x] if 0 <= match < width else np.inf
 
 
 def fill_from_background(disparity: np.ndarray, trusted: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ A narrowed grid says nothing of the labels that it left out, so there is no lowe
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +21,8 @@ _LEAST_RESOLUTION = 64
 _SPARE = 128
 # A band tries to hold the labels of the blocks up to this far from its own.
 _NEARBY = 2
+# From this many passes on, wider bands gain more than further passes do.
+_MANY_PASSES = 5
 # Further passes change next to nothing, and there is no gap to say when to stop.
 _MOST_PASSES = 32
 # Threads work on tiles of this many rows and columns.
@@ -39,33 +40,21 @@ def integer_scale(largest_cost: float, jumps: np.ndarray) -> float | None:
     return None if 0 < scale * largest_cost < _LEAST_RESOLUTION else scale
 
 
-class Effort(NamedTuple):
-    """passes: on the coarse, the middle and the full grid.
-    bands:  the labels that a node keeps on the last two. The coarse grid keeps them all.
-    quick:  whether a block's costs come from half of its pixels, and its jumps allow for slants.
-    """
-
-    passes: tuple[int, int, int]
-    bands: tuple[int, int]
-    quick: bool
-
-    @classmethod
-    def of(cls, iterations: int) -> "Effort":
-        if iterations < 3:
-            return cls((iterations + 1, iterations, 1), (16 + 16 * iterations, 16), True)
-        # From five passes on, wider bands gain more than further passes do.
-        passes = min(iterations, _MOST_PASSES)
-        return cls((passes, passes, passes), (64, 16 if iterations < 5 else 32), False)
-
-
-def coarse_to_fine(matching: Matching, image: np.ndarray, jumps: np.ndarray, iterations: int) -> Solution:
-    """A view's labels, int32 [H, W], and their energy.
+def coarse_to_fine(
+    matching: Matching, image: np.ndarray, jumps: np.ndarray, iterations: int, quick: bool
+) -> Solution:
+    """A view's labels, int32 [H, W], and their energy, after `iterations` passes on each grid.
 
     image: uint8 [H, W, channels].
     jumps: [2, 256, 3], across and down, by the largest change of a channel, in the matching's unit.
+    quick: whether, with few passes, each finer grid gets one less, and a block's costs come from half of
+           its pixels.
     """
     (height, width), lanes = image.shape[:2], padded(matching.labels, LANES16)
-    passes, bands, quick = Effort.of(iterations)
+    quick = quick and iterations < _MANY_PASSES
+    passes = [min(max(iterations - quick * level, 1), _MOST_PASSES) for level in range(3)]
+    # The labels that a node keeps on the middle and on the full grid. The coarse one keeps them all.
+    bands = 48 if quick else 64, 16 if iterations < _MANY_PASSES else 32
     tables = np.pad(np.rint(jumps), ((0, 0), (0, 0), (1, 0))).astype(np.int16).view(np.int64)[..., 0]
     edges = np.zeros((1 + height, width, 2), np.int64)
     kernels.weigh_edges(image, tables, edges)

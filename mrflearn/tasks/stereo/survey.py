@@ -8,6 +8,7 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from mrflearn.kernels.jit import hot_kernel
 from mrflearn.kernels.simd import LANES16, distance, load, padded, splat, store
@@ -17,7 +18,9 @@ from mrflearn.tasks.stereo.costs import box_sums
 # The copies have at most this many pixels, in which about this many blocks of this side are matched.
 _PIXELS, _BLOCKS, _SIDE = 160_000, 3000, 8
 # So many of the blocks are also looked for this many rows up and down.
-_PROBES, _ROWS = 160, 6
+_PROBES, _ROWS = 120, 6
+# For the offset between the rows, so many matches are refined to a fraction, on patches of this side.
+_POLISHED, _PATCH = 500, 13
 # A block has texture if its mean change along the rows is this, where 32 is the contrast of any texture.
 _TEXTURE = 4
 # A match is clear if it costs less than this share of the best one elsewhere.
@@ -28,6 +31,8 @@ _ALIKE = 0.35
 _FEWEST, _FEWEST_PROBES = 32, 12
 # If a smaller share of the blocks is found, smaller copies are tried.
 _PLENTY = 0.15
+# A range reaches this much beyond the matches, which miss thin and plain things.
+_HEADROOM = 1.25
 # So many pixels of a row move up or down together.
 _RUN = 16
 
@@ -59,6 +64,21 @@ class Survey(NamedTuple):
     step: int = 1
     probes: Matches = matches
     offset: np.ndarray = np.zeros(6)
+
+    def ranges(self) -> tuple[range, range]:
+        """The disparities that the pair surely has, and a range with room for the rest. Both may be empty."""
+        if len(d := np.sort(self.matches.d)) < 5:
+            return range(0), range(0)
+        # A few matches at either end are there by chance. Small things are near more often than far.
+        low, high = int(d[2 + len(d) // 100]), int(d[-3])
+        least = 0 if low >= -self.step else int(_HEADROOM * low) - 4 * self.step
+        count = padded(int(_HEADROOM * max(high, 0)) + 4 * self.step - least, LANES16)
+        return range(low + self.step, high - self.step + 1), range(least, least + count)
+
+    def rows_apart(self, shape: tuple[int, ...]) -> float:
+        """The root of the offset's mean square, over images of this shape."""
+        y, x = np.meshgrid(*(np.linspace(0, side, 8) for side in shape))
+        return float(np.sqrt(np.mean(offsets(self.offset, y, x, shape) ** 2)))
 
 
 def survey(left: np.ndarray, right: np.ndarray) -> Survey:
@@ -102,7 +122,12 @@ def _survey(left: np.ndarray, right: np.ndarray, step: int) -> Survey:
     found = len(matches.y) / max(textured.sum(), _FEWEST)
     # In a pattern that repeats, every block has its like, and none is clear.
     repeats = found < _PLENTY and np.sum(likeness[textured] < _ALIKE) > textured.sum() / 3
-    return Survey(_enlarged(matches, step), math.nan if repeats else found, step, probes, offset)
+    if len((matches := _enlarged(matches, step)).y) > len(probes.y) > 0:
+        # These are more than the probes, and lie in plainer places too.
+        some = matches.where(slice(None, None, -(-len(matches.y) // _POLISHED)))
+        dy = np.rint(offsets(offset, some.y, some.x - some.d, left.shape)).astype(int)
+        offset = _fit_offset(_polished(left, right, some._replace(dy=dy), step), left.shape)
+    return Survey(matches, math.nan if repeats else found, step, probes, offset)
 
 
 def _grey(image: np.ndarray) -> np.ndarray:
@@ -187,28 +212,33 @@ def _mutual(ours: np.ndarray, theirs: np.ndarray, blocks: Matches) -> Matches:
 def _polished(left: np.ndarray, right: np.ndarray, matches: Matches, step: int) -> Matches:
     """To a fraction of a pixel, by steps of Lucas and Kanade's on patches of the full images."""
     y, x, d, dy = matches
-    around = np.arange(-6, 7)
+    last = np.subtract(left.shape, _PATCH)
 
     def patches(image: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:
-        rows, columns = (
-            np.clip(a[:, None] + around, 0, n - 1) for a, n in zip((y, x), image.shape, strict=True)
+        """[rows, columns, n], with a mean of 0 and a deviation of 1."""
+        corners = (
+            np.clip(centres - _PATCH // 2, 0, most) for centres, most in zip((y, x), last, strict=True)
         )
-        values = image[rows[:, :, None], columns[:, None]]
-        values = values[:, :-1] + values[:, 1:]  # A little blur widens the reach of a step.
-        values = values[..., :-1] + values[..., 1:]
-        values -= values.mean(axis=(1, 2), keepdims=True)
-        return values / (values.std(axis=(1, 2), keepdims=True) + 1e-3)
+        values = np.moveaxis(sliding_window_view(image, (_PATCH, _PATCH))[*corners], 0, -1).copy()
+        values = box_sums(values, 2)  # A little blur widens the reach of a step.
+        values -= values.mean(axis=(0, 1))
+        return values / (np.sqrt(np.mean(values * values, axis=(0, 1))) + 1e-3)
 
-    ours, moved = patches(left, y, x), np.zeros((2, len(y)))
-    for _ in range(step + 1):
-        dy, d = dy + np.rint(moved[0]).astype(int), d - np.rint(moved[1]).astype(int)
+    ours, down, along = patches(left, y, x), 0 * y, 0 * y
+    for _ in range((step + 3) // 2):
+        dy, d = dy + np.rint(down).astype(int), d - np.rint(along).astype(int)
         theirs = patches(right, y + dy, x - d)
-        both = (ours + theirs) / 4
-        slopes = np.stack([both[:, 2:, 1:-1] - both[:, :-2, 1:-1], both[:, 1:-1, 2:] - both[:, 1:-1, :-2]])
-        matrix = np.einsum("anij,bnij->nab", slopes, slopes) + 1e-3 * np.eye(2)
-        vector = np.einsum("anij,nij->na", slopes, (ours - theirs)[:, 1:-1, 1:-1])
-        moved = np.linalg.solve(matrix, vector[..., None])[..., 0].T.clip(-1, 1)
-    return Matches(y, x, d - moved[1], dy + moved[0])
+        both, change = (ours + theirs) / 4, (ours - theirs)[1:-1, 1:-1]
+        v, u = both[2:, 1:-1] - both[:-2, 1:-1], both[1:-1, 2:] - both[1:-1, :-2]
+        vv, vu, uu, vc, uc = (
+            np.einsum("ijn,ijn->n", *f) for f in ((v, v), (v, u), (u, u), (v, change), (u, change))
+        )
+        down, along = (np.array([uu * vc - vu * uc, vv * uc - vu * vc]) / (vv * uu - vu * vu + 1e-3)).clip(
+            -1, 1
+        )
+    corners = np.array([(y, x), (y + dy, x - d)]) - _PATCH // 2
+    inside = ((corners >= 0) & (corners <= last[:, None])).all(axis=(0, 1))
+    return Matches(y, x, d - along, dy + down).where(inside)
 
 
 def offsets(offset: np.ndarray, y: np.ndarray, x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -229,12 +259,13 @@ def _fit_offset(probes: Matches, shape: tuple[int, ...]) -> np.ndarray:
         return offset
     offset[0] = np.median(probes.dy)
     # Wrong matches count for ever less. The ridge keeps the surface flat where no probe says otherwise.
-    for reach in np.geomspace(4, 0.3, 10):
+    for reach in (4, 2.5, 1.5, 0.8, 0.5, 0.3, 0.3):
         weighted = terms.T / (1 + ((probes.dy - terms @ offset) / reach) ** 2) ** 2
         offset = np.linalg.solve(
             weighted @ terms + np.diag([1e-6, 0.1, 0.1, 0.3, 0.3, 0.3]), weighted @ probes.dy
         )
-    return offset
+    chance = 4 * np.median(np.abs(probes.dy - terms @ offset)) * math.sqrt(len(offset) / len(terms))
+    return offset * (np.sqrt(np.mean((terms @ offset) ** 2)) > chance)
 
 
 def aligned_rows(right: np.ndarray, offset: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The stereo task: which disparities a pair may have, and all that its two energies share."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,55 +12,36 @@ from mrflearn.inference.options import InferOptions
 from mrflearn.io.disparity import KITTI_SCALE, read_disparity, write_kitti, write_pfm
 from mrflearn.io.entries import Entry, distinct
 from mrflearn.io.images import require_same_size, write_png
-from mrflearn.kernels.simd import LANES16, padded
 from mrflearn.learning.losses import Example
 from mrflearn.learning.regularizers import Block, positions
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.runtime.progress import Progress, note
-from mrflearn.tasks.base import Prediction, Region, Size, Statistics, spread
+from mrflearn.tasks.base import Prediction, Region, Size, spread
 from mrflearn.tasks.calibration import fit_factor, scaled
 from mrflearn.tasks.grid import GridTask
 from mrflearn.tasks.pictures import rainbow_picture
 from mrflearn.tasks.stereo import checks, costs, paper, reading, real_scenes, refinement, results, rig
 from mrflearn.tasks.stereo.depth import write_points
-from mrflearn.tasks.stereo.options import StereoOptions
+from mrflearn.tasks.stereo.options import StereoOptions, StereoStatistics
 from mrflearn.tasks.stereo.pair import Pair
-from mrflearn.tasks.stereo.survey import aligned_rows, offsets
+from mrflearn.tasks.stereo.survey import aligned_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # Each energy is a module with the same few functions, of the options, a pair and its disparities.
 _ENERGIES = {"paper": paper, "real-scenes": real_scenes}
-# A range reaches this much beyond the training truth, and beyond a survey, which misses thin things.
-_BEYOND_TRUTH, _BEYOND_SURVEY = 1.5, 1.25
+# A range reaches this much beyond the training truth.
+_HEADROOM = 1.5
 # The kernels count labels, and their differences, in 16 bits.
 _MOST_LABELS = 2**14
 _CALIBRATION_PAIRS = 8
 _FACTORS = [1.3**power for power in range(-3, 4)]
 _BENDS = [0.5, 0.75, 1.1, 1.7, 2.5]
+_SLACK = 5
 # The subfolder that KITTI 2015 takes as a submission.
 _KITTI_FOLDER = "disp_0"
-
-
-@dataclass(frozen=True)
-class StereoStatistics(Statistics):
-    """labels, min_disparity: the range of the training pairs, for a pair that shows none of its own.
-    smoothing:             a factor on the jumps.
-    bend:                  how far a surface may bend and still be taken for a plane. Without it, surfaces are
-                           only smoothed.
-    offset, rig_shape:     the error that the training pairs shared, and their size; see rig.py.
-    """
-
-    CALIBRATED = ("smoothing", "bend")
-
-    labels: int
-    min_disparity: int = 0
-    smoothing: float | None = None
-    bend: float | None = None
-    offset: np.ndarray | None = None
-    rig_shape: np.ndarray | None = None
 
 
 class Stereo(GridTask[StereoOptions, Pair, StereoStatistics]):
@@ -111,33 +92,21 @@ class Stereo(GridTask[StereoOptions, Pair, StereoStatistics]):
         What lies beyond a stated range must be found before it can be marked as not valid.
         """
         first, labels = self._first(pair), pair.labels or self.options.labels
-        trained = self.statistics.min_disparity
-        start, stop = trained, trained + self.statistics.labels
-        shown, step = np.sort(pair.survey.matches.d), pair.survey.step
-        # A few matches at either end are there by chance. Small things are near more often than far.
-        if measured := len(shown) > 4:
-            low, high = shown[2 + len(shown) // 100], shown[-3]
-            least = 0 if low >= -step else int(_BEYOND_SURVEY * low) - 4 * step
-            most = least + padded(int(_BEYOND_SURVEY * max(high, 0)) + 4 * step - least, LANES16)
-            if self.energy is real_scenes:
-                start, stop = least, most
-        if first is not None or labels:
-            start = first if first is not None else 0 if pair.labels else trained
-        allowed = range(start, start + labels if labels else max(stop, start + 2))
-        if not measured:
-            return allowed, allowed
-        searched = range(
-            least if low < allowed[0] - step else allowed.start,
-            most if high > allowed[-1] + step else allowed.stop,
-        )
-        stated_start, stated_stop = first is not None or labels, labels
-        return range(
-            (allowed if stated_start else searched).start, (allowed if stated_stop else searched).stop
-        ), searched
+        trained = range(self.statistics.min_disparity, self.statistics.min_disparity + self.statistics.labels)
+        if first is None and labels:
+            first = 0 if pair.labels else trained.start
+        shown, roomy = pair.survey.ranges()
+        # The paper's energy pays for every label in full, and keeps to those that it knows while they do.
+        usual = roomy if roomy and self.energy is real_scenes else trained
+        start = usual.start if first is None else first
+        stop = start + labels if labels else max(usual.stop, start + 2)
+        least = roomy.start if roomy and shown.start < start else start
+        most = roomy.stop if roomy and shown.stop > stop else stop
+        return range(least if first is None else start, stop if labels else most), range(least, most)
 
     def _aligned(self, pair: Pair) -> Pair:
         """The pair with the right image's rows where the left one has them."""
-        if _vertical_offset(pair) < self.energy.ALIGNED:
+        if pair.survey.rows_apart(pair.shape) < self.energy.ALIGNED:
             return pair
         return replace(pair, right=aligned_rows(pair.right, pair.survey.offset))
 
@@ -197,12 +166,12 @@ class Stereo(GridTask[StereoOptions, Pair, StereoStatistics]):
         if self.energy is paper:
             return self
         pairs = [samples[i] for i in spread(len(samples), _CALIBRATION_PAIRS)]
-        seen = [pair.unoccluded() for pair in pairs]
+        seen, task = [pair.unoccluded() for pair in pairs], self.having(quick=True, slack=_SLACK)
 
         @cache
         def matched(factor: float) -> list[Prediction]:
             progress.advance()
-            return [self.having(smoothing=factor)._matched(pair, w, options) for pair in pairs]
+            return [task.having(smoothing=factor)._matched(pair, w, options) for pair in pairs]
 
         def errors(factor: float, bend: float) -> Iterator[np.ndarray]:
             for pair, found in zip(pairs, matched(factor), strict=True):
@@ -223,14 +192,16 @@ class Stereo(GridTask[StereoOptions, Pair, StereoStatistics]):
                 "note: the training pairs share a smooth error, as from one rig's rectification. To correct "
                 "it in pairs from that rig, predict with model.rig_offset=true."
             )
-        return self.having(smoothing=factor, bend=bend, **offset)
+        return task.having(smoothing=factor, bend=bend, **offset)
 
     # Predicting.
 
     def _matched(self, pair: Pair, w: np.ndarray, options: InferOptions) -> Prediction:
-        if self.statistics.smoothing:
-            w = scaled(w, self.blocks(), "jumps", self.statistics.smoothing)
-        return self.energy.match(self.options, self._aligned(pair), self._ranges(pair)[1], w, options)
+        aligned, searched = self._aligned(pair), self._ranges(pair)[1]
+        if self.energy is paper:
+            return paper.match(self.options, aligned, searched, w, options)
+        w = scaled(w, self.blocks(), "jumps", self.statistics.smoothing or 1)
+        return real_scenes.match(self.options, aligned, searched, w, options, self.statistics)
 
     def predict(self, sample: Pair, w: np.ndarray, options: InferOptions) -> Prediction:
         (allowed, searched), found = self._ranges(sample), self._matched(sample, w, options)
@@ -247,8 +218,8 @@ class Stereo(GridTask[StereoOptions, Pair, StereoStatistics]):
         figures = {
             "min_disparity": allowed[0],
             "max_disparity": allowed[-1],
-            "valid_share": np.count_nonzero(valid) / valid.size,
-            "vertical_offset": _vertical_offset(sample),
+            "valid_share": float(np.count_nonzero(valid) / valid.size),
+            "vertical_offset": sample.survey.rows_apart(sample.shape),
         }
         extras = {"valid": valid, "confidence": confidence}
         return Prediction(disparity.clip(allowed[0], allowed[-1]), {**found.figures, **figures}, extras)
@@ -345,10 +316,4 @@ class Stereo(GridTask[StereoOptions, Pair, StereoStatistics]):
 def _covering(pair: Pair, first: int) -> int:
     """How many labels from `first` on hold the pair's truth, with room to spare."""
     assert pair.truth is not None
-    return int(_BEYOND_TRUTH * np.nan_to_num(pair.truth - first).max(initial=0)) + 2
-
-
-def _vertical_offset(pair: Pair) -> float:
-    """How far the rows of the two images are apart, as the root of the mean square."""
-    y, x = np.meshgrid(*(np.linspace(0, side, 8) for side in pair.shape))
-    return float(np.sqrt(np.mean(offsets(pair.survey.offset, y, x, pair.shape) ** 2)))
+    return int(_HEADROOM * np.nan_to_num(pair.truth - first).max(initial=0)) + 2

@@ -69,26 +69,26 @@ def probes(part: np.ndarray, shape: Shape) -> np.ndarray:
 class _Outlines:
     """Agreement with an image [*shape, C]."""
 
-    AMPLE = 0.17  # Beyond this only flips are tried, which cost next to nothing.
+    AMPLE = 0.17  # Beyond this, only the readings that are cheap or likely are tried.
 
     def __init__(self, image: np.ndarray, grid: Shape) -> None:
-        values, axes = (
-            _probed(image[..., :: -(-image.shape[-1] // 4)], grid).astype(float),
-            (*range(len(grid)),),
-        )
-        values = (values - values.mean(axis=axes)) / (values.std(axis=axes) + 1e-30)
+        values = _probed(image[..., :: -(-image.shape[-1] // 4)], grid).astype(float)
+        pixels = values.reshape(-1, values.shape[-1]).T.copy()
+        values = (values - pixels.mean(axis=1)) / (pixels.std(axis=1) + 1e-30)
         self.edges = _edges(values.astype(np.float32))
-        self.spectrum = np.fft.rfftn(self.edges, axes=range(1, self.edges.ndim)).conj()
 
-    def __call__(self, labels: np.ndarray, flips: Sequence[Shape]) -> tuple[list[float], float]:
-        """For each flip; and what chance does not reach, which is much for a few long outlines."""
+    def __call__(
+        self, labels: np.ndarray, flips: Sequence[Shape], before: float | None
+    ) -> tuple[list[float], float]:
+        """For each flip; and, if one gains, what chance does not reach. Few long outlines reach much."""
         edges = _edges(_CODES[labels % len(_CODES)])
-        shifts = (np.fft.rfftn(edges, axes=range(1, edges.ndim)) * self.spectrum).sum(axis=0)
-        deviation = (
-            math.sqrt(2) * float(np.linalg.norm(shifts)) / labels.size
-        )  # Over all shifts of the labels.
-        flipped = (np.flip(edges, tuple(axis + 1 for axis in flip)) for flip in flips)
-        return [float(np.vdot(self.edges, each)) for each in flipped], _SURE * deviation
+        values = [float(np.vdot(self.edges, np.flip(edges, tuple(a + 1 for a in flip)))) for flip in flips]
+        if max(values) < (values[0] if before is None else before) + 0.03:
+            return values, 0
+        ours, theirs = (np.fft.rfftn(each, axes=range(1, edges.ndim)) for each in (self.edges, edges))
+        # The deviation of the agreement over all shifts of the labels.
+        deviation = math.sqrt(2) * np.linalg.norm((ours * theirs.conj()).sum(axis=0)) / labels.size
+        return values, _SURE * float(deviation)
 
     def needed(self, before: float, chance: float, doubt: float) -> float:
         """The gain that proves another reading: it must multiply the agreement, and take it beyond chance."""
@@ -103,7 +103,9 @@ class _Kappa:
     def __init__(self, truth: np.ndarray, grid: Shape) -> None:
         self.truth = _probed(truth, grid).astype(int)
 
-    def __call__(self, labels: np.ndarray, flips: Sequence[Shape]) -> tuple[list[float], float]:
+    def __call__(
+        self, labels: np.ndarray, flips: Sequence[Shape], before: float | None
+    ) -> tuple[list[float], float]:
         """As for outlines. A small object may be met by luck."""
         counts = np.bincount(self.truth[self.truth != UNKNOWN], minlength=1)
         chance = 2 / math.sqrt(max(counts.sum() - counts.max(), 1))
@@ -169,7 +171,7 @@ def follows_stored(
     # The image is asked first, so that a prediction is the same with and without its mask.
     measures: list[_Outlines | _Kappa] = [_Outlines(image, grid)]
     for measure in measures + ([] if truth is None else [_Kappa(truth, grid)]):
-        ([before], needed), ([after], _) = measure(shown, [()]), measure(turned, [()])
+        ([before], needed), ([after], _) = measure(shown, [()], -1), measure(turned, [()], None)
         # The tag has already named the one alternative, so less evidence is enough.
         if abs(after - before) > needed / 3 or np.array_equal(shown, turned):
             return after > before
@@ -190,7 +192,7 @@ def _gains(role: str, measure: _Outlines | _Kappa, readings: Iterator[_Reading],
     for part, flips, doubt, box in readings:
         if before is not None and before > measure.AMPLE and doubt == 1:
             continue
-        values, chance = measure(_labels(part, grid, box), [*flips])
+        values, chance = measure(_labels(part, grid, box), [*flips], before)
         before = values[0] if before is None else before
         for (flip, text), after in zip(flips.items(), values, strict=True):
             gain = Gain(before, after, measure.needed(before, chance, 1 if flip else doubt))
@@ -234,15 +236,17 @@ def _of_scores(
         yield _Reading(_probed(scores, grid).argmin(axis=-1), {(): ("with the other sign", remedy)}, 0.3)
     others = {} if options.scores_extent else boxes(scores.shape[:-1], shape)
     for name, box in others.items():
-        if np.abs(np.subtract(box, others["whole"])).max() >= 1:
-            is_crop = name.startswith("cropped")
+        is_crop, squared = name.startswith("cropped"), is_squared(scores.shape[:-1], shape)
+        # A crop that is also scaled down is a square.
+        is_likely = not is_crop or squared or shape[0] < 2 * scores.shape[0]
+        if is_likely and np.abs(np.subtract(box, others["whole"])).max() >= 1:
             remedy = "put the scores back in their place" if is_crop else f"set model.scores_extent: {name}"
             text = (
                 f"as those of an image that was {name}",
                 f"If so, {remedy}. If not, set model.scores_extent: whole.",
             )
             # A square map of an oblong image is as likely padded as stretched.
-            doubt = 0.6 if is_squared(scores.shape[:-1], shape) and not is_crop else 1
+            doubt = 0.6 if squared and not is_crop else 1
             yield _Reading(labels, {(): text}, doubt, box)
 
 

@@ -150,7 +150,7 @@ def choose_coding(
     """The `stated` coding, or else that of the `trained` model or of the set if the map allows it."""
     codings = plausible_codings(scores)
     if stated == "probabilities":
-        codings = [name for name in codings if name in CERTAINTY] or [stated] * (scores.min() >= 0)
+        codings = [name for name in codings if name in CERTAINTY] or [stated] * bool(scores.min() >= 0)
         if not codings:
             raise InputError(
                 f"{source}: holds {scores.min():g}, which is no probability. Correct model.scores."
@@ -222,7 +222,7 @@ def _log(probabilities: np.ndarray) -> np.ndarray:
 
 def _with_background(scores: np.ndarray, coding: str) -> np.ndarray:
     """From a sigmoid for each further class, which wins where it says yes and no later one does."""
-    values = scores.astype(np.float32)
+    values = scores.astype(np.float32, order="C")
     if coding == "regions":
         fits = values.min() >= -_OVERSHOOT and values.max() <= 1 + _OVERSHOOT
         coding = "probabilities" if fits else "levels" if values.min() >= 0 else "logits"

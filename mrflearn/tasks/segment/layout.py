@@ -63,7 +63,11 @@ def readings(
     if array.ndim == len(long):
         found = [(array[..., None], len(long))]
     elif array.ndim == len(long) + 1:
-        places = [key.replace("-", "").index("c")] if key and "c" in key else [len(long), *range(len(long))]
+        places = (
+            [min(key.replace("-", "").index("c"), len(long))]
+            if key and "c" in key
+            else [len(long), *range(len(long))]
+        )
         found = [(np.moveaxis(array, place, -1), place) for place in places]
     if key:
         found = [(in_image_order(r, re.sub("-?c", "", key), len(long), source), at) for r, at in found]

@@ -135,7 +135,7 @@ def palette_error(mask: object, other: object, cause: str, colours: Sequence[obj
 
 def _counts(values: np.ndarray) -> dict[float, tuple[int, int]]:
     flat = values.ravel()
-    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1])[: flat.size])
     distinct, which, runs = np.unique(flat[starts], return_inverse=True, return_counts=True)
     pixels = np.bincount(which, np.diff(starts, append=flat.size)).astype(int)
     counts = zip(distinct[:_MOST_VALUES].tolist(), pixels.tolist(), runs.tolist(), strict=False)

@@ -191,7 +191,7 @@ def _of_image(options: FileOptions, raster: Raster, dimensions: int | None, orig
 
 def _as_mask(scene: Scene, options: FileOptions, mask: np.ndarray, role: str) -> np.ndarray:
     if options.mask_axes:
-        mask = mask[0] if mask.shape[0] == 1 and mask.ndim > len(scene.shape) else mask
+        mask = mask[0] if mask.shape[:1] == (1,) and mask.ndim > len(scene.shape) else mask
         mask = in_image_order(mask, options.mask_axes, len(scene.shape), scene.origin[role])
     return whole_values(mask, scene.shape, scene.origin[role], scene.origin["image"])
 

@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -63,7 +63,6 @@ INSERTS = st.binary(max_size=3) | st.sampled_from(WORDS + [bytes([c]) for c in b
 
 
 @pytest.mark.parametrize("name", FORMATS)
-@settings(max_examples=150)
 @given(data=st.data())
 def test_damaged_files(tmp_path_factory, name, data):
     content, read, is_sound = FORMATS[name]

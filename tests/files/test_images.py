@@ -3,6 +3,7 @@ import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 
 from mrflearn.io import images
@@ -182,3 +183,13 @@ def test_different_sizes_name_every_file():
     images.require_same_size({"l.png": RGB, "r.png": GREY})
     with pytest.raises(InputError, match=r"l\.png is 5×7, r\.png is 7×5"):
         images.require_same_size({"l.png": RGB, "r.png": GREY.T})
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_an_output_keeps_the_format_and_depth_of_its_input(tmp_path, suffix):
+    deep = np.dstack([GREY] * 3) * np.uint16(200)
+    images.write_png(tmp_path / "in.png", deep)
+    tifffile.imwrite(tmp_path / "in.tif", deep)
+    path = images.write_like(tmp_path / "out.v2", deep, read_raster(tmp_path / f"in{suffix}"))
+    assert path.name == f"out.v2{suffix}"
+    np.testing.assert_array_equal(read_raster(path).values, deep, strict=True)

@@ -16,6 +16,7 @@ import numpy as np
 from mrflearn.io.raster import upright
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.confusion import confusion_matrix
 from mrflearn.tasks.segment.coding import some_pixels
 from mrflearn.tasks.segment.file_options import FileOptions
 from mrflearn.tasks.segment.layout import Box, Shape, axes_key, boxes, fits, is_squared
@@ -45,14 +46,14 @@ Gains = Mapping[tuple[str, str, str], Gain]
 
 
 class Disagreement(InputError):
+    """The refusal of one sample, whose gains still count towards its set's."""
+
     gains: Gains
 
 
 def confusion(truth: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Of the places where both are known."""
-    count = int(max(truth.max(), labels.max())) + 2
-    pairs = (truth.astype(int) + 1) * count + labels + 1
-    return np.bincount(pairs.ravel(), minlength=count**2).reshape(count, count)[1:, 1:]
+    return confusion_matrix(np.where(labels == UNKNOWN, UNKNOWN, truth), labels, 1)
 
 
 def kappa(matrix: np.ndarray) -> float:
@@ -72,8 +73,8 @@ class _Outlines:
     AMPLE = 0.17  # Beyond this, only the readings that are cheap or likely are tried.
 
     def __init__(self, image: np.ndarray, grid: Shape) -> None:
-        values = _probed(image[..., :: -(-image.shape[-1] // 4)], grid).astype(float)
-        pixels = values.reshape(-1, values.shape[-1]).T.copy()
+        values = _probed(image[..., :: math.ceil(image.shape[-1] / 4)], grid).astype(float)
+        pixels = values.reshape(-1, values.shape[-1]).T.copy()  # Sums along rows are quicker.
         values = (values - pixels.mean(axis=1)) / (pixels.std(axis=1) + 1e-30)
         self.edges = _edges(values.astype(np.float32))
 
@@ -128,9 +129,8 @@ def gains(
         found |= _gains("mask", _Outlines(image, grid), _turned(options, "mask_axes", truth, shape), grid)
     if scores is not None:
         measure = _Outlines(image, grid) if truth is None else _Kappa(truth, grid)
-        found |= _gains(
-            "scores", measure, _of_scores(options, scores, place, shape, grid, truth is not None), grid
-        )
+        readings = _of_scores(options, scores, place, shape, grid, truth is not None)
+        found |= _gains("scores", measure, readings, grid)
     return found
 
 
@@ -150,11 +150,8 @@ def require_agreement_of_set(samples: Sequence[tuple[Gains, Mapping[str, object]
         having = [(found[key], origin) for found, origin in samples if key in found]
         before, after, needed = np.array([gain for gain, _ in having]).T
         enough = needed.mean() * max(1.2 / math.sqrt(len(having)), 0.2)
-        if (
-            len(having) > 2
-            and np.sum(after > before) > 0.7 * len(samples)
-            and (after - before).mean() > enough
-        ):
+        is_usual = len(having) > 2 and np.sum(after > before) > 0.7 * len(samples)
+        if is_usual and (after - before).mean() > enough:
             clear.append((key[0] == "mask", after.mean(), before.mean(), key, having[0][1]))
     if clear:
         _, now, then, key, origin = max(clear, key=lambda reading: reading[:2])

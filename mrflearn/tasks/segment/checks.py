@@ -21,7 +21,8 @@ from mrflearn.tasks.segment.scene import Scene
 
 # Logits may be this many times wider, or narrower, than those of any training sample.
 _OTHER_SCALE = 2.0
-_ENOUGH_PIXELS = 1000
+# Outside the largest class, to judge a set by.
+_ENOUGH_PIXELS = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,12 +69,9 @@ def _confusion(sample: Scene) -> np.ndarray:
 
 def _require_same_classes(matrix: np.ndarray, first: Scene) -> None:
     """Refuse a set whose masks number the classes otherwise than its scores. One sample may just be hard."""
-    if matrix.sum() < _ENOUGH_PIXELS:
+    if matrix.sum() - matrix.sum(axis=1).max() < _ENOUGH_PIXELS:
         return
-    if (
-        np.count_nonzero(matrix.sum(axis=0)) == 1 < np.count_nonzero(matrix.sum(axis=1))
-        and "scores" not in first.stated
-    ):
+    if np.count_nonzero(matrix.sum(axis=0)) == 1 and "scores" not in first.stated:
         raise InputError(
             f"{first.origin['scores']}: these and all other training scores, read as {first.coding}, favour "
             "the same class everywhere. Check how they were saved: in a picture, a probability of 1 is "
@@ -104,11 +102,8 @@ def require_alike(sample: Scene, trained: Codings) -> None:
             raise palette_error(sample.origin["mask"], "the training masks", cause, palette)
     if sample.scores is None or trained.coding is None:
         return
-    if (
-        "scores" not in sample.stated
-        and sample.coding != trained.coding
-        and not (trained.coding in CERTAINTY and (sample.coding in CERTAINTY or sample.hard))
-    ):
+    are_alike = trained.coding in CERTAINTY and (sample.coding in CERTAINTY or sample.hard)
+    if sample.coding != trained.coding and not are_alike and "scores" not in sample.stated:
         key = sample.coding if sample.coding in ("logits", "costs", "labels") else "probabilities"
         raise InputError(
             f"{sample.origin['scores']}: holds {sample.coding}, but the training scores are "
@@ -161,6 +156,8 @@ def check_image(sample: Scene, dimensions: int, channels: int, is_colour: bool) 
         raise InputError(
             f"{source}: has {found} channels, but the model is for "
             f"{'grey or RGB pictures' if is_colour else channels}. Give every image the same channels."
+            + " Alpha that is mostly neither clear nor opaque counts as one."
+            * (found in (2, 4))
         )
     if is_colour and sample.white is None:
         raise InputError(

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mrflearn.io.entries import Entry, distinct
-from mrflearn.io.folders import IMAGE_SUFFIXES, Pattern, composed, split_suffix
+from mrflearn.io.folders import IMAGE_SUFFIXES, NAME, Pattern, composed, split_suffix
 from mrflearn.io.grids import difference, turned_like
 from mrflearn.io.nifti import NIFTI_SUFFIXES, from_nnunet, space_of
 from mrflearn.io.raster import Raster, merge_equal_channels, read_array, read_raster, upright
@@ -35,10 +35,8 @@ _ROLES = {
     "scores": Role("scores", ARRAY_SUFFIXES, required=False),
     "mask": Role("masks", _PICTURES),
 }
-
-
-_LOOKS, _LOOK_BYTES = 8, 2**27
 SOURCE_TYPE = source_type(_ROLES)
+_LOOKS, _SLOW_TO_READ = 8, 2**24
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,8 @@ def find(options: FileOptions, source: Source, root: Path, truth: bool) -> list[
     roles = {}
     for name, role in _ROLES.items():
         text = f"{source}/{role.key}" if isinstance(source, str) else dict(source).get(role.key)
-        suffixes = _suffixes(Pattern.parse(text, root, role.suffixes)) if text else SUFFIXES
+        pattern = Pattern.parse(text, root, role.suffixes) if text else None
+        suffixes = role.suffixes if pattern and pattern.base.is_dir() and pattern.files() else SUFFIXES
         roles[name] = replace(role, suffixes=suffixes, wanted=truth or name != "mask")
     found = find_files(source, root, roles)
     settings = _survey_masks([files["mask"] for files in found.values()], options) if truth else {}
@@ -69,10 +68,9 @@ def pairs(options: FileOptions, images: Path, scores: Path, known: Path | None =
     if not images.is_dir():
         return [Entry(_name(images), given)]
     found = {role: _files_in(path, _ROLES.get(role, _ROLES["mask"]).suffixes) for role, path in given.items()}
-    are_channels = not found["image"].keys() & found["scores"] and any(
-        n.endswith("_0000") for n in found["image"]
-    )
-    if are_channels:  # As nnU-Net names them.
+    # nnU-Net names the channels of an image NAME_0000, NAME_0001 and so on.
+    numbered = any(name.endswith("_0000") for name in found["image"])
+    if are_channels := numbered and not found["image"].keys() & found["scores"]:
         found["image"] = Pattern(images, ("{name}_0*",), _PICTURES).files(known=found["scores"])
     for role, files in found.items():
         if not files.keys() & found["image"]:
@@ -103,7 +101,7 @@ def from_paths(options: FileOptions, paths: Sequence[Path]) -> list[Entry]:
             raise InputError(f"{path}: no such file or folder. Check the path.")
         images += [path] if not path.is_dir() else _images_in(path)
     folders = {path.absolute().parent for path in images}
-    beside = {folder: _files_in(folder, ARRAY_SUFFIXES, others=False) for folder in folders}
+    beside = {folder: _of_type(folder, ARRAY_SUFFIXES) for folder in folders}
     apart = {folder: _files_in(folder.parent / "scores", ARRAY_SUFFIXES) for folder in folders}
     entries = []
     for path in images:
@@ -129,9 +127,7 @@ def load(options: FileOptions, entry: Entry, coding: str | None = None) -> Scene
             if role == "known" and options.by_colour:
                 raster = replace(raster, values=raster.colours(), palette=None)
             raster = _without_nodata(options, raster, files[role], "scores" in files)
-            parts[role] = _on_grid(
-                raster, files[role], image, files["image"], "mask_axes", bool(options.mask_axes)
-            )
+            parts[role] = _on_grid(raster, files[role], image, files["image"], "mask_axes", options.mask_axes)
     if "scores" in files:
         parts["scores"] = _read_scores(options, files["scores"], image, files["image"])
     arrays, unturned = {role: raster.values for role, raster in parts.items()}, []
@@ -216,24 +212,22 @@ def _read_scores(options: FileOptions, path: Path, image: Raster, image_path: Pa
     if raster.white not in (None, 255, 65535) and options.scores != "labels":
         values = values / np.float32(raster.white)
     raster = replace(raster, values=values, palette=None)
-    is_stated = bool(options.scores_axes or options.scores_extent)
-    return _on_grid(raster, path, image, image_path, "scores_axes", is_stated)
+    return _on_grid(
+        raster, path, image, image_path, "scores_axes", options.scores_axes or options.scores_extent
+    )
 
 
 def _on_grid(
-    raster: Raster, path: Path, image: Raster, image_path: Path, key: str = "", is_stated: bool = False
+    raster: Raster, path: Path, image: Raster, image_path: Path, key: str = "", stated: str | None = None
 ) -> Raster:
     """With its axes running as the image's do, if the headers of both say where they lie."""
-    if (
-        not (space := raster.space)
-        or not (target := image.space)
-        or bool(raster.header) != bool(image.header)
-    ):
+    space, target = raster.space, image.space
+    if not (space and target) or bool(raster.header) != bool(image.header):
         return raster
     values, turned = turned_like(raster.values, space, target)
     if not (problem := difference(turned, target, coarser=key == "scores_axes")):
         return replace(raster, values=values)
-    if is_stated:  # The user has said that the header is false.
+    if stated:  # The user has said that the header is false.
         return raster
     raise InputError(
         f"{path} and {image_path} lie on different grids: {problem}. Resample the first to the second's grid "
@@ -247,9 +241,8 @@ def _without_nodata(options: FileOptions, mask: Raster, path: Path, has_scores: 
     """With −1 where the header says that there is no data."""
     if mask.nodata is None or mask.nodata in (options.stored or ()) or (gaps := mask.missing()) is None:
         return mask
-    if (
-        mask.nodata == 0 and 0 not in options.ignored
-    ):  # Tools copy that tag from the image, or set it unasked.
+    # Tools copy a 0 from the image's header, or set it unasked.
+    if mask.nodata == 0 and 0 not in options.ignored:
         if has_scores or options.classes or len(distinct_values(mask.values)) <= 2:
             return mask
         raise InputError(
@@ -294,20 +287,18 @@ def _with_peers(options: FileOptions, entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _agreeing(options: FileOptions, entries: list[Entry]) -> list[Entry]:
-    """The entries, unless a few of them show that all are saved in some other way. Large ones are spared."""
-    chosen = [entries[i] for i in spread(len(entries), _LOOKS) if "scores" in entries[i].files]
-    if (
-        len(chosen) > 2
-        and sum(path.stat().st_size for e in chosen for path in e.files.values() if path.is_file())
-        < _LOOK_BYTES
-    ):
-        found: list[tuple[Gains, Mapping[str, Path]]] = []
-        for entry in chosen:
-            try:
-                found.append((load(options, entry).gains, entry.files))
-            except InputError as error:  # Any other fault is reported when the file's turn comes.
-                found += [(error.gains, entry.files)] if isinstance(error, Disagreement) else []
-        require_agreement_of_set(found)
+    """The entries, unless a few of them together show that all are saved in some other way."""
+    found: list[tuple[Gains, Mapping[str, Path]]] = []
+    for entry in (entries[i] for i in spread(len(entries), _LOOKS) if len(entries) > 2):
+        try:
+            scene = load(options, entry)
+        except InputError as error:  # Any other fault is reported when the file's turn comes.
+            found += [(error.gains, entry.files)] if isinstance(error, Disagreement) else []
+            continue
+        if scene.scores is None or scene.scores.size > _SLOW_TO_READ:
+            break
+        found.append((scene.gains, entry.files))
+    require_agreement_of_set(found)
     return entries
 
 
@@ -326,17 +317,12 @@ def _survey_masks(paths: Sequence[Path], options: FileOptions) -> dict[str, bool
         return survey_masks(dict(zip(paths, threads.each(summarise, paths), strict=True)), options)
 
 
-def _suffixes(pattern: Pattern) -> Sequence[str]:
-    return tuple(pattern.suffixes) if pattern.base.is_dir() and pattern.files() else SUFFIXES
+def _files_in(folder: Path, usual: Collection[str]) -> dict[str, list[Path]]:
+    return _of_type(folder, usual) or _of_type(folder, SUFFIXES)
 
 
-def _files_in(folder: Path, usual: Collection[str], others: bool = True) -> dict[str, list[Path]]:
-    pattern = Pattern(folder, ("{name}",), usual)
-    return (
-        (replace(pattern, suffixes=_suffixes(pattern)) if others else pattern).files()
-        if folder.is_dir()
-        else {}
-    )
+def _of_type(folder: Path, suffixes: Collection[str]) -> dict[str, list[Path]]:
+    return Pattern(folder, (NAME,), suffixes).files() if folder.is_dir() else {}
 
 
 def _images_in(folder: Path) -> list[Path]:

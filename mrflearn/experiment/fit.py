@@ -96,8 +96,7 @@ def fit(
     del trainer  # Its graphs and duals are most of the memory.
     memory.give_back()
     model = Model(plan.task.calibrate(validation or train, w, infer), w, mu, infer)
-    if settings.class_weights == "equal":  # Class weights ask for another figure than the task's.
-        plan.comm.on_root(lambda: diagnosis.compare_with_baseline(model, train))
+    plan.comm.on_root(lambda: diagnosis.compare_with_baseline(model, train))
     return model
 
 

@@ -2,23 +2,36 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from mrflearn.learning.axes import Axes
 from mrflearn.learning.learner import Learner, LearnerState, Run
-from mrflearn.learning.problem import Evaluation
+from mrflearn.learning.problem import Batch, Evaluation
 from mrflearn.learning.subgradient import decay
 from mrflearn.slaves.relaxation import Minima, Relaxation
 
 _FIRST_RATE = 0.1  # As a part of a node's largest loss.
-_GROWTH, _AFTER_SUCCESS, _AFTER_FAILURE = 1.5, 1.05, 0.85
+_GROWTH = 1.5
 _AGILE_EPOCHS = 30  # After these the rate changes ever more slowly.
 _MEMORY = 6  # Running means cover about the last sixth of the run.
 _RELATIVE_STEP = 3  # A weight can move by 3 / epoch of its own size, and by half at most.
 _LEAST_GRADIENT = 0.03  # In cliques. Weights that see no data must not weigh down a monotone projection.
-_DUAL_STEP = 0.3  # As a part of the rate.
 _LEAST_RESCALING = 0.002  # Smaller factors on the duals are saved up, since each costs a pass.
+
+
+class _Pace(NamedTuple):
+    """Factors on the rate after F has fallen and after it has not, and the duals' step as a part of it."""
+
+    success: float
+    failure: float
+    dual_step: float
+
+
+# Among very many labels, a long step on one dual leaves a spike that averaging needs many epochs to level.
+# F then goes on falling through the duals alone, which says nothing for the rate.
+_USUAL, _CAREFUL, _MANY_LABELS = _Pace(1.05, 0.85, 0.3), _Pace(1, 0.7, 0.0375), 128
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,13 @@ class Adaptive(Learner[AdaptiveState]):
     def axes(self) -> Axes:
         return Axes(self.problem)
 
+    @cached_property
+    def pace(self) -> _Pace:
+        def is_wide(batch: Batch) -> bool:
+            return batch.graph.n_labels >= _MANY_LABELS and batch.relaxation.has_duals
+
+        return _CAREFUL if self.problem.max_margin and self.problem.everywhere(is_wide) else _USUAL
+
     def start(self, w: np.ndarray) -> AdaptiveState:
         zero = np.zeros_like(w)
         rate = max(_FIRST_RATE * self.problem.loss_scale, 0.01 * self._largest_energy(w))
@@ -65,14 +85,16 @@ class Adaptive(Learner[AdaptiveState]):
     def evaluate(self, state: AdaptiveState, epoch: int, rescaling: float) -> Evaluation:
         """Multiply the duals by `rescaling`, improve them, and find the objective at the state's w."""
         # Slaves that cannot average rely on subgradient steps alone, and need longer ones.
-        long_step = _DUAL_STEP * max(1, self._largest_energy(state.w)) * decay(epoch) / np.sqrt(epoch)
+        long_step = _USUAL.dual_step * max(1, self._largest_energy(state.w)) * decay(epoch) / np.sqrt(epoch)
+
+        short_step = self.pace.dual_step * state.rate
 
         def solve(relaxation: Relaxation) -> Minima:
             if rescaling != 1:
                 relaxation.scale_duals(rescaling)  # Duals that stayed behind would hold w back.
             if relaxation.can_average:
                 # Averaging alone can stall, with slaves that disagree for ever. Subgradient steps cannot.
-                relaxation.ascend(_DUAL_STEP * state.rate * (epoch > 1))
+                relaxation.ascend(short_step * (epoch > 1))
                 return relaxation.average()
             relaxation.ascend(long_step * (epoch > 1))
             return relaxation.minimize()
@@ -88,7 +110,7 @@ class Adaptive(Learner[AdaptiveState]):
         if state.growing and improved and (gradient + state.penalty_gradient) @ state.move <= 0:
             return replace(state, rate=state.rate * _GROWTH)
         rate = state.rate / 2 if state.growing else state.rate
-        rate *= (_AFTER_SUCCESS if improved else _AFTER_FAILURE) ** min(1, _AGILE_EPOCHS / epoch)
+        rate *= (self.pace.success if improved else self.pace.failure) ** min(1, _AGILE_EPOCHS / epoch)
         mean_energy = (
             np.abs(self.axes.weights(state.w)) @ self.axes.scales / max(np.count_nonzero(state.w), 1)
         )

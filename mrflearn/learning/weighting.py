@@ -98,7 +98,7 @@ class _TableMeans(NodeFeatures):
         features = np.zeros((n_nodes, 2, n_bins, width), np.float32)
         for side in range(2 if len(edges) else 0):
             values = shares[:, side, None] * edges.features[:, 0]
-            np.add.at(features, (edges.cliques[:, side], side, edges.bins), values)
+            np.add.at(features, (edges.cliques[:, side], np.array(side), edges.bins), values)
         index = np.stack([tables.swapaxes(2, 3), tables]).reshape(-1, n_labels, n_labels)
         return cls(features.reshape(n_nodes, -1), index=index)
 

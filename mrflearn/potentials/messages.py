@@ -4,6 +4,7 @@
 (0 or 1) the message leaves, or which end has the known label.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -67,16 +68,24 @@ def dense_tables(matrices: np.ndarray) -> np.ndarray:
 def toeplitz_rows(values: np.ndarray) -> np.ndarray:
     """V, and three rows that tell which source labels cannot win, whatever the shape of V. At offset d:
 
-    dominance:      the most that moving a source by d can save at any target.
+    dominance:      the most that moving a source by d can save at any target but its own label.
     floor, ceiling: the least and the most that a source pays in a block of targets that starts d before it.
+
+    Keeping one's label is often far cheaper than any jump. It is tried apart, so it weakens no such test.
     """
+    return _toeplitz_rows(values.astype(np.float32).tobytes())
+
+
+@lru_cache(maxsize=32)  # Every image and direction of an epoch asks for the same rows.
+def _toeplitz_rows(data: bytes) -> np.ndarray:
+    values = np.frombuffer(data, np.float32)
     width = (len(values) + 1) // 2
-    values = values.astype(np.float32)
-    shifted = sliding_window_view(np.pad(values, (0, width - 1), constant_values=np.inf), len(values))
+    jumps = np.where(np.arange(len(values)) == width - 1, np.float32(np.inf), values)
+    shifted = sliding_window_view(np.pad(jumps, (0, width - 1), constant_values=np.inf), len(values))
     savings = (values - shifted).max(axis=1)
     dominance = np.concatenate([savings[:0:-1], savings])
-    blocks = sliding_window_view(np.pad(values, (BLOCK - 1, 0), "edge"), BLOCK)
-    return np.stack([values, dominance, blocks.min(axis=1), blocks.max(axis=1)])
+    floor, ceiling = (sliding_window_view(np.pad(v, (BLOCK - 1, 0), "edge"), BLOCK) for v in (jumps, values))
+    return np.stack([values, dominance, floor.min(axis=1), ceiling.max(axis=1)])
 
 
 @inline
@@ -233,7 +242,7 @@ def _send_toeplitz(
     table, row = _first_table(edges, e)
     factor, line = splat(edges.factors[row, 0]), _TOEPLITZ_ROWS * table
     dominance, floor, ceiling = line + 1, line + 2, line + 3
-    best, groups = row_find(h, i, low), 0
+    best, groups, same = row_find(h, i, low), 0, factor * splat(tables[line, width - 1])
     # List the groups of sources in which some may beat the best one somewhere, each with a bit for those.
     for group in range(0, width, BLOCK):
         j, bits = min(group, width - BLOCK), 0
@@ -245,7 +254,8 @@ def _send_toeplitz(
     for block in range(0, width, BLOCK):
         j = min(block, width - BLOCK)
         most = factor * splat(tables[ceiling, width - 1 + best - j])
-        m0 = m1 = m2 = m3 = splat(FORBIDDEN)
+        m0, m1 = load(h, i, j) + same, load(h, i, j + LANES) + same
+        m2, m3 = load(h, i, j + 2 * LANES) + same, load(h, i, j + 3 * LANES) + same
         for n in range(groups):
             first, bits = work[2 * n], 0
             for k in range(0, BLOCK, LANES):

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import log_softmax
 
 from mrflearn.graph import Graph, grid_edges, without_offsets
 from mrflearn.inference.options import InferOptions
@@ -14,8 +15,8 @@ from mrflearn.slaves.base import Slaves
 from mrflearn.slaves.decompose import decompose
 from mrflearn.slaves.relaxation import Relaxation
 
-# What an edge should cost if the truth does not show whether it is cut, in margins.
-HELD_COST = 1.0
+# What an edge should cost if the truth does not show whether it is cut, and how firmly it is held there.
+_HELD_COST, _HOLD = 1.0, 0.1
 
 
 class GridCosts(NamedTuple):
@@ -110,18 +111,28 @@ def hinge(
     return Hinge(max(value, 0), weights[:, None] * label_excess, edge_weights * cut_excess, duals)
 
 
-def holding(result: Hinge, grid: GridCosts, truth: np.ndarray, weights: np.ndarray) -> Hinge:
-    """Add a penalty that draws the edges with an unknown end towards HELD_COST.
+def held(result: Hinge, grid: GridCosts, truth: np.ndarray, weights: np.ndarray) -> Hinge:
+    """The loss of a truth with holes: the less of it is known, the less the field is relied on.
 
-    Scribbles show no boundary, so the hinge alone would raise all edges' costs until nothing is ever cut.
-    The penalty is scaled by the known share of the image, so that it weighs as much as the hinge does.
+    Scribbles show no boundary, so the hinge alone would raise the edges' costs until nothing is ever cut,
+    and would ask nothing of single pixels. So the known share of the loss is the hinge, and the rest is
+    cross-entropy. A penalty draws the edges that have an unknown end towards a constant.
     """
+    known = truth != UNKNOWN
+    if known.all():
+        return result
+    share, rows = known.mean(), np.arange(known.sum())
+    logs = log_softmax(-grid.unary[known], axis=1)
+    excess = -np.exp(logs)
+    excess[rows, truth[known]] += 1
+    unary_gradient = share * result.unary_gradient
+    unary_gradient[known] += (1 - share) * weights[known, None] * excess
+    entropy = -(weights[known] * logs[rows, truth[known]]).sum()
+
     first, second = _layout(grid.height, grid.width, grid.unary.shape[1])[0].cliques.T
-    excess = (grid.edges - HELD_COST) * ((truth[first] == UNKNOWN) | (truth[second] == UNKNOWN))
-    return result._replace(
-        value=result.value + weights.mean() * np.square(excess).sum() / 2,
-        edge_gradient=result.edge_gradient + weights.mean() * excess,
-    )
+    stray, pull = (grid.edges - _HELD_COST) * ~(known[first] & known[second]), _HOLD * weights.mean()
+    value = share * result.value + (1 - share) * entropy + pull * np.square(stray).sum() / 2
+    return Hinge(value, unary_gradient, share * result.edge_gradient + pull * stray, result.duals)
 
 
 @lru_cache(maxsize=4)

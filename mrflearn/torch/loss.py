@@ -14,7 +14,7 @@ from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.settings import Name, Settings
 from mrflearn.torch import tensors
-from mrflearn.torch.grid import Hinge, best_labels, completed, hinge, holding
+from mrflearn.torch.grid import Hinge, best_labels, completed, held, hinge
 from mrflearn.torch.scribbles import filled
 
 
@@ -37,8 +37,8 @@ class MaxMarginLoss(torch.nn.Module):
                   their sum over the number, or the summed weight, of the pixels that have a label.
     ignore_index: the value, or values, that `truth` has where it is not known.
     unknown:      for such pixels, unless a call has `image` or `edges`. `drop` removes them with their edges.
-                  `hold` does too, and draws those edges' costs towards a constant. `latent` gives them the
-                  labels that the field likes best, and so learns boundaries that lie in a narrow void band.
+                  `hold` also gives way to cross-entropy by their share of the image, and draws their edges'
+                  costs towards a constant. `latent` gives them the labels that the field likes best.
     weight:       [L], how much a pixel of each class counts.
     passes:       how often a call improves the duals. Default: once for images that have `ids`, in training
                   mode, and otherwise never. With none, the gradient is the exact derivative of the value.
@@ -123,7 +123,7 @@ class MaxMarginLoss(torch.nn.Module):
             duals = None if keys is None else self._kept(keys[b], costs.shape[1:])
             result = hinge(grid, labels, scored, weights := by_class[labels], duals, passes)
             if options.unknown == "hold":
-                result = holding(result, grid, labels, weights)
+                result = held(result, grid, labels, weights)
             return result, weights[scored].sum()
 
         solved = threads.each(solve, range(len(grids)))

@@ -135,6 +135,15 @@ def test_a_loaders_masks_of_floats_with_a_channel():
     assert MaxMarginLoss()(*tensors, truth[:, None].float()) == MaxMarginLoss()(*tensors, truth)
 
 
+def test_a_few_known_pixels_train_their_costs_as_cross_entropy_does():
+    costs, right, down, truth = problem(0, 20, 20)
+    truth[0, 1:], truth[0, :, 4:] = -100, -100
+    ours = MaxMarginLoss("pixel_mean", weight=[1, 2, 3])(costs, right, down, truth)
+    theirs = torch.nn.functional.cross_entropy(-costs, truth, torch.tensor([1.0, 2, 3]).double())
+    ours, theirs = (torch.autograd.grad(loss, costs)[0] for loss in (ours, theirs))
+    assert torch.allclose(ours, theirs, atol=0.01) and not ours[0, :, 1:].any()
+
+
 def test_edges_that_scribbles_do_not_show_are_held():
     """Every known edge is uncut, so the hinge alone asks for dearer cuts whatever they cost."""
     costs, truth = torch.zeros(1, 2, 8, 8), torch.full((1, 8, 8), -1)

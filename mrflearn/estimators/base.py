@@ -60,6 +60,7 @@ class Estimator:
     """
 
     kind: ClassVar[str]
+    _fitted_with: dict[str, Any]  # The `_keys` of the last `fit`.
     # The figure that `score` gives, and +1 if more of it is better. Default: the one that chooses μ.
     _metric: ClassVar[tuple[str, int] | None] = None
 
@@ -128,7 +129,8 @@ class Estimator:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "_kept" in state:
-            self._keep(read_weights(state["_kept"]))
+            unstored = task_class(self.kind).options_type.NOT_IN_WEIGHTS & self._fitted_with.keys()
+            self._keep(read_weights(state["_kept"], {key: self._fitted_with[key] for key in unstored}))
 
     # scikit-learn's protocols.
 
@@ -280,14 +282,12 @@ def sections(kind: str, given: Mapping[str, Any], model: ModelOptions | None = N
     """Validate the arguments, and fill in what a spec would. A fitted `model` replaces its own keys."""
     names = {place: name for name, place in _places(kind).items()}
 
-    def section(title: str, schema: Any, implied: Mapping[str, Any]) -> Any:
-        keys = {key: given[name] for (own, key), name in names.items() if own == title and name in given}
+    def section(title: str, schema: Any, **keys: Any) -> Any:
+        keys |= {key: given[name] for (own, key), name in names.items() if own == title and name in given}
         return validate(
-            schema,
-            {**implied, **keys},
-            lambda path: dotted((names[title, str(path[0])], *path[1:])) if path else title,
+            schema, keys, lambda path: dotted((names[title, str(path[0])], *path[1:])) if path else title
         )
 
-    model = model or section("model", task_class(kind).options_type, {"kind": kind})
+    model = model or section("model", task_class(kind).options_type, kind=kind)
     fields = spec_class(kind, model).model_fields
-    return _Sections(model, *(section(title, fields[title].annotation, {}) for title in ("train", "infer")))
+    return _Sections(model, *(section(title, fields[title].annotation) for title in ("train", "infer")))

@@ -16,9 +16,9 @@ def peak_bytes(n_bytes: int) -> int:
     return _PROGRAM_BYTES + n_bytes
 
 
-def require_prediction_memory(model: AnyTask, sample: Arrays) -> int:
+def require_prediction_memory(task: AnyTask, sample: Arrays) -> int:
     """Refuse a sample that cannot be predicted. Returns its bytes."""
-    size, name = model.size(sample), next(iter(sample.origin.values()), "a sample")
+    size, name = task.size(sample), next(iter(sample.origin.values()), "a sample")
     memory.require(
         prediction_bytes(size),
         f"predicting {name} ({size.nodes:,} nodes with {size.labels:,} labels)",
@@ -34,10 +34,10 @@ class Budget:
         self.limit, self.used = memory.available() // 2, 0
         self.changed = threading.Condition()
 
-    def predict(self, trained: Model, sample: Arrays) -> Prediction:
-        with self.room_for(prediction_bytes(trained.task.size(sample))):
-            require_prediction_memory(trained.task, sample)
-            return trained.predict(sample)
+    def predict(self, model: Model, sample: Arrays) -> Prediction:
+        with self.room_for(prediction_bytes(model.task.size(sample))):
+            require_prediction_memory(model.task, sample)
+            return model.predict(sample)
 
     @contextmanager
     def room_for(self, n_bytes: int) -> Iterator[None]:

@@ -197,6 +197,25 @@ def test_a_pickle_names_nothing_of_ours_but_the_estimator(kind):
     assert repr(pickle.loads(pickle.dumps(estimator(kind)))) == repr(estimator(kind))
 
 
+def test_a_pickle_keeps_a_setting_that_weights_do_not():
+    X, y = data("stereo", 6, 0)
+    model = estimator("stereo", rig_offset=True, epochs=2).fit(X, [truth + 0.4 for truth in y])
+    X = X[:1]
+    assert same(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+    assert not same(model.predict(X), model.set_params(rig_offset=False).predict(X))
+
+
+def test_one_call_takes_the_weights_that_the_file_holds_now(tmp_path):
+    (((image, scores),), _), path = data("segment", 1, 1), tmp_path / "w.npz"
+    fitted("segment").save(path)
+    assert same([mrflearn.refine(image, scores, weights=path)], fitted("segment").predict([(image, scores)]))
+    fitted("graph").save(path)
+    with pytest.raises(mrflearn.InputError, match="weights of a graph model"):
+        mrflearn.refine(image, scores, weights=path)
+    with pytest.raises(mrflearn.InputError, match=r"none\.npz"):
+        mrflearn.match(image, image, weights=tmp_path / "none.npz")
+
+
 def test_an_unfitted_estimator_says_so(kind):
     model, (X, y) = estimator(kind), data(kind, 1, 0)
     for use in (
@@ -359,6 +378,17 @@ def test_tensors_are_arrays():
     assert np.array_equal(
         model.predict(torch.tensor(noisy)), estimator("denoise").fit(noisy, clean).predict(noisy)
     )
+
+
+def test_a_loaders_batch_of_floats_with_channels_first():
+    pairs, masks = data("segment", 4, 0)
+    images, scores = (np.stack(side).transpose(0, 3, 1, 2) for side in zip(*pairs, strict=True))
+    floats = np.stack(masks)[:, None].astype("f4")
+    model = estimator("segment").fit(images, floats, scores=scores)
+    assert np.array_equal(model.w_, fitted("segment").w_)
+    assert model.score(images, floats, scores=scores) == model.score(pairs, masks)
+    pairs, truth = data("stereo", 1, 1)
+    assert fitted("stereo").score(pairs, np.stack(truth)[:, None]) == fitted("stereo").score(pairs, truth)
 
 
 def test_scores_come_beside_the_images_in_any_layout():

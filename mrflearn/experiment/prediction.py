@@ -59,7 +59,7 @@ class Batch:
 
     def __post_init__(self) -> None:
         self.folder.protect([self.weights])
-        self._begun, self._beginning = False, threading.Lock()
+        self._begun, self._changing = False, threading.RLock()
 
     def predict(
         self,
@@ -80,7 +80,6 @@ class Batch:
             folder.reload()
         own, budget = entries[comm.rank :: comm.size], Budget()
         with_truth = {entry.name: entry for entry in truths}
-        # Read now, since threads change the steps.
         current = not (folder.has_predictions() and changes(folder, self.model, self.weights))
 
         def attempt(entry: Entry) -> Outcome:
@@ -125,7 +124,7 @@ class Batch:
             if folder[step] and not (
                 inputs and folder[step].get("inputs", {"": ""}).items() <= inputs.items()
             ):
-                with self._beginning:
+                with self._changing:
                     folder.clear(step)
                     folder.clear("evaluation")
         if resume and folder.is_intact(step):
@@ -137,15 +136,16 @@ class Batch:
             figures = {key: float(value) for key, value in prediction.figures.items()}
             with folder.scratch() as scratch:
                 task.write(sample, prediction, scratch, safe_name(entry.name))
-                self._begin()
-                folder.write(step, files_below(scratch, _PLACE), inputs=inputs, figures=figures)
+                with self._changing:  # Where letter case is ignored, two samples may want the same file.
+                    self._begin()
+                    folder.write(step, files_below(scratch, _PLACE), inputs=inputs, figures=figures)
         return Outcome(
             folder[step]["figures"], [name.removeprefix(_PLACE) for name in folder[step]["files"]], scored
         )
 
     def _begin(self) -> None:
         """Clear what the new predictions outdate, and record how they are made."""
-        with self._beginning:
+        with self._changing:
             if self._begun:
                 return
             folder, job = self.folder, self.job

@@ -52,8 +52,11 @@ def train(job: Job, test: Samples | None = None, watch: Watch | None = None) -> 
             comm.on_root(lambda: folder.begin("training", **earlier | record))
             for message in earlier["summary"].get("warnings", ()):
                 warn(message)
+            acting = spec.model.model_dump(
+                mode="json", include={*spec.model.AT_PREDICTION}, exclude_unset=True
+            )
             with muted():
-                return read_weights(folder.weights), earlier["summary"]
+                return read_weights(folder.weights, acting), earlier["summary"]
         monitor = _Checkpointing(job, record, bool(earlier), watch)
         model = fit(task_of(spec.model), samples, validation, spec.train, spec.infer, monitor, comm, test)
     summary = {"request": record["request"], "data": record["inputs"], "limits": record["limits"]}

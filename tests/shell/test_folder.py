@@ -126,7 +126,7 @@ def test_a_refusal_for_memory_costs_nothing_and_allows_the_retry(spec, cli, monk
     cli("run", spec, "-o", "a")
     before, infer = contents("a"), ("infer", "--weights", "a/weights.npz", "data/test/noisy", "-o", "b")
     with monkeypatch.context() as patch:
-        patch.setattr("mrflearn.runtime.memory.available", lambda: 4000)
+        patch.setattr("mrflearn.runtime.memory._tightest", lambda: (4000, "a test's limit"))
         for command in (infer, ("infer", spec, "-o", "a"), ("run", spec, "-o", "c")):
             assert "memory" in cli(*command, "--set", "infer.iterations=5", status=2).stderr
     assert contents("a") == before

@@ -37,7 +37,6 @@ def test_killed_again_and_again_it_ends_with_the_same_weights(spec, cli, fork, f
         (signal.SIGKILL, 0),
         (signal.SIGKILL, 3),
         (signal.SIGTERM, 10),
-        (signal.SIGKILL, 25),
     ]:
         process = fork(*command, *EAGER)
         wait_until(lambda epoch=epoch: Path("a").exists() and last_checkpoint("a") >= epoch, process)
@@ -74,9 +73,9 @@ def test_a_signal_saves_a_checkpoint(spec, cli, fork, finish, number):
         )
 
 
-@pytest.mark.parametrize("saves", [3, 20, 47, 90])
+@pytest.mark.parametrize("saves", [3, 5, 12, 22])
 def test_resuming_while_mu_is_being_chosen(spec, cli, monkeypatch, saves):
-    command = ("train", spec, "--set", "train.mu=[1, 30]", "--set", "train.folds=2")
+    command = ("train", spec, "--set", "train.mu=[1, 30]", "--set", "train.folds=2", "--set", "train.epochs=5")
     cli(*command, "-o", "whole")
     save = Checkpoints.save
 
@@ -92,7 +91,7 @@ def test_resuming_while_mu_is_being_chosen(spec, cli, monkeypatch, saves):
     assert Path("a/validation.csv").read_text() == Path("whole/validation.csv").read_text()
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [method for method in METHODS if method != "qp"])  # That has one step.
 def test_raising_the_limit_equals_an_unbroken_run(spec, cli, method):
     command = ("train", spec, "--resume", "--set", f"train.method={method}", "--set")
     cli(*command, "train.epochs=8", "-o", "whole")

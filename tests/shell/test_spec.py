@@ -115,6 +115,6 @@ def test_bundled_specs_are_valid(name):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_starter_spec_shows_the_real_defaults(load, kind):
-    text = starter_spec(kind)
+    text = starter_spec(kind, every_key=True)
     assert "  # mu: " in text
     assert load(text).plain() == load(text.replace("  # ", "  ")).plain()

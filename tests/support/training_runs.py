@@ -9,7 +9,7 @@ from mrflearn.experiment.spec import Request
 from mrflearn.io.arrays import read_npz
 
 # Settings for a run that is long enough to interrupt. It saves a checkpoint after every epoch.
-LONG = ("--set", "train.epochs=200")
+LONG = ("--set", "train.epochs=100")
 EAGER = ("--set", "train.checkpoint_seconds=1e-9")
 
 

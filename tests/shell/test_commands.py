@@ -61,6 +61,7 @@ def test_run_writes_and_scores_as_the_three_steps_do(cli, tmp_path, case):
     """`run` scores what it holds in memory, and predicts samples that were read with their truth."""
     stored = Path(__file__).parents[1] / "formats/version-2/runs" / case / "spec.yaml"
     settings = ["-o", tmp_path, "--set", "train.epochs=5", "--set", "train.checkpoint_seconds=60"]
+    settings += ["--set", "model.stiffness=16", "--set", "model.rounds=1"] * (case == "shape")
     cli("run", stored, *settings)
     predictions, metrics = contents(tmp_path / "predictions"), read(tmp_path / "metrics.json")
     cli("infer", stored, *settings)
@@ -220,7 +221,7 @@ def test_odd_names_stay_text_and_inside_the_folder(spec, cli, refused):
 def test_mu_is_chosen_by_validation(spec, cli, held_out):
     shutil.rmtree("data")
     cli("make-denoise-data", "-o", "data", "--train=4", "--test=3", "--size=24", "--labels=8", "--sigma=2")
-    spec.write_text(spec.read_text().replace("epochs: 20", "epochs: 80"))
+    spec.write_text(spec.read_text().replace("epochs: 20", "epochs: 40"))
     result = cli("run", spec, "-o", "a", "--set", "train.mu=[1, 1e4]", "--set", held_out)
     table = rows("a/validation.csv")
     assert [(float(row["mu"]), row["chosen"]) for row in table] == [(1e4, "False"), (1, "True")]

@@ -75,7 +75,16 @@ def test_a_signal_saves_a_checkpoint(spec, cli, fork, finish, number):
 
 @pytest.mark.parametrize("saves", [3, 5, 12, 22])
 def test_resuming_while_mu_is_being_chosen(spec, cli, monkeypatch, saves):
-    command = ("train", spec, "--set", "train.mu=[1, 30]", "--set", "train.folds=2", "--set", "train.epochs=5")
+    command = (
+        "train",
+        spec,
+        "--set",
+        "train.mu=[1, 30]",
+        "--set",
+        "train.folds=2",
+        "--set",
+        "train.epochs=5",
+    )
     cli(*command, "-o", "whole")
     save = Checkpoints.save
 

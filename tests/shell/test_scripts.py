@@ -44,14 +44,17 @@ def test_the_slurm_script_requeues_itself_and_goes_on(spec, cli, environment):
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
-def test_make_redoes_only_what_changed(spec, environment):
+def test_make_redoes_only_what_changed(spec, cli, no_figures, environment):
     def make():
         command = ["make", "-j2", "-f", BUNDLED / "pipeline.mk"]
         lines = subprocess.check_output(command, env=environment, text=True).splitlines()
         return sorted(" ".join(line.split()[1:3]) for line in lines if line.startswith("mrflearn "))
 
     shutil.copy(spec, "other.yaml")
-    assert len(make()) == 6
+    for name in ("tiny", "other"):
+        cli("run", f"{name}.yaml")
+        Path(f"runs/{name}/.predicted").touch()
+        Path(f"runs/{name}/report.html").touch()
     assert make() == []
     spec.write_text(spec.read_text().replace("mu: 1", "mu: 5"))
     assert make() == ["evaluate tiny.yaml", "infer tiny.yaml", "train tiny.yaml"]

@@ -185,7 +185,17 @@ def test_whenever_a_run_is_killed_the_next_knows_its_files(spec, cli, fork):
 
 
 def test_compare(spec, cli, refused):
-    compare = ("compare", spec, "--vary", "train.mu=1,2", "--set", "train.epochs=2", "--force", "-o")
+    compare = (
+        "compare",
+        spec,
+        "--vary",
+        "train.mu=1,2",
+        "--set",
+        "train.epochs=2",
+        "--snapshots=1",
+        "--force",
+        "-o",
+    )
     for i, name in enumerate(["comparison.csv", "2/history.csv", "2/figures/snapshots.png"]):
         mine = put(f"c{i}/{name}")
         assert name in refused(*compare, f"c{i}")

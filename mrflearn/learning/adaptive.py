@@ -12,26 +12,25 @@ from mrflearn.learning.problem import Batch, Evaluation
 from mrflearn.learning.subgradient import decay
 from mrflearn.slaves.relaxation import Minima, Relaxation
 
-_FIRST_RATE = 0.1  # As a part of a node's largest loss.
 _GROWTH = 1.5
 _AGILE_EPOCHS = 30  # After these the rate changes ever more slowly.
 _MEMORY = 6  # Running means cover about the last sixth of the run.
-_RELATIVE_STEP = 3  # A weight can move by 3 / epoch of its own size, and by half at most.
 _LEAST_GRADIENT = 0.03  # In cliques. Weights that see no data must not weigh down a monotone projection.
 _LEAST_RESCALING = 0.002  # Smaller factors on the duals are saved up, since each costs a pass.
 
 
 class _Pace(NamedTuple):
-    """Factors on the rate after F has fallen and after it has not, and the duals' step as a part of it."""
+    first_rate: float  # As a part of a node's largest loss.
+    success: float  # The factor on the rate after F has fallen,
+    failure: float  # and after it has not.
+    relative_step: float  # A weight can move by this / epoch of its own size, and by half at most.
+    dual_step: float  # As a part of the rate.
 
-    success: float
-    failure: float
-    dual_step: float
 
-
+_USUAL = _Pace(0.1, 1.05, 0.85, 3, 0.3)
 # Among very many labels, a long step on one dual leaves a spike that averaging needs many epochs to level.
 # F then goes on falling through the duals alone, which says nothing for the rate.
-_USUAL, _CAREFUL, _MANY_LABELS = _Pace(1.05, 0.85, 0.3), _Pace(1, 0.7, 0.0375), 128
+_CAREFUL, _MANY_LABELS = _Pace(1, 1, 0.7, 1.5, 0.06), 128
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class Adaptive(Learner[AdaptiveState]):
 
     def start(self, w: np.ndarray) -> AdaptiveState:
         zero = np.zeros_like(w)
-        rate = max(_FIRST_RATE * self.problem.loss_scale, 0.01 * self._largest_energy(w))
+        rate = max(self.pace.first_rate * self.problem.loss_scale, 0.01 * self._largest_energy(w))
         return AdaptiveState(w, zero, zero, zero, zero, rate)
 
     def step(self, state: AdaptiveState, run: Run) -> tuple[AdaptiveState, Evaluation]:
@@ -123,7 +122,7 @@ class Adaptive(Learner[AdaptiveState]):
         mean = state.mean + fresh * (gradient - state.mean)
         whole = gradient + state.penalty_gradient
         square = state.square + min(1, max(_MEMORY / epoch, 0.02)) * (whole**2 - state.square)
-        lengths = np.maximum(state.rate / scales, min(_RELATIVE_STEP / epoch, 0.5) * np.abs(here))
+        lengths = np.maximum(state.rate / scales, min(self.pace.relative_step / epoch, 0.5) * np.abs(here))
         steps = lengths / np.maximum(np.sqrt(square), _LEAST_GRADIENT * scales)
         target = here - steps * (mean + fresh * (gradient - mean))  # Nesterov's look-ahead.
         w = self.axes.prox(target, steps)

@@ -4,4 +4,4 @@ model:
 data:
   synthetic: {shrink: 1, strips: 2}
 train:
-  crops: {size: [48, 64], count: 10}
+  crops: {size: [48, 64], count: 6}

@@ -13,6 +13,8 @@ _RELATED = 0.02
 _MOST_OFFSET = 3.5
 # Another reading of the truth is plainly the right one if it leaves less than this share of the mismatch.
 _FAR_BETTER = 0.6
+# Truth from a laser may differ by this much from what a real rig sees.
+_RIG_ERROR = 1.5
 # Fewer matches or pixels than this prove nothing.
 _FEWEST = 20
 _ANYWAY = "To go on regardless, set model.check=false."
@@ -62,8 +64,9 @@ def check_truth(pair: Pair) -> None:
     def refuse(problem: str) -> None:
         raise InputError(f"{pair.origin['truth']}: {problem} {_ANYWAY}")
 
-    zeros = truth == 0
-    if zeros.sum() >= _FEWEST and len(d) >= _FEWEST:
+    if len(d) < _FEWEST:
+        return
+    if (zeros := truth == 0).sum() >= _FEWEST:
         holes, rest = wrong(np.where(zeros, truth, np.nan)), wrong(np.where(zeros, np.nan, truth))
         if rest < _FAR_BETTER * holes:
             refuse(
@@ -71,17 +74,22 @@ def check_truth(pair: Pair) -> None:
                 "marks holes, give `unknown: 0` with the pair, or make them NaN."
             )
 
-    around = np.arange(-3, 4)  # Truth may be sparse.
-    blocks = truth[y[:, None, None].astype(int) + around[:, None], x[:, None, None].astype(int) + around]
-    known = np.isfinite(blocks).any(axis=(1, 2)) & (d != 0)
-    if known.sum() < _FEWEST:
-        return
-    stated, d = np.nanmedian(blocks[known], axis=(1, 2)), d[known]
-    agreeing = np.mean(np.abs(stated - d) <= pair.survey.step + 0.5)
-    if agreeing > 0.8:
+    def at_matches(disparity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Its values and the measured ones. Truth may be sparse, so each is the median around a match."""
+        near = disparity[y[:, None, None] + np.arange(-3, 4)[:, None], x[:, None, None] + np.arange(-3, 4)]
+        known = np.isfinite(near).any(axis=(1, 2))
+        return np.nanmedian(near[known], axis=(1, 2)), d[known]
+
+    def agreement(disparity: np.ndarray) -> float:
+        stated, measured = at_matches(disparity)
+        return np.sum(np.abs(stated - measured) <= pair.survey.step + _RIG_ERROR) / max(len(stated), _FEWEST)
+
+    stated, measured = at_matches(truth)
+    stated, measured = stated[measured != 0], measured[measured != 0]
+    if len(stated) < _FEWEST or (agreeing := agreement(truth)) > 0.8:
         return
     with np.errstate(divide="ignore", invalid="ignore"):
-        factor, product, shift = np.median(stated / d), np.median(stated * d), np.median(stated - d)
+        factor, product, shift = np.median([stated / measured, stated * measured, stated - measured], axis=1)
         if abs((power := np.log2(factor)) - np.rint(power)) < 0.06:  # As most resizing and coding is.
             factor = 2 ** np.rint(power)
         readings = {
@@ -95,10 +103,14 @@ def check_truth(pair: Pair) -> None:
             "is upside down. Turn it over.": truth[::-1],
         }
     # The plainer reading wins unless a later one is clearly better.
-    scores = {problem: wrong(reading) for problem, reading in readings.items()}
-    best = next(problem for problem, score in scores.items() if score <= 1.1 * min(scores.values()))
-    if scores[best] < _FAR_BETTER * wrong(truth):
-        refuse(best)
+    scores = {
+        problem: wrong(reading)
+        for problem, reading in readings.items()
+        if agreement(reading) > max(agreeing, 0.6)
+    }
+    for problem, score in scores.items():
+        if score <= 1.1 * min(scores.values()) and score < _FAR_BETTER * wrong(truth):
+            refuse(problem)
     if agreeing < 0.1:
         refuse("does not carry the left image onto the right. Give the left image's own disparities.")
 

@@ -60,7 +60,7 @@ _SPARE_LABELS = 12
 # exposure; and the most blur, in pixels, and noise, in grey levels. More of any costs fine detail.
 _SHEARED, _SHEAR, _STOPS, _BLUR, _NOISE = 0.15, 0.4, (-1.2, 0.6), 0.5, 1.0
 # A large pair is matched in strips, of about this many bytes for a view, that see this many rows more.
-_STRIP_BYTES, _OVERLAP = 320 * 2**20, 24
+_STRIP_BYTES, _OVERLAP = 448 * 2**20, 24
 
 
 def blocks(options: StereoOptions) -> list[Block]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -96,8 +96,10 @@ class Stereo(GridTask[StereoOptions, Pair, StereoStatistics]):
         if first is None and labels:
             first = 0 if pair.labels else trained.start
         shown, roomy = pair.survey.ranges()
-        # The paper's energy pays for every label in full, and keeps to those that it knows while they do.
+        # The paper's energy keeps the range of training, unless the pair goes beyond it.
         usual = roomy if roomy and self.energy is real_scenes else trained
+        if self.statistics.quick:  # Then it costs little to look for what the survey may have missed.
+            shown = roomy
         start = usual.start if first is None else first
         stop = start + labels if labels else max(usual.stop, start + 2)
         least = roomy.start if roomy and shown.start < start else start
@@ -168,7 +170,7 @@ class Stereo(GridTask[StereoOptions, Pair, StereoStatistics]):
         pairs = [samples[i] for i in spread(len(samples), _CALIBRATION_PAIRS)]
         seen, task = [pair.unoccluded() for pair in pairs], self.having(quick=True, slack=_SLACK)
 
-        @cache
+        @lru_cache(maxsize=3)
         def matched(factor: float) -> list[Prediction]:
             progress.advance()
             return [task.having(smoothing=factor)._matched(pair, w, options) for pair in pairs]

@@ -14,7 +14,7 @@ from mrflearn.inference.options import InferOptions
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.torch.grid import GridCosts, completed
 
-# These were chosen on the training images of the Weizmann horses. Halving or doubling one changes little.
+# These were chosen on the training images of the Weizmann horses.
 _FLAT_STEP = 0.01  # The length of a step between equal colours, where the mean step is 1.
 _COLOUR_WEIGHT = 0.7
 _DEAREST_CUT = 1.5

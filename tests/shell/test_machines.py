@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import resource
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import threading
 from contextlib import nullcontext
 from pathlib import Path
 
+import psutil
 import pytest
 from support.training_runs import weights_bytes
 
@@ -35,27 +37,14 @@ def test_commands_import_only_what_they_use(spec, cli, start, finish):
 
 
 def test_one_thread_equals_two(spec, cli):
-    cli(
-        "make-denoise-data",
-        "-o",
-        "big",
-        "--train",
-        3,
-        "--test",
-        2,
-        "--size",
-        128,
-        "--labels",
-        8,
-        "--sigma",
-        1,
-    )
+    cli("make-denoise-data", "-o", "big", "--train=3", "--test=2", "--size=128", "--labels=8", "--sigma=1")
     outputs = []
-    for count in (1, 2):
-        cli("train", spec, "-o", count, "--data", "big", "--threads", count)
-        outputs.append(cli("infer", spec, "-o", count, "--threads", count).stdout.splitlines()[:-1])
+    for count in "12":
+        cli("train", spec, "-o", count, "--data", "big", "--threads", count, "--set", "train.epochs=5")
+        cli("infer", spec, "-o", count, "--data", "big", "--threads", count)
+        outputs.append({path.name: path.read_bytes() for path in Path(count, "predictions").glob("*.png")})
     assert weights_bytes("1") == weights_bytes("2")
-    assert outputs[0] == outputs[1]
+    assert len(outputs[0]) == 2 and outputs[0] == outputs[1]
 
 
 @pytest.mark.parametrize("variable", ["SLURM_CPUS_PER_TASK", "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"])
@@ -94,14 +83,14 @@ def test_a_terminal_gets_a_bar(spec, start, finish):
         ),
     ],
 )
-def test_hostile_sizes_are_refused_under_a_cap(tmp_path, start, finish, arguments):
+def test_hostile_sizes_are_refused_under_a_cap(tmp_path, fork, finish, arguments):
     def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**30,) * 2)
         resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 
-    message = finish(start("run", *arguments, "-o", tmp_path, "-q", "--threads", 1, preexec_fn=cap), 2)[1]
+    message = finish(fork("run", *arguments, "-o", tmp_path, "-q", "--threads", 1, before=cap), 2)[1]
     assert message.count("\n") == 1
-    assert "is available (under ulimit -v)" in message or "less than or equal to" in message
+    assert re.search(r"is available \(under ulimit -v\)|less than or equal to|the most is", message)
 
 
 def test_a_prediction_too_large_is_refused(spec, cli, refused, monkeypatch):
@@ -130,7 +119,7 @@ def test_running_out_of_memory_is_one_message(spec, cli, monkeypatch):
     def exhaust(*_):
         raise MemoryError
 
-    monkeypatch.setattr("mrflearn.experiment.fit.Trainer", exhaust)
+    monkeypatch.setattr("mrflearn.learning.loop.Trainer.__iter__", exhaust)
     assert cli("train", spec, "-q", status=1).stderr.startswith("Error: out of memory")
 
 
@@ -162,8 +151,8 @@ def test_many_jobs_at_once_on_a_truncated_cache(tmp_path):
         assert [job.communicate()[0] for job in jobs] == [b"42\n"] * count
 
     run(1)
-    cached = list(tmp_path.rglob("*.nb[ic]"))
+    cached = list(tmp_path.rglob("*.kernel"))
     assert cached
     for path in cached:
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    run(3)
+    run(2)

@@ -14,10 +14,10 @@ def test_closed_streams_do_not_end_the_work(spec, start, closed):
     reader, writer = os.pipe()
     os.close(reader)
     launcher = ("sh", "-c", 'exec "$@" >&- 2>&-', "sh") if closed == "from the start" else ()
-    process = start("run", spec, "-o", "a", launcher=launcher, stdout=writer, stderr=writer)
+    process = start("train", spec, "-o", "a", launcher=launcher, stdout=writer, stderr=writer)
     os.close(writer)
     assert process.wait(300) == 0
-    assert Path("a/report.html").exists()
+    assert Path("a/weights.npz").exists()
 
 
 def test_a_long_step_shows_how_far_it_has_come(monkeypatch):

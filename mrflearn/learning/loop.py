@@ -10,7 +10,6 @@ import numpy as np
 from mrflearn.graph import Graph
 from mrflearn.kernels.jit import running_time
 from mrflearn.kernels.simd import padded
-from mrflearn.learning import status
 from mrflearn.learning.learner import Record, Run
 from mrflearn.learning.losses import Example
 from mrflearn.learning.options import TrainOptions
@@ -18,12 +17,17 @@ from mrflearn.learning.problem import Evaluation, Problem
 from mrflearn.learning.regularizers import Block
 from mrflearn.learning.team import METHODS, TeamState, learner_for
 from mrflearn.runtime import arguments
-from mrflearn.runtime.errors import InputError
+from mrflearn.runtime.errors import InputError, warn
 from mrflearn.runtime.progress import note
 from mrflearn.runtime.ranks import Communicator
 from mrflearn.slaves.decompose import Decomposition, most_slots
 
 Arrays = Mapping[str, np.ndarray]
+
+# A run is far from the optimum if its last quarter gained these parts of its best and of its first objective,
+# or if it is too short to tell. A proven gap of `_NEAR` overrules both.
+_OF_BEST, _OF_FIRST, _TOO_SHORT, _NEAR = 0.03, 0.003, 10, 0.05
+_NOTHING = 1e-5  # An energy that stands for zero, where a loss is 1.
 
 
 class Trainer:
@@ -31,7 +35,7 @@ class Trainer:
 
     best:    the best weights so far, their objective, and the highest lower bound.
     history: a record for each epoch.
-    stopped: why it has finished (see `status.reason_to_stop`), or "" until then.
+    stopped: why it has finished (see `_reason_to_stop`), or "" until then.
     """
 
     def __init__(
@@ -90,20 +94,20 @@ class Trainer:
             # A bound below half the objective says little more than that F is never negative.
             bound = np.fmin(best.lower_bound, best.objective) if best.gap <= 1 else np.nan
             self.history.append(Record(epoch, seconds, found.objective, best.objective, float(bound)))
-            self.stopped = self._reason_to_stop()
+            self.stopped = self._why_stop()
             yield self.history[-1]
 
-    def _reason_to_stop(self) -> str:
+    def _why_stop(self) -> str:
         settled = self.learner.has_settled(self._state, self.history)
-        return status.reason_to_stop(self.history[-1], settled, self.options)
+        return _reason_to_stop(self.history[-1], settled, self.options)
 
     def finish(self) -> np.ndarray:
         """The weights of a finished run, with a warning if they are unlikely to be what the user wanted.
 
         Weights that amount to nothing become exact zeros, by which they are known wherever they go.
         """
-        status.warn_of_failure(self.problem, self.w, self.history, self.stopped)
-        return np.zeros_like(self.w) if status.are_zero(self.problem, self.w) else self.w
+        _warn_of_failure(self.problem, self.w, self.history, self.stopped)
+        return np.zeros_like(self.w) if _are_zero(self.problem, self.w) else self.w
 
     def state(self) -> dict[str, np.ndarray]:
         """All that this rank needs to go on exactly as it would have. The duals are not copied."""
@@ -149,7 +153,7 @@ class Trainer:
         steps = dict(zip(names, _stored(state, "steps", names).tolist(), strict=True))
         steps = {name: steps[name] for name in states}
         self._state = TeamState(states, steps, _stored(state, "round", 0), _stored(state, "since", 0))
-        self.stopped = self._reason_to_stop() if self.history else ""
+        self.stopped = self._why_stop() if self.history else ""
 
     def _restored(self, name: str, state: Arrays) -> Any:
         own = self.learner.members[name].learner.start(self.w)
@@ -157,6 +161,58 @@ class Trainer:
 
     def _form(self) -> list[bool]:
         return [self.problem.latent, self.problem.weighted]
+
+
+def _reason_to_stop(last: Record, settled: bool, options: TrainOptions) -> str:
+    """`converged` and `gap` rest on a lower bound. `settled` means only that progress has ended."""
+    if last.gap <= (options.gap or options.tolerance):
+        return "gap" if options.gap else "converged"
+    if settled and not options.gap:
+        return "converged" if last.gap <= options.close_gap else "settled"
+    if last.epoch >= options.epochs:
+        return "epochs"
+    return "max_seconds" if options.max_seconds and last.seconds >= options.max_seconds else ""
+
+
+def _are_zero(problem: Problem, w: np.ndarray) -> bool:
+    """Whether no weight gives an energy worth the name."""
+    return bool(len(w) and np.abs(w * problem.feature_scales).max() < _NOTHING * min(problem.energy_scale, 1))
+
+
+def _warn_of_failure(problem: Problem, w: np.ndarray, history: Sequence[Record], stopped: str) -> None:
+    """Warn of weights that are all zero, and of a run that a limit cut short. Every rank must call this."""
+    first, last = history[0], history[-1]
+    earlier = history[3 * (len(history) - 1) // 4].best_objective
+    gain = earlier - last.best_objective
+    falling = gain > max(_OF_BEST * last.best_objective, _OF_FIRST * first.objective)
+    cut_short = stopped in ("epochs", "max_seconds") and not last.gap <= _NEAR
+    if _are_zero(problem, w):
+        warn(f"all weights are zero, so the model has learned nothing. {_why_zero(problem, last, cut_short)}")
+    if cut_short and (falling or len(history) < _TOO_SHORT):
+        evidence = (
+            f"the last quarter of the run still lowered the objective by {gain / earlier:.0%}"
+            if falling
+            else f"{last.epoch} epoch{'s are' if last.epoch > 1 else ' is'} too few to settle"
+        )
+        warn(
+            f"training reached train.{stopped} while it was probably far from the optimum: {evidence}. "
+            f"Raise train.{stopped} (--resume goes on from here), or train.mu, which makes training quicker."
+        )
+
+
+def _why_zero(problem: Problem, last: Record, cut_short: bool) -> str:
+    if cut_short:
+        return "Training was stopped before it found better ones; let it run for longer."
+    if last.best_objective == 0:
+        return "The fixed costs already give the truth by the full margin; check that they do not contain it."
+    causes = ["the features say nothing about the truth (check that it belongs to these inputs)"]
+    if problem.regularizer.mu:
+        causes.append(f"train.mu = {problem.regularizer.mu:g} is too large for them (lower it)")
+    if problem.dropped:
+        causes.insert(0, "too few cliques have known truth throughout (set train.unknown to latent)")
+    if any(block.constraint != "none" for block in problem.regularizer.blocks):
+        causes.append("a constraint forbids the sign that they need (lift it)")
+    return f"Likely causes: {'; '.join(causes)}."
 
 
 def _stored(state: Arrays, name: str, like: Any = ()) -> Any:

@@ -143,7 +143,8 @@ def log_loss(shares: Method, scenes: list[Scene]) -> str:
 def table(data: Path, parts: list[str], older: str | None, folder: Path) -> Iterator[str]:
     yield f"\n| {data.name} {HEADER}\n|---{'|--:' * 7}|"
     scenes, peer = scenes_of(data, "test"), np.nan
-    yield f"| the scores alone | {figures(scores_alone, scenes)[0]} | {log_loss(lambda s: np.exp(given(s)), scenes)} | | | |"
+    loss = log_loss(lambda scene: np.exp(given(scene)), scenes)
+    yield f"| the scores alone | {figures(scores_alone, scenes)[0]} | {loss} | | | |"
     if data.name == "vessels":
         yield f"| the best threshold | {figures(best_threshold(scenes), scenes)[0]} | | | | |"
     if data.name in DENSE_CRF and data.name in parts:
@@ -199,7 +200,7 @@ def write_large(folder: Path, shape: tuple[int, ...], labels: int) -> None:
 
 
 def large(folder: Path) -> Iterator[str]:
-    yield "\n| full-resolution scores | seconds | seconds for a million pixels | peak, GB |\n|---|--:|--:|--:|"
+    yield "\n| full-resolution scores | seconds | for a million pixels | peak, GB |\n|---|--:|--:|--:|"
     for shape, labels in (((1080, 1920), 19), ((2160, 3840), 19), ((128, 256, 256), 14)):
         # In another process, since a child's peak of memory counts what its parent has ever held.
         (writer := get_context("spawn").Process(target=write_large, args=(folder, shape, labels))).start()

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -131,9 +132,23 @@ def filtered(
     A cell at a squared distance d in the guide has a weight of about exp(−strictness · d). Axes of a greater
     `thickness` take shorter steps, or none.
     """
-    shape, out = np.array([1, *guide.shape[1:]][-3:]), aligned(*values.shape)
     steps = [0, *(int(step / own + 0.5) for own in thickness)][-3:]
     taps = np.array(list(itertools.product(*(sorted({-own, 0, own}) for own in steps))))
+    return _averaged(values, guide, strictness, taps)
+
+
+def along_lines(values: np.ndarray, guide: np.ndarray, thickness: np.ndarray) -> np.ndarray:
+    """The largest mean of `values` on any line through each cell that reaches 6 cells each way."""
+    steps = np.array([*itertools.product(range(-2, 3, guide.ndim - 2), repeat=guide.ndim - 1)])
+    steps = np.unique(np.rint(steps[np.abs(steps).max(axis=1) == 2] / thickness).astype(int), axis=0)
+    steps = np.pad(
+        steps[(len(steps) + 1) // 2 :], [(0, 0), (4 - guide.ndim, 0)]
+    )  # One of each opposite pair.
+    return reduce(np.maximum, (_averaged(values, guide, 0, np.outer(range(-3, 4), step)) for step in steps))
+
+
+def _averaged(values: np.ndarray, guide: np.ndarray, strictness: float, taps: np.ndarray) -> np.ndarray:
+    shape, out = np.array([1, *guide.shape[1:]][-3:]), aligned(*values.shape)
     planes = guide.reshape(len(guide), -1)[: len(guide) * bool(strictness)]
 
     def rows(lo: int, hi: int) -> None:

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mrflearn.kernels.simd import aligned, padded
+from mrflearn.kernels.simd import LANES, aligned, padded
 from mrflearn.tasks.base import Region
 from mrflearn.tasks.grid import Tile, tiles
 from mrflearn.tasks.segment import cells, kernels
@@ -36,13 +36,20 @@ _PULL, _REACH, _EDGES, _FREE = 2.5, 0.5, 4.0, 0.15
 
 def evidence_names(regime: Regime) -> list[str]:
     filters = [f"{how}, {step}" for how in ("edge-aware", "blurred") for step in regime.steps]
-    return ["logit", "mask" if regime.is_mask else "probability", "cell", *filters]
+    return [
+        "logit",
+        "mask" if regime.is_mask else "probability",
+        "cell",
+        *filters,
+        *["line"] * regime.follows_lines,
+    ]
 
 
 def appearance_names(channels: int, dimensions: int) -> list[str]:
     colours = ["lightness", "red", "blue"] if channels == 3 else [f"channel {c + 1}" for c in range(channels)]
     axes = ["down", "across"] if dimensions == 2 else ["axis 1", "axis 2", "axis 3"]
-    return ["bias", *colours, *(f"texture {axis}, {where}" for where in ("here", "around") for axis in axes)]
+    textures = [f"texture {axis}, {where}" for where in ("here", "around") for axis in axes]
+    return ["bias", *colours, "ridge", *textures]
 
 
 def has_zeros(sample: Scene) -> bool:
@@ -217,6 +224,8 @@ class Doubt:
             for step in survey.steps:
                 smoothed = cells.filtered(smoothed, self._planes, strictness, step, survey.thickness)
                 yield logarithm(smoothed)
+        if survey.measured.regime.follows_lines:
+            yield logarithm(cells.along_lines(shares, self._planes, survey.thickness))
 
     def appearance(self) -> np.ndarray:
         """float32 [cells, F] for `appearance_names`, each about −1 to 1: what coarse scores cannot see."""
@@ -224,16 +233,19 @@ class Doubt:
         light = survey.colours[outer]
         light = light[..., 0] if light.shape[-1] == 3 else light.mean(axis=-1)
         slopes = [np.abs(np.diff(light, axis=a, prepend=light.take([0], a))) for a in range(light.ndim)]
-        here = aligned(len(self._classes), padded(light.ndim))
-        for axis, slope in enumerate(slopes):
-            here[:, axis] = cells.pooled(slope[..., None], survey.cell).ravel() / math.sqrt(survey.contrast)
+        here = aligned(len(self._classes), LANES)
+        for column, plane in enumerate([light, *slopes]):
+            here[:, column] = cells.pooled(plane[..., None], survey.cell).ravel() / math.sqrt(survey.contrast)
         around = cells.filtered(here, self._planes, 0, 1, survey.thickness)
-        textures = [0.5 * np.log(values[:, : light.ndim] + 0.03) + 0.9 for values in (here, around)]
+        ridge = 3 * np.tanh(
+            around[:, :1] - cells.filtered(around, self._planes, 0, 2, survey.thickness)[:, :1]
+        )
+        textures = [0.5 * np.log(values[:, 1 : 1 + light.ndim] + 0.03) + 0.9 for values in (here, around)]
         colours = self.guide.reshape(len(here), -1)
         if survey.is_picture:  # A model for pictures takes grey ones too.
             colours = np.pad(colours, [(0, 0), (0, 3 - colours.shape[1])])
         colours = (colours - [0.5, 0, 0]) * [3, 4, 4] if colours.shape[1] == 3 else 3 * colours - 1.5
-        return np.hstack([np.ones((len(here), 1)), colours, *textures], dtype=np.float32)
+        return np.hstack([np.ones((len(here), 1)), colours, ridge, *textures], dtype=np.float32)
 
     def upsampled(self, values: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
         """[n, K] from the cells' values of each of the `classes`, or from any K `columns`."""

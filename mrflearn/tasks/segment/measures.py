@@ -33,10 +33,11 @@ class Regime(NamedTuple):
     steps: tuple[int, ...]  # Of the filters, in cells.
     is_mask: bool = False
     is_speckled: bool = False  # Whether a pixel's candidates must come from its neighbours too.
+    follows_lines: bool = False  # Whether thin structures are continued along their direction.
 
 
 COARSE = Regime("coarse scores", (1, 2, 4, 8, 16))
-FINE = Regime("fine scores", (1, 2, 4))
+FINE = Regime("fine scores", (1, 2, 4), follows_lines=True)
 SHARP = Regime("sharp scores", (1, 2, 4))
 NOISY = Regime("noisy scores", (1, 2, 4, 8), is_speckled=True)
 COARSE_MASK = Regime("coarse mask", (1, 2, 4, 8, 16), is_mask=True)

@@ -22,8 +22,9 @@ from mrflearn.potentials.unary import LabelFeatures, UnaryFeatures
 from mrflearn.runtime import threads
 from mrflearn.tasks.base import Prediction, Region, Size, spread
 from mrflearn.tasks.calibration import fit_temperature, probabilities
+from mrflearn.tasks.confusion import confusion_matrix, ious
 from mrflearn.tasks.grid import Tile, tiles
-from mrflearn.tasks.pictures import Panel
+from mrflearn.tasks.pictures import MAX_NAMES, Panel
 from mrflearn.tasks.segment import cells
 from mrflearn.tasks.segment.doubt import CANDIDATES, Doubt, Survey, appearance_names, evidence_names
 from mrflearn.tasks.segment.energy import Form, SegmentEnergy
@@ -35,11 +36,12 @@ SHIPPED = Path(__file__).parents[2] / "shipped" / "refine.npz"
 
 # The pixels in doubt that are enough to learn from, in all and from one sample.
 _NODES, _LEAST_NODES = 100_000, 500
-# The pixels of a sample are so alike that together they count as this many independent ones, and as half as
-# many if there are only `_FEW`.
-_INDEPENDENT, _FEW = 4.0, 100
-# A pixel counts by its class's share of the sample's doubt to this power, which aims at mIoU and Dice.
-_RARITY = -0.25
+# The pixels of a sample are so alike that together they count as this many independent ones, if its doubt
+# covers this many patches as wide as the scores' stride.
+_INDEPENDENT, _PATCHES = 4.0, 400
+# To aim at mIoU and Dice, a pixel counts by 1 / its class's IoU, down to this IoU. Shared weights cannot
+# favour a class, so there it counts by its class's share of the doubt, to this power.
+_LEAST_IOU, _RARITY = 0.5, -0.25
 # How far a class's own weights may stray from 0, where the shared ones may stray by 1 from their start.
 _OWN_SCALE = 0.25
 # The network's own temperature is believed, unless that of its boundaries is further off than this factor.
@@ -118,20 +120,16 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
 
     def examples(self, sample: Scene, regions: Sequence[Region] | None) -> Iterable[Example]:
         survey, truth = self._survey(sample), self.truth(sample)
-        nodes = self._nodes(survey, regions)
-        shares = np.bincount(nodes.truth)[nodes.truth] / max(len(nodes.truth), 1)
-        importance = (shares + 0.002) ** _RARITY
-        importance *= _INDEPENDENT / (len(shares) + _FEW) / (importance.mean() if len(shares) else 1)
-        # A class that is never in doubt is still in the training set, so it gets a node with no choice.
-        sure = np.setdiff1d(np.flatnonzero(np.bincount(truth[truth != UNKNOWN])), nodes.truth)
-        nodes = _Nodes(*(np.pad(part, [(0, len(sure))] + [(0, 0)] * (part.ndim - 1)) for part in nodes))
-        nodes.truth[len(shares) :], nodes.candidates[len(shares) :, 0] = sure, sure
-        nodes.allowed[len(shares) :, 0] = True
-        importance = np.append(importance, np.full(len(sure), 1 / _FEW))
+        if truth.max() == UNKNOWN:
+            return []
+        nodes, doubtful = self._nodes(survey, regions)
+        importance = np.append(self._importance(survey, truth, nodes.truth, doubtful), 1e-3)
+        # One more node has no choice, so that scores which leave no doubt still make a training set.
+        nodes = _Nodes(*(np.pad(part, [(0, 1)] + [(0, 0)] * (part.ndim - 1)) for part in nodes))
+        nodes.truth[-1] = nodes.candidates[-1, 0] = truth.max()
+        nodes.allowed[-1, 0] = True
         graph = self._graph(survey.measured.regime, nodes)
-        return [Example(graph, _slots(nodes), classes=nodes.truth, importance=importance)] * bool(
-            graph.n_nodes
-        )
+        return [Example(graph, _slots(nodes), classes=nodes.truth, importance=importance)]
 
     def predict(
         self, sample: Scene, weights: Sequence[np.ndarray], options: InferOptions
@@ -167,7 +165,7 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
 
         def beliefs(i: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             survey = self._survey(samples[i])
-            nodes = self._nodes(survey, None)
+            nodes, _ = self._nodes(survey, None)
             at = positions(self.blocks())
             costs = np.einsum("nfk,f->nk", nodes.evidence, w[at[survey.measured.regime.name]])
             if self.appearance:
@@ -187,24 +185,32 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
         return {"temperature": temperature, "blend": blend}
 
     def panels(self, learned: dict[str, np.ndarray], names: Sequence[str]) -> list[Panel]:
-        """Of the regimes that the training set had."""
-        panels = [
-            Panel(
-                f"Trust, {r.name}",
-                np.column_stack([b.centre, learned[r.name]]),
-                evidence_names(r),
-                ["start", "learned"],
-            )
-            for r, b in zip(REGIMES, self.blocks(), strict=False)
-        ]
-        panels = [
-            p
-            for p, b in zip(panels, self.blocks(), strict=False)
-            if not np.allclose(learned[b.name], b.centre, atol=1e-4)
-        ] or panels[:1]
+        """The trust that training moved most, and the classes that it gave most weights of their own."""
+        moves = {block.name: np.abs(learned[block.name] - block.centre).max() for block in self.blocks()}
+        regime = max(REGIMES, key=lambda regime: moves[regime.name])
+        trust = np.column_stack([self.blocks()[REGIMES.index(regime)].centre, learned[regime.name]])
+        panels = [Panel(f"Trust, with {regime.name}", trust, evidence_names(regime), ["start", "learned"])]
         if self.appearance:
-            panels.append(Panel("Cost of each class", learned["appearance"], names, self.appearance))
+            own = learned["appearance"]
+            shown = np.sort(np.argsort(-np.abs(own).max(axis=1))[:MAX_NAMES])
+            panels.append(Panel("Cost of each class", own[shown], [names[i] for i in shown], self.appearance))
         return panels
+
+    def _importance(
+        self, survey: Survey, truth: np.ndarray, classes: np.ndarray, doubtful: int
+    ) -> np.ndarray:
+        """How much each of a sample's nodes counts, given their true `classes`."""
+        if not len(classes):
+            return np.zeros(0)
+        if self.options.shared:  # Each sample counts alike, since a mix has large and small ones.
+            weights, total = (np.bincount(classes)[classes] / len(classes) + 0.002) ** _RARITY, _INDEPENDENT
+        else:
+            # A missed pixel lowers its class's IoU 1 / IoU times as much as a false one does.
+            best = cells.nearest(survey.measured.best, truth.shape, tuple(slice(0, n) for n in truth.shape))
+            weights = 1 / np.maximum(ious(confusion_matrix(truth, best, 2))[classes], _LEAST_IOU)
+            patches = doubtful / max(survey.measured.stride, 1) ** truth.ndim
+            total = _INDEPENDENT * math.sqrt(patches / _PATCHES)
+        return weights * (total / weights.sum())
 
     def _survey(self, sample: Scene) -> Survey:
         is_picture = bool(sample.white) and self.options.intensity != "relative"
@@ -259,7 +265,8 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
             found[Doubt(survey, tile).pixels] = True
         return found & (self.truth(survey.sample) != UNKNOWN)
 
-    def _nodes(self, survey: Survey, regions: Sequence[Region] | None) -> _Nodes:
+    def _nodes(self, survey: Survey, regions: Sequence[Region] | None) -> tuple[_Nodes, int]:
+        """Some of the pixels in doubt, and how many there are."""
         found, truth = self._in_doubt(survey), self.truth(survey.sample)
         wanted = np.zeros(found.shape, bool)
         for region in regions or ():
@@ -277,7 +284,7 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
             )
         )
         useful = ((nodes.candidates == nodes.truth[:, None]) & nodes.allowed).any(axis=1)
-        return _Nodes(*(part[useful] for part in nodes))
+        return _Nodes(*(part[useful] for part in nodes)), len(among)
 
     def _nodes_in(self, doubt: Doubt, truth: np.ndarray) -> _Nodes:
         names = evidence_names(doubt.survey.measured.regime)

@@ -55,11 +55,16 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Form]):
     main_metric = ("miou", +1)
     headline = {  # noqa: RUF012
         "miou": ("mean IoU", "{:.1%}"),
-        "foreground_dice": ("Dice", "{:.1%}"),
-        "accuracy": ("accuracy", "{:.1%}"),
         "boundary_iou": ("boundary IoU", "{:.1%}"),
+        "accuracy": ("accuracy", "{:.1%}"),
+        "foreground_dice": ("Dice", "{:.1%}"),
     }
     baseline_name = "the scores alone"
+
+    def __init__(self, options: SegmentOptions, statistics: Form | None = None) -> None:
+        super().__init__(options, statistics)
+        if statistics and statistics.dimensions == 3:
+            self.main_metric = ("foreground_dice", +1)  # type: ignore[misc]
 
     @classmethod
     def defaults(cls, options: SegmentOptions) -> Mapping[str, Mapping[str, Any]]:
@@ -129,7 +134,9 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Form]):
         return self.energy.blocks()
 
     def class_names(self) -> Sequence[str]:
-        return self.options.class_names(self.statistics.labels)
+        """The shared weights serve a class that training never shows."""
+        is_refiner = isinstance(self.energy, refiner.Refiner)
+        return () if is_refiner else self.options.class_names(self.statistics.labels)
 
     def validate(self, sample: Scene) -> None:
         form = self.statistics
@@ -237,7 +244,8 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Form]):
 
     def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
         learned = {name: w[at] for name, at in positions(self.blocks()).items()}
-        pictures.draw_tables(figure, self.energy.panels(learned, self.class_names()))
+        names = self.options.class_names(self.statistics.labels)
+        pictures.draw_tables(figure, self.energy.panels(learned, names))
 
     def _truth(self, sample: Scene) -> np.ndarray:
         return truth_of(self.options, sample, self.statistics if self.is_prepared else None)

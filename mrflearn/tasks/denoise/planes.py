@@ -1,6 +1,6 @@
 """From an image to the graphs' labels and back: colour planes, the guide, bands of levels, and read-outs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from mrflearn.inference.marginals import min_marginals
 from mrflearn.inference.options import InferOptions
 from mrflearn.tasks.base import Prediction
 from mrflearn.tasks.calibration import fit_temperature, probabilities
-from mrflearn.tasks.grid import Grid, tiles
+from mrflearn.tasks.grid import Grid
 from mrflearn.tasks.solving import solve
 
 # Brightness, red against blue, and green against both. The rows are orthonormal, so independent noise is as
@@ -51,42 +51,35 @@ def guide_gradients(image: np.ndarray, grid: Grid) -> np.ndarray:
     return np.sqrt(np.concatenate(pooled, axis=None)) / grid.lengths[grid.directions()]
 
 
-class Band(NamedTuple):
-    """The pixels [N] of a plane that one graph has as `nodes`, and of those the ones that it `decides`.
+class Bands(NamedTuple):
+    """For each node of a graph, the value of its label 0, and whether this graph `decides` it. Both [N]."""
 
-    Its label 0 stands for the plane's label `first`.
-    """
-
-    first: int
-    nodes: np.ndarray
+    first: np.ndarray
     decides: np.ndarray
 
 
-def bands(observed: np.ndarray, known: np.ndarray, labels: int, bounded: bool) -> Iterator[Band]:
-    """Tiles along the `known` values [N] of a plane, which unless `bounded` may span more than the labels.
+def bands(observed: np.ndarray, labels: int, bounded: bool) -> list[Bands]:
+    """The graphs of a plane [N], which unless it is `bounded` may span more values than there are labels.
 
-    The energy sees only differences, so any run of labels serves. Pixels much further apart than the noise
-    have nothing to tell each other, and lose their edge.
+    The energy sees only differences, so any run of labels serves. The values are cut into such bands twice,
+    half a band apart, and a node is decided where it lies nearer the middle. Nodes in different bands are
+    much further apart than the noise, so they lose their edge.
     """
-    if bounded:
-        yield from [Band(0, known, known)] if known.any() else []
-        return
-    low = int(np.floor(observed.min()))
-    span, margin = int(np.ceil(observed.max())) - low + 1, labels // 4
-    for (outer,), (inner,) in tiles([span], labels if span <= labels else labels - 2 * margin, margin):
-        decides = known & (observed >= low + inner.start) & (observed < low + inner.stop)
-        if decides.any():
-            first = low + (outer.start + outer.stop - labels) // 2
-            yield Band(
-                first, decides | (known & (observed >= first) & (observed <= first + labels - 1)), decides
-            )
+    low, high, width = np.floor(observed.min()), np.ceil(observed.max()), labels - 1
+    if bounded or high - low <= width:
+        first = 0 if bounded else (low + high - width) // 2
+        return [Bands(np.full(len(observed), first), np.ones(len(observed), bool))]
+    one, other = (start + (observed - start) // width * width for start in (low, low - width // 2))
+    is_central = np.abs(observed - one - width / 2) <= width / 4
+    return [Bands(one, is_central), Bands(other, ~is_central)]
 
 
 class BestLabel:
     """The paper's read-out, where each grey level is a label: the labelling of least energy."""
 
-    # A flat region takes one level, which a tile can only guess from its own part of it.
-    margin = 32
+    # A flat region takes one level however far it reaches. So a tile's margin holds the results of the tiles
+    # before it in place of their noise, and it carries their levels on.
+    margin, follows_neighbours = 24, True
     # Every free value of V wants differences of its own to learn from.
     enough_nodes: int | None = None
     window = 128
@@ -105,7 +98,7 @@ class MeanLabel(BestLabel):
     """The read-out between few labels: their mean under the weights exp(−min-marginal / temperature)."""
 
     # The guide, and in effect a few passes of messages, look no farther than this.
-    margin = 12
+    margin, follows_neighbours = 12, False
     # Many small windows show more kinds of texture than a few large ones.
     enough_nodes, window = 21_000, 24
 

@@ -172,7 +172,7 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
     def size(self, sample: NoisyImage) -> Size:
         grid, labels = Grid(sample.noisy.shape[:2], self.options.neighbours), self._n_labels(sample)
         per_node = 12 + labels * self._cost_type(sample).itemsize
-        # Where there are several bands, a pixel lies in two.
+        # A plane in a unit of its own may have two graphs.
         plane, count = grid.size(labels, per_node), sample.planes * (2 if self.statistics.unit else 1)
         # Tiles and planes are predicted in turn. A node has a few rows, and an edge a message and its last.
         at_once = math.prod(min(n, TILE + 2 * self.read_out.margin) for n in grid.shape)
@@ -206,16 +206,18 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         """An image of one tile has the `figures` of its solver, summed over its graphs."""
         smoothing, own = self.options.smoothing, self.statistics
         w = scaled(w, self.blocks(), "V", (own.smoothing or 1) if smoothing == "auto" else smoothing)
-        coding, result, figures = self._coding(sample), np.empty_like(sample.noisy), Counter[str]()
+        coding, result, figures = self._coding(sample), sample.noisy.copy(), Counter[str]()
         missing = sample.raster.missing() if sample.raster else None
+        # A guide must see the noise that it saw in training.
+        source = result if self.read_out.follows_neighbours and own.thresholds is None else sample.noisy
         for tile in (parts := tiles(result.shape[:2], TILE, self.read_out.margin)):
             known = None if missing is None else ~missing[tile.outer]
-            piece = NoisyImage(coding.encode(sample.noisy[tile.outer]), known=known)
-            labels = self._to_labels(piece.noisy)
-            for plane, band, graph in self.graphs(piece):
+            piece = NoisyImage(coding.encode(source[tile.outer]), known=known)
+            labels, nodes = self._to_labels(piece.noisy), np.flatnonzero(self.hard_examples(piece))
+            for plane, (first, decides), graph in self.graphs(piece):
                 evidence = self.read_out.evidence(graph, w, options)
                 found = self.read_out.labels(evidence.values, own.temperature)
-                labels[plane, band.nodes & band.decides] = band.first + found[band.decides[band.nodes]]
+                labels[plane, nodes[decides]] = (first + found)[decides]
                 figures.update(evidence.figures)
             levels = self._to_levels(labels, piece)[tile.kept]
             result[tile.inner] = coding.decode(levels, self.options.labels, result.dtype)
@@ -245,34 +247,34 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         best = fit_factor(lambda factor: trial(factor)[0], _SMOOTHINGS)
         return self.having(smoothing=best, temperature=trial(best)[1])
 
-    def graphs(self, image: NoisyImage) -> Iterator[tuple[int, planes.Band, Graph]]:
-        """For each plane and band of an image in grey levels, the graph on its known pixels."""
+    def graphs(self, image: NoisyImage) -> Iterator[tuple[int, planes.Bands, Graph]]:
+        """For each plane of an image in grey levels, one or two graphs on its known pixels."""
         grid, labels = Grid(image.noisy.shape[:2], self.options.neighbours), self._n_labels(image)
         edges, bins, layout = grid.edges(), self._bins(image.noisy, grid), positions(self.blocks())
         known = self.hard_examples(image).ravel()
-        for plane, observed in enumerate(self._to_labels(image.noisy)):
+        for plane, observed in enumerate(self._to_labels(image.noisy)[:, known] if known.any() else []):
             is_chroma = int(plane > 0 and self._is_opponent(image))
             at = {name: own[is_chroma] if self.statistics.chroma else own for name, own in layout.items()}
-            prior = Graph(
-                np.zeros((len(known), 1)), [piecewise_linear(edges, self.knots["V"], at["V"], bins)]
-            )
-            for band in planes.bands(observed, known, labels, bounded=not self.statistics.unit):
-                potentials = prior.subgraph(band.nodes).potentials
-                values = (observed[band.nodes] - band.first).clip(0, labels - 1)
+            everywhere = piecewise_linear(edges, self.knots["V"], at["V"], bins)
+            [prior] = Graph(np.zeros((len(known), 1)), [everywhere]).subgraph(known).potentials
+            for bands in planes.bands(observed, labels, bounded=not self.statistics.unit):
+                joined = np.equal(*bands.first[prior.cliques].T)
+                potentials = [prior if joined.all() else prior.take(joined, prior.cliques[joined])]
+                values = (observed - bands.first).clip(0, labels - 1)
                 if "data" in at:
                     data = Residuals(values[:, None], int(at["data"][0]), knots=self.knots["data"])
-                    yield plane, band, Graph(np.zeros((len(values), labels), np.uint8), potentials, [data])
+                    yield plane, bands, Graph(np.zeros((len(values), labels), np.uint8), potentials, [data])
                 else:
                     values, inverse = np.unique(values, return_inverse=True)
                     costs = np.abs(np.arange(labels) - values[:, None]).astype(self._cost_type(image))
-                    yield plane, band, Graph(costs[inverse], potentials)
+                    yield plane, bands, Graph(costs[inverse], potentials)
 
     def _with_truth(self, image: NoisyImage) -> Iterator[tuple[Graph, np.ndarray]]:
         """Each graph with its true labels, which are not rounded."""
         assert image.clean is not None
-        truth = self._to_labels(image.clean)
-        for plane, band, graph in self.graphs(image):
-            yield graph, (truth[plane, band.nodes] - band.first).clip(0, graph.n_labels - 1)
+        truth = self._to_labels(image.clean)[:, self.hard_examples(image).ravel()]
+        for plane, bands, graph in self.graphs(image):
+            yield graph, (truth[plane] - bands.first).clip(0, graph.n_labels - 1)
 
     def _patches(self, samples: Sequence[NoisyImage]) -> Iterator[NoisyImage]:
         """In grey levels."""

@@ -118,11 +118,11 @@ def photos(data: Path) -> None:
         best, method = tuned(family, settings, lambda method: -psnr(method, train).mean())
         methods[f"{name} {best}"] = method
     methods["`denoise-photos`"] = learned("denoise-photos", train)
-    print("| Method | PSNR of the first three test images | of all | Seconds an image |\n|---|---|---|---|")
+    print("| Method | PSNR | Seconds an image |\n|---|---|---|")
     for name, method in methods.items():
-        start, values = time.perf_counter(), psnr(method, test)
-        seconds = (time.perf_counter() - start) / len(values)
-        print(f"| {name} | {values[:3].mean():.2f} | {values.mean():.2f} | {seconds:.2f} |", flush=True)
+        start, values = time.process_time(), psnr(method, test)
+        seconds = (time.process_time() - start) / len(values)
+        print(f"| {name} | {values.mean():.2f} | {seconds:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -69,10 +69,9 @@ def test_noise_is_added_to_the_users_images(tmp_path):
         make_data(DenoiseData(source=str(tmp_path / "mine")), tmp_path / "other")
 
 
-def test_a_smaller_data_set_is_not_mixed_into_a_larger_one(tmp_path):
-    make_data(DenoiseData(train=2, test=0, size=4), tmp_path)
-    with pytest.raises(InputError, match="another data set"):
-        make_data(DenoiseData(train=1, test=0, size=4), tmp_path)
+def test_a_data_set_is_not_mixed_into_another(tmp_path):
+    write_png(tmp_path / "train" / "noisy" / "mine.png", np.zeros((4, 4)))
+    assert "another data set" in data.command("make-denoise-data", "--size", 4, "-o", tmp_path, status=2)
 
 
 def test_grey_levels_beyond_the_labels_are_refused(tmp_path):

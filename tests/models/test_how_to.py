@@ -1,25 +1,31 @@
 """The shell commands of the how-to pages, run as written on tiny data."""
 
 import json
-import os
 import re
+import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from support import model_data as data
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
+@pytest.fixture(autouse=True)
+def in_the_folder(tmp_path, monkeypatch, no_figures):
+    monkeypatch.chdir(tmp_path)
+
+
 def follow(page, folder):
     script = "\n".join(re.findall(r"^```sh\n(.*?)^```", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL))
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    result = subprocess.run(
-        ["sh", "-ec", script], cwd=folder, env=environment, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
+    # The shell writes the specs. The commands run in this process, which saves their start.
+    for i, part in enumerate(re.split(r"^mrflearn (.*)$", script, flags=re.MULTILINE)):
+        if i % 2:
+            data.command(*shlex.split(part, comments=True))
+        else:
+            subprocess.run(["sh", "-ec", part], check=True)
     [metrics] = folder.glob("runs/*/metrics.json")
     return json.loads(metrics.read_text())["mean"]
 

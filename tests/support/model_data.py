@@ -26,8 +26,6 @@ class Kind:
         self.task = self.task.prepare(self.options, samples)
         return self.task
 
-    model = dataset = property(lambda self: self.task)
-
 
 def find(kind, source, root, truth=True):
     return kind.task.find(TypeAdapter(kind.task.source_type).validate_python(source), root, truth)

@@ -12,7 +12,6 @@ from pydantic import NonNegativeInt, PositiveInt
 from mrflearn.graph import Graph, without_offsets
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.arrays import read_npz, write_npz
-from mrflearn.io.entries import refuse_strangers
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.potentials import PnPotts
 from mrflearn.runtime import memory
@@ -131,7 +130,6 @@ def make_data(settings: PnPottsData, folder: Path) -> dict[str, Any]:
     counts = {"train": settings.train, "test": settings.test}
     for stream, (part, count) in enumerate(counts.items(), 1):
         rng, names = np.random.default_rng([settings.seed, stream]), [f"{i:03}.npz" for i in range(count)]
-        refuse_strangers(folder / part, names, (".npz",))
         for name in names:
             arrays = vars(draw_field(settings, weights, rng))
             write_npz(folder / part / name, {key: array for key, array in arrays.items() if key != "origin"})

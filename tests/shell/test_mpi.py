@@ -68,10 +68,9 @@ def test_ranks_on_one_machine_share_its_cores(monkeypatch):
 
 def test_two_ranks_match_one_and_resume_exactly(spec, cli, refused, ranks, finish):
     cli("train", spec, "-o", "one", *LONG)
-    out, _ = finish(ranks(2, "run", spec, "-o", "two", *LONG))
+    finish(ranks(2, "train", spec, "-o", "two", *LONG))
     one, two = (read_json(Path(name, "training.json"))["best_objective"] for name in ("one", "two"))
     assert two == pytest.approx(one, rel=0.01)
-    assert out.count("Weights:") == 1 and len(read_json(Path("two/metrics.json"))["samples"]) == 3
 
     process = ranks(2, "train", spec, "-o", "a", *LONG, *EAGER)
     wait_until(lambda: last_checkpoint("a") >= 3, process)
@@ -82,10 +81,12 @@ def test_two_ranks_match_one_and_resume_exactly(spec, cli, refused, ranks, finis
     assert weights_bytes("a") == weights_bytes("two")
 
 
-def test_a_rank_may_have_no_samples(spec, cli, ranks, finish):
-    cli("make-denoise-data", "-o", "few", "--train", 2, "--test", 1, "--size", 8, "--labels", 8)
-    finish(ranks(2, "run", spec, "-o", "a", "--data", "few", "--set", "train.mu=[1, 10]"))
-    assert Path("a/validation.csv").exists()
+def test_ranks_share_a_run_in_which_one_has_no_sample_of_a_fold(spec, cli, ranks, finish):
+    cli("make-denoise-data", "-o", "few", "--train", 2, "--test", 3, "--size", 8, "--labels", 8)
+    settings = ("--data", "few", "--set", "train.mu=[1, 10]", "--set", "train.epochs=3")
+    out, _ = finish(ranks(2, "run", spec, "-o", "a", *settings))
+    assert Path("a/validation.csv").exists() and out.count("Weights:") == out.count("Tested on 3") == 1
+    assert all("energy" in row for row in read_json(Path("a/metrics.json"))["samples"].values())
 
 
 @pytest.mark.parametrize("damaged", [["001"], ["000", "001"]])

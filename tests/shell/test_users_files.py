@@ -172,7 +172,7 @@ def test_whenever_a_run_is_killed_the_next_knows_its_files(spec, cli, fork):
     put("first/predictions/notes")
     cli("run", spec, "-o", "first")
     cli("run", spec, "-o", shutil.copytree("first", "whole"), *OTHER)
-    for moment in count(0, 6):
+    for moment in count(0, 8):
         folder = shutil.copytree("first", str(moment))
         process = fork("run", spec, "-o", folder, *OTHER, before=lambda moment=moment: die_at(moment))
         process.communicate()

@@ -174,6 +174,7 @@ def deep(seed, black, contrast, noise, dtype, channels=1):
         (5000, 700, 60, np.uint16, ".tif", {"knots": 6, "labels": 64}),  # A narrow band.
         (100, 3000, 200, np.uint16, ".png", PHOTOS),  # Twelve bits.
         (1000, 60000, 60, np.uint16, ".png", PHOTOS),  # The whole range, and noise below one 8-bit level.
+        (0, 1, 0.6, np.float64, ".tif", PHOTOS),  # Noise far beyond black and white.
         (-1000, 300, 20, np.int16, ".tif", PHOTOS),
         (-3e-6, 1e-5, 5e-7, np.float32, ".tif", PHOTOS | {"colour": "opponent"}),
     ],
@@ -234,6 +235,8 @@ def test_an_image_in_other_units_than_the_weights_is_refused(fitted):
     for factor in (1 / 65535, 1000.0):
         with pytest.raises(InputError, match="in the units of the training images"):
             model.predict(narrow[0] * factor)
+    with pytest.raises(InputError, match="If the extremes mark gaps"):
+        model.predict([np.where(np.eye(32, 40), -3e38, narrow[0][0])])
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def colour_channels(image: np.ndarray) -> np.ndarray:
 def in_form_of(image: np.ndarray, other: np.ndarray) -> np.ndarray:
     """The image in the units of another of the same scene, and grey or in colour as that is."""
     ours, theirs, mean, wanted = usual_white(image), usual_white(other), image.mean(), other.mean()
-    if ours and theirs and abs(mean * theirs / ours - wanted) < abs(mean - wanted):
+    if ours and theirs and abs(mean * theirs / ours - wanted) < abs(mean - wanted) / 2:
         image = in_type(image * (theirs / ours), other.dtype)
     if image.ndim > other.ndim:
         return in_type(image @ [299.0, 587.0, 114.0] / 1000, image.dtype)  # BT.601's luma.
@@ -188,10 +188,15 @@ class Levels(NamedTuple):
             _require_within(self.encode(image.max(keepdims=True)), labels, source)
         if self.bounded and image.dtype == np.uint8:
             return
+        if (float(image.max()) - self.black) / self.unit > 2**24:  # The guide's float32 would lose the noise.
+            raise InputError(
+                f"{source}: its values run from {image.min():g} to {image.max():g}, which is too far for grey "
+                f"levels of {self.unit:.3g}. If the extremes mark gaps, save those as NaN or as nodata."
+            )
         rows = (image[:: -(-len(image) // 256)].astype(float) - self.black) / self.unit
         steps = np.abs(np.diff(rows, axis=1)) if rows.shape[1] > 1 else np.zeros(1)
         is_lost = 0 < steps.mean() < 0.5 and np.abs(rows - np.rint(rows)).mean() > steps.mean() / 4
-        if is_lost or np.median(steps) > labels or np.ptp(rows) > 2**24:
+        if is_lost or np.median(steps) > labels:
             raise InputError(
                 f"{source}: its neighbouring pixels differ by {self.unit * steps.mean():.3g} on average, but "
                 f"the weights are for {labels} grey levels that lie {self.unit:.3g} apart. Give it in the "
@@ -204,7 +209,7 @@ def choose_levels(samples: Iterable[NoisyImage], labels: int) -> tuple[float | N
 
     A unit of its own puts the largest errors a quarter of the labels apart, or less if that is all there is.
     """
-    types, whites, ranges, errors = set(), {0}, [], [np.zeros(1)]
+    types, whites, ranges, errors = set(), set(), [], [np.zeros(1)]
     for sample in samples:
         assert sample.clean is not None
         types.add(sample.noisy.dtype)
@@ -216,10 +221,10 @@ def choose_levels(samples: Iterable[NoisyImage], labels: int) -> tuple[float | N
         errors.append(np.abs(few.errors(few.noisy)))
     if types <= {np.dtype(np.uint8)}:
         return None, None
-    # A dark image suggests a lower white than the others do, or none.
+    # A dark image suggests a lower white than the others do, or among 16-bit ones none.
     white, error, whole = max(whites), np.concatenate(errors), all(dtype.kind != "f" for dtype in types)
     noisy_low, noisy_high, low, high = np.transpose(ranges)
-    fits = white and low.min() >= -0.01 * white and high.max() <= 1.01 * white
+    fits = (min(whites) or white > 255) and low.min() >= -0.01 * white and high.max() <= 1.01 * white
     if fits and ((whole and white == 255) or np.sqrt(np.mean(error**2)) >= _LEAST_NOISE * white / 255):
         return white, None
     unit = min(

@@ -188,7 +188,7 @@ class Levels(NamedTuple):
             _require_within(self.encode(image.max(keepdims=True)), labels, source)
         if self.bounded and image.dtype == np.uint8:
             return
-        if (float(image.max()) - self.black) / self.unit > 2**24:  # The guide's float32 would lose the noise.
+        if (float(image.max()) - self.black) / self.unit > 2**24:  # Float32 would lose the noise.
             raise InputError(
                 f"{source}: its values run from {image.min():g} to {image.max():g}, which is too far for grey "
                 f"levels of {self.unit:.3g}. If the extremes mark gaps, save those as NaN or as nodata."

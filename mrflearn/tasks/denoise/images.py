@@ -190,7 +190,7 @@ class Levels(NamedTuple):
             return
         if (float(image.max()) - self.black) / self.unit > 2**24:  # Float32 would lose the noise.
             raise InputError(
-                f"{source}: its values run from {image.min():g} to {image.max():g}, which is too far for grey "
+                f"{source}: its values run from {image.min():g} to {image.max():g}, too far for grey "
                 f"levels of {self.unit:.3g}. If the extremes mark gaps, save those as NaN or as nodata."
             )
         rows = (image[:: -(-len(image) // 256)].astype(float) - self.black) / self.unit

@@ -185,7 +185,7 @@ class Stereo(GridTask[StereoOptions, Pair, StereoStatistics]):
             return sum(float(np.mean(np.abs(e).clip(0.5, 3) - 0.5, dtype=float)) for e in known if len(e))
 
         with Progress("calibrating", 4, "trial", patient=True) as progress:
-            factor = fit_factor(lambda factor: loss(factor, _BENDS[1]), _FACTORS, gain=0.01)
+            factor = fit_factor(lambda factor: loss(factor, _BENDS[1]), _FACTORS, gain=0.02)
         bend = fit_factor(lambda bend: loss(factor, bend), _BENDS, start=_BENDS[1], gain=0.002)
         both = zip(errors(factor, bend), matched(factor), strict=True)
         offset = rig.fit_offset([rig.Errors.of(np.where(p.extras["valid"], e, np.nan)) for e, p in both])

@@ -6,6 +6,7 @@ import numpy as np
 
 from mrflearn.kernels.jit import hot_kernel, inline
 
+_ROUNDING = 1e-14  # Mass that is not worth placing.
 _MOVES = 3  # At each visit to a factor.
 _NEWCOMERS = 3  # States that may join a factor's few when all are priced.
 
@@ -256,6 +257,11 @@ def add_cut(
         for i in range(states.shape[1]):
             if masses[c, i] > 0:
                 _take(factors, c, states[c, i], masses[c, i], room, ones, counts)
+        left = 0.0
+        for label in range(room.shape[1]):
+            left += room[0, label]
+        if left < _ROUNDING:
+            continue
         _all_energies(factors, c, tables, duals, energies)
         while True:
             s = _cheapest_with_room(factors.labels, energies, room)

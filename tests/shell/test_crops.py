@@ -93,7 +93,9 @@ main()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("crops", ["null", "{size: [64, 64], count: 4}"])
+@pytest.mark.parametrize(
+    "crops", ["null", pytest.param("{size: [64, 64], count: 4}", marks=pytest.mark.slow)]
+)
 def test_the_peak_of_memory_is_within_the_estimate_and_not_far_below(spec, cli, crops):
     settings = ["model.labels=128", "train.epochs=3", "infer.iterations=5", f"train.crops={crops}"]
     run = ["run", str(spec), "--threads", "2", *(f"--set={setting}" for setting in settings)]

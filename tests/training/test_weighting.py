@@ -19,6 +19,7 @@ def overlapping(seed, nodes=600):
 @pytest.mark.parametrize(
     "options", [{}, {"pairwise": "symmetric"}, {"pairwise": "full"}, {"method": "likelihood"}], ids=str
 )
+@pytest.mark.filterwarnings("ignore:.*no better than doing nothing")
 def test_recall_rises_with_the_weight_and_balanced_weights_balance_it(options):
     (x, y), (test, truth) = overlapping(0), overlapping(1, 6000)
     edges = np.column_stack([np.arange(5999), np.arange(1, 6000)])[: 0 if "method" in options else None]

@@ -77,7 +77,8 @@ class Estimator:
     def of(cls, model: Model) -> Self:
         """An estimator that predicts as `model` does."""
         usual = sections(cls.kind, {}).flat()
-        stored = sections(cls.kind, {"mu": model.mu}, model.task.options)._replace(infer=model.infer).flat()
+        penalty = {"mu": model.mu, "standardize": model.standardized or None}
+        stored = sections(cls.kind, penalty, model.task.options)._replace(infer=model.infer).flat()
         estimator = cls(**{name: value for name, value in stored.items() if value != usual[name]})
         # Defaults depend on the model's keys, so a value may be the usual one and still need saying.
         implied = estimator.get_params()

@@ -95,7 +95,8 @@ def fit(
     }
     del trainer  # Its graphs and duals are most of the memory.
     memory.give_back()
-    model = Model(plan.task.calibrate(validation or train, w, infer), w, mu, infer)
+    task = plan.task.calibrate(validation or train, w, infer)
+    model = Model(task, w, mu, infer, standardized=settings.is_standardized)
     plan.comm.on_root(lambda: diagnosis.compare_with_baseline(model, train))
     return model
 

@@ -37,6 +37,7 @@ def weights_bytes(model: Model) -> bytes:
             {"name": b.name, "shape": [*map(int, b.shape)], "constraint": b.constraint} for b in task.blocks()
         ],
         "mu": model.mu,
+        **({"standardized": True} if model.standardized else {}),
         "infer": model.infer.model_dump(mode="json"),
         "finished": model.finished,
         "fitted": numbers,
@@ -64,7 +65,7 @@ def read_weights(
         options = validate(kind.options_type, meta["model"], lambda key: f"{name}: model.{dotted(key)}")
         settings = validate(InferOptions, meta["infer"], lambda key: f"{name}: infer.{dotted(key)}")
         task = kind(options, kind.statistics_type.of(stored.fitted))
-        model = Model(task, stored.w, float(meta["mu"]), settings, meta["finished"])
+        model = Model(task, stored.w, float(meta["mu"]), settings, meta["finished"], "standardized" in meta)
         if _layout(task) != [(block["name"], tuple(block["shape"])) for block in meta["blocks"]]:
             raise ValueError("its blocks are not those of its settings")
     if model.w.shape != (sum(block.size for block in task.blocks()),) or not np.isfinite(model.w).all():

@@ -263,6 +263,7 @@ class Model:
     mu: float
     infer: InferOptions = field(default_factory=InferOptions)
     finished: bool = True  # Otherwise these are the best weights of a run that was stopped.
+    standardized: bool = False  # Whether `mu` is in units of the features' spread.
 
     def predict(self, sample: Any) -> Prediction:
         return self.task.predict(sample, self.w, self.infer)

@@ -46,6 +46,12 @@ def test_train_standardizes_unless_mu_is_a_number():
     assert objective(1e-3, mu=1) > 1.2 * objective(1, mu=1)
 
 
+def test_a_loaded_model_is_fitted_again_in_the_same_units(tmp_path):
+    x, y = words(0, 4, units=1e-3)
+    (model := GraphCRF(mu=[3])).fit(x, y).save(tmp_path / "w.npz")
+    np.testing.assert_array_equal(mrflearn.load(tmp_path / "w.npz").fit(x, y).w_, model.w_)
+
+
 def test_a_search_that_nobody_asked_for_never_fails():
     x, y = words(0, 3)
     assert not GraphCRF().fit(x[:1], y[:1]).training_["validation"]

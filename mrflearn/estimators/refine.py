@@ -1,9 +1,11 @@
 """Refining a network's scores in one call, with no training."""
 
+import re
 from typing import Any
 
 from mrflearn.estimators import batches
 from mrflearn.estimators.calls import FilePath, predict_one
+from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import AnyTask, Origin
 from mrflearn.tasks.segment.refiner import SHIPPED
 from mrflearn.tasks.segment.scene import Scene, make_scene
@@ -43,6 +45,10 @@ def refine(
         return made[0]
 
     keys |= {"confidence": bool(return_probabilities)} | ({"scores": coding} if coding else {})
-    task, found = predict_one("segment", SHIPPED if weights is None else weights, scene, threads, **keys)
+    try:
+        task, found = predict_one("segment", SHIPPED if weights is None else weights, scene, threads, **keys)
+    except InputError as error:  # Here `scores` is the array, so that key has another name.
+        error.args = (re.sub(r"model\.scores: (\w+)", r"coding='\1'", str(error)),)
+        raise
     labels = output_mask(task.options, made[0], found.values)
     return (labels, found.extras["probabilities"]) if return_probabilities else labels

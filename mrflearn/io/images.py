@@ -1,6 +1,5 @@
 """Images and class masks."""
 
-import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -89,7 +88,7 @@ def write_png(path: Path | str, array: np.ndarray, quickly: bool = False) -> Non
     Floats are rounded into 0..255 and booleans become 0 and 255. Integers are kept exactly, in 16 bits
     if they are uint16 or exceed 255.
     """
-    from PIL import Image
+    import imageio.v3 as iio
 
     if array.dtype.kind in "bf":
         array = np.clip(np.rint(array * 255 if array.dtype == bool else array), 0, 255).astype(np.uint8)
@@ -102,8 +101,8 @@ def write_png(path: Path | str, array: np.ndarray, quickly: bool = False) -> Non
     pixels = array.astype(np.uint16 if deep else np.uint8)
     if (pixels != array).any():
         raise ValueError(f"{path}: a PNG cannot hold values from {array.min()} to {array.max()}")
-    Image.fromarray(pixels).save(buffer := io.BytesIO(), "PNG", compress_level=1 if quickly else -1)
-    write_bytes(path, buffer.getbuffer())
+    settings: dict[str, Any] = {"is_batch": False, "compress_level": 1 if quickly else -1}
+    write_bytes(path, iio.imwrite("<bytes>", pixels, extension=".png", plugin="pillow", **settings))
 
 
 def write_like(stem: Path, values: np.ndarray, like: Raster) -> Path:

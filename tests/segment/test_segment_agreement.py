@@ -5,9 +5,10 @@ import re
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 from support import model_data as data
 
-from mrflearn import Segmenter
+from mrflearn import Segmenter, refine
 from mrflearn.io.images import write_png
 from mrflearn.io.raster import upright
 from mrflearn.runtime.errors import InputError
@@ -65,7 +66,52 @@ def test_the_key_in_the_refusal_puts_a_mask_right(shape, change):
 
 def test_slices_and_classes_may_be_swapped_though_there_are_as_many():
     image, logits, mask = sample((3, 24, 32))
-    np.testing.assert_allclose(advised(image, logits.transpose(0, 3, 1, 2), mask).scores, logits, 1e-5)
+    np.testing.assert_allclose(advised(image, logits.swapaxes(0, 3), mask).scores, logits, 1e-5)
+
+
+@pytest.mark.parametrize("side", [16, 17])
+def test_classes_first_are_found_though_the_map_is_about_as_wide(side):
+    image, _, mask = sample((4 * side, 4 * side))
+    logits = gaussian_filter(4 * np.eye(16)[5 * mask[2::4, 2::4]], (1, 1, 0))
+    assert np.array_equal(refine(image, logits.transpose(2, 0, 1)), refine(image, logits))
+
+
+def test_an_axis_of_classes_that_nothing_shows_is_settled_by_the_key_in_the_refusal():
+    image, logits = np.zeros((100, 104)), np.random.default_rng(0).normal(size=(11, 10, 10))
+    with pytest.raises(InputError, match="scores_axes: cij or ijc"):
+        refine(image, logits)
+    assert refine(image, logits, scores_axes="cij", return_probabilities=True)[1].shape[-1] == 11
+
+
+def test_one_mirrored_map_of_thin_lines_is_refused_without_a_mask():
+    rng = np.random.default_rng(0)
+    lines = np.abs(gaussian_filter(rng.normal(size=(400, 400)), 10)) < 0.003
+    image, logits = 100 - 20 * lines + rng.normal(0, 20, lines.shape), 8.0 * lines - 4
+    with pytest.raises(InputError, match="scores_axes: i-j"):
+        refine(image, np.fliplr(logits))
+
+
+@pytest.mark.parametrize("shape", [(16, 16, 21), (8, 8, 2), (8, 8, 5)])
+def test_random_numbers_are_refined(shape):
+    rng = np.random.default_rng(0)
+    for _ in range(15):
+        assert refine(rng.random((16, 16, 3)), rng.random(shape)).shape == (16, 16)
+
+
+def test_an_offset_that_a_transposition_undoes_by_luck_is_no_disagreement():
+    mask = np.pad(np.ones((20, 20), int), ((12, 32), (15, 29)))
+    logits = 4.0 * np.roll(mask, (3, -3), (0, 1)) - 2
+    assert np.mean(refine(200 * mask, logits) == mask) > 0.9
+    assert (
+        Segmenter().fit([200 * mask], [mask], scores=[logits]).score([200 * mask], [mask], scores=[logits])
+        > 0.9
+    )
+
+
+def test_a_network_that_takes_one_class_for_another_is_learned_from():
+    image, logits, mask = sample()
+    logits = np.dstack([logits, logits[..., 2] + 2])
+    assert Segmenter().fit([image], [mask], scores=[logits]).score([image], [mask], scores=[logits]) > 0.9
 
 
 @pytest.mark.parametrize("has_mask", [True, False])

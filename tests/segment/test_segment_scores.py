@@ -57,6 +57,8 @@ def write(folder, *scores):
         (100 * SHARE, {}, TWO),
         (np.log(SHARE), {}, TWO),
         (1 - SHARE, {"scores": "costs"}, TWO),
+        (-np.log(SHARE), {"scores": "costs"}, TWO),
+        (-LOGIT, {"scores": "costs"}, TWO),
     ],
 )
 def test_codings_and_layouts(stored, options, expected):
@@ -111,6 +113,8 @@ def test_later_regions_are_painted_over_earlier_ones(form):
     [
         (LOGITS[1:], r"\(11, 16, 5\), but the image is 12×16.*padded.*stretched.*cropped"),
         (LOGITS.transpose(1, 0, 2), "another order. Set model.scores_axes: ji"),
+        (-np.log(SHARE), "one class everywhere. If it is −log p, set model.scores: costs"),
+        (65535 * (SHARE - SHARE.min()), "a probability on another scale"),
         (LOGITS * np.nan, "Replace NaN"),
         (LOGITS - np.inf, "a class that is possible"),
         (np.eye(5)[LABELS][..., 1:] * 0.9 + 0.01, "none for the background.*scores: regions"),
@@ -144,12 +148,44 @@ def test_the_coding_and_scale_of_the_training_scores_are_stored():
     logits = [4 * mask - 2 + rng.normal(size=mask.shape) for mask in masks]
     model = Segmenter(epochs=5, mu=1, energy="grid").fit(masks, masks, scores=logits)
     expected = model.predict(masks, scores=logits)
-    with pytest.raises(InputError, match=r"scores\[0\]: holds levels, but the training scores are logits"):
-        model.predict(masks, scores=[np.uint8(255 * expit(values)) for values in logits])
+    assert np.mean(np.equal(model.predict(masks[:1], scores=[expit(logits[0])]), expected[:1])) > 0.99
+    with pytest.raises(InputError, match=r"scores\[0\]: holds labels, but the training scores are logits"):
+        model.predict(masks, scores=[np.float32(values > 0) for values in logits])
     with pytest.raises(InputError, match=r"scores\[0\]: .*times as far apart.*scores_scale: 0.2"):
         model.predict(masks, scores=[5 * values for values in logits])
     model.set_params(scores_scale=0.25)
     assert np.array_equal(model.predict(masks, scores=[4 * values for values in logits]), expected)
+
+
+@pytest.mark.parametrize("energy", ["refine", "grid"])
+@pytest.mark.filterwarnings("ignore:training reached")
+def test_logits_at_a_quarter_of_the_size_do_as_well_as_full_ones(energy):
+    rng = np.random.default_rng(0)
+    masks = np.array([data.blobs(rng, (32, 40), 3) for _ in range(3)])
+    images = np.uint8(90 + 60 * np.eye(3)[masks] + rng.normal(0, 8, (*masks.shape, 3)))
+    quarter = 4 * np.eye(3)[masks].reshape(3, 8, 4, 10, 4, 3).mean(axis=(2, 4)) + rng.normal(
+        0, 0.5, (3, 8, 10, 3)
+    )
+    full = zoom(quarter, (1, 4, 4, 1), order=1, grid_mode=True, mode="nearest")
+    coarse, fine = (
+        Segmenter(energy=energy, epochs=10)
+        .fit(images[:2], masks[:2], scores=scores[:2])
+        .score(images[2:], masks[2:], scores=scores[2:])
+        for scores in (quarter.transpose(0, 3, 1, 2), full)
+    )
+    assert coarse > fine - 0.02 > 0.9
+
+
+def test_a_batch_is_not_taken_for_a_volume():
+    with pytest.raises(InputError, match="like a batch of RGB images"):
+        refine(np.zeros((2, 3, 16, 16)), np.zeros((2, 3, 16, 16)))
+    assert refine(np.zeros((2, 3, 16, 16)), np.zeros((2, 3, 16, 16)), dimensions=3).shape == (3, 16, 16)
+
+
+def test_a_refusal_in_python_names_the_argument_for_the_coding():
+    with pytest.raises(InputError, match="set coding='costs'"):
+        refine(IMAGE, -np.log(SHARE))
+    assert np.array_equal(refine(IMAGE, -np.log(SHARE), coding="costs"), refine(IMAGE, SHARE))
 
 
 def test_a_faint_picture_alone_is_no_mask():

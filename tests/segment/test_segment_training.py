@@ -102,9 +102,9 @@ class TestEitherEnergy:
         assert np.array_equal(labels[:, 4:7, 4:7], wrong[:, 4:7, 4:7])
         assert np.array_equal(labels[:, 15, 20], wrong[:, 15, 20])
 
-    def test_scores_unlike_those_of_training_are_refused(self, models, energy):
-        with pytest.raises(InputError, match="holds probabilities"):
-            errors(models[energy], softmax(NEW_SCORES, axis=-1))
+    def test_scores_unlike_those_of_training_are_converted_or_refused(self, models, energy):
+        same = errors(models[energy], NEW_SCORES)
+        assert errors(models[energy], softmax(NEW_SCORES, axis=-1)) == pytest.approx(same, abs=0.002)
         with pytest.raises(InputError, match="scores for 2 classes"):
             errors(models[energy], NEW_SCORES[..., :2])
         with pytest.raises(InputError, match="scores must be given"):

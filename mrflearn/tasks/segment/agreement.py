@@ -1,8 +1,8 @@
 """Whether the parts of a sample agree, or would agree far better if one of them were read in another way.
 
 Each part is looked at on a small grid of probes. Agreement is 0 by chance and 1 at best: Cohen's κ between
-scores and a mask, and a correlation between the outlines of either and those of the image. A weak network
-agrees badly in every reading, so only a gain counts.
+scores and a mask; and with the image, the correlation of their outlines plus that of their local contrasts.
+A weak network agrees badly in every reading, so only a gain counts.
 """
 
 import itertools
@@ -24,8 +24,8 @@ from mrflearn.tasks.segment.layout import Box, Shape, axes_key, boxes, fits, is_
 _PROBES = {2: 4096, 3: 8192}
 # With fewer probes than this, anything can happen by chance.
 _FEWEST = 256
-# Outlines must agree this many times what chance gives.
-_SURE = 5.5
+# Outlines must agree this many times what chance gives. A volume has six times the readings to be lucky in.
+_SURE = {2: 5.5, 3: 6.5}
 # The blurs, in probes, after which outlines are compared. The finest sees vessels, the widest through noise.
 _BLURS = (0.3, 1.0, 2.0)
 # A place for each label in a small space, so that outlines cost the same for any number of classes.
@@ -70,30 +70,37 @@ def probes(part: np.ndarray, shape: Shape) -> np.ndarray:
 class _Outlines:
     """Agreement with an image [*shape, C]."""
 
-    AMPLE = 0.17  # Beyond this, only the readings that are cheap or likely are tried.
+    AMPLE = 0.25  # Beyond this, only the readings that are cheap or likely are tried.
 
     def __init__(self, image: np.ndarray, grid: Shape) -> None:
         values = _probed(image[..., :: math.ceil(image.shape[-1] / 4)], grid).astype(float)
         pixels = values.reshape(-1, values.shape[-1]).T.copy()  # Sums along rows are quicker.
         values = (values - pixels.mean(axis=1)) / (pixels.std(axis=1) + 1e-30)
-        self.edges = _edges(values.astype(np.float32))
+        self.edges, self.contrasts = _edges(values.astype(np.float32)), _contrasts(values.astype(np.float32))
 
     def __call__(
         self, labels: np.ndarray, flips: Sequence[Shape], before: float | None
     ) -> tuple[list[float], float]:
         """For each flip; and, if one gains, what chance does not reach. Few long outlines reach much."""
-        edges = _edges(_CODES[labels % len(_CODES)])
-        values = [float(np.vdot(self.edges, np.flip(edges, tuple(a + 1 for a in flip)))) for flip in flips]
+        codes, axes = _CODES[labels % len(_CODES)], tuple(range(1, labels.ndim + 1))
+        edges, contrasts, values = _edges(codes), _contrasts(codes), []
+        for flip in (tuple(axis + 1 for axis in flip) for flip in flips):
+            covariance = np.tensordot(self.contrasts, np.flip(contrasts, flip), (axes, axes))
+            values.append(float(np.vdot(self.edges, np.flip(edges, flip)) + np.linalg.norm(covariance)))
         if max(values) < (values[0] if before is None else before) + 0.03:
             return values, 0
-        ours, theirs = (np.fft.rfftn(each, axes=range(1, edges.ndim)) for each in (self.edges, edges))
-        # The deviation of the agreement over all shifts of the labels.
-        deviation = math.sqrt(2) * np.linalg.norm((ours * theirs.conj()).sum(axis=0)) / labels.size
-        return values, _SURE * float(deviation)
+        # The variance of the agreement over all shifts of the labels follows from the spectra.
+        ours, theirs = (np.fft.rfftn(each, axes=axes) for each in (self.edges, edges))
+        variance = np.square(np.abs((ours * theirs.conj()).sum(axis=0))).sum()
+        ours, theirs = (np.abs(np.fft.rfftn(each, axes=axes)) ** 2 for each in (self.contrasts, contrasts))
+        variance += np.vdot(ours.sum(axis=0), theirs.sum(axis=0))
+        # What every flip shares, such as the frame of a small volume, speaks for none of them.
+        shared = max(min(values), 0) if len(values) > 1 else 0
+        return values, shared + _SURE[labels.ndim] * math.sqrt(2 * variance) / labels.size
 
     def needed(self, before: float, chance: float, doubt: float) -> float:
         """The gain that proves another reading: it must multiply the agreement, and take it beyond chance."""
-        return max(doubt * chance - before, 1.5 * doubt * before, 0.1 * doubt - min(before, 0))
+        return max(max(doubt, 0.7) * chance - before, 1.5 * doubt * before, 0.1 * doubt - min(before, 0))
 
 
 class _Kappa:
@@ -185,16 +192,30 @@ class _Reading(NamedTuple):
 def _gains(role: str, measure: _Outlines | _Kappa, readings: Iterator[_Reading], grid: Shape) -> Gains:
     """The first reading, unflipped, is the one that stands."""
     found: dict[tuple[str, str, str], Gain] = {}
-    before = None
+    before = shifted = standing = None
     for part, flips, doubt, box in readings:
         if before is not None and before > measure.AMPLE and doubt == 1:
             continue
-        values, chance = measure(_labels(part, grid, box), [*flips], before)
-        before = values[0] if before is None else before
+        values, chance = measure(labels := _labels(part, grid, box), [*flips], before)
+        if before is None or standing is None:
+            before, standing = values[0], labels
         for (flip, text), after in zip(flips.items(), values, strict=True):
             gain = Gain(before, after, measure.needed(before, chance, 1 if flip else doubt))
+            # Where a scene is nearly symmetric, a flip may undo a network's small offset by luck.
+            if after - before > gain.needed and not box:
+                shifted = shifted or _best_shifted(measure, standing)
+                gain = gain._replace(after=before) if after - shifted < (after - before) / 8 else gain
             found[role, *text] = max(gain, found.get((role, *text), gain))
     return found
+
+
+def _best_shifted(measure: _Outlines | _Kappa, labels: np.ndarray) -> float:
+    """The agreement of labels that may move a little along one axis after another."""
+    for axis, side in [*enumerate(labels.shape)] * 2:
+        moved = [np.roll(labels, step, axis) for step in range(-(side // 16), side // 16 + 1)]
+        values = [measure(each, [()], None)[0][0] for each in moved]
+        labels = moved[np.argmax(values)]
+    return max(values)
 
 
 def _turned(options: FileOptions, key: str, part: np.ndarray, shape: Shape) -> Iterator[_Reading]:
@@ -230,7 +251,7 @@ def _of_scores(
             yield _Reading(_favourites(scores.swapaxes(axis, -1)), {(): (how, remedy)})
     if not options.scores and (has_mask or _least_stands_out(scores)):
         remedy = "If they are costs, set model.scores: costs. If not, say in that key what they are."
-        yield _Reading(_probed(scores, grid).argmin(axis=-1), {(): ("with the other sign", remedy)}, 0.3)
+        yield _Reading(_probed(scores, grid).argmin(axis=-1), {(): ("with the other sign", remedy)}, 0.15)
     others = {} if options.scores_extent else boxes(scores.shape[:-1], shape)
     for name, box in others.items():
         is_crop, squared = name.startswith("cropped"), is_squared(scores.shape[:-1], shape)
@@ -249,7 +270,7 @@ def _of_scores(
 
 def _least_stands_out(scores: np.ndarray) -> bool:
     """In true scores the least likely class may follow the image too, but it is not apart from the others."""
-    values = np.sort(some_pixels(scores)[::8], axis=1)
+    values = np.sort(some_pixels(scores, 500), axis=1)
     with np.errstate(invalid="ignore"):
         lowest, highest = values[:, 1] - values[:, 0], values[:, -1] - values[:, -2]
     return bool(np.mean(np.isfinite(lowest) & (lowest > highest)) > 0.7)
@@ -314,6 +335,13 @@ def _edges(values: np.ndarray) -> np.ndarray:
     lengths = np.linalg.norm(stacked, axis=1, keepdims=True) * math.sqrt(len(_BLURS))
     # What rounding leaves of an even picture is no outline.
     return (stacked / np.maximum(lengths, 1)).reshape(-1, *values.shape[:-1])
+
+
+def _contrasts(values: np.ndarray) -> np.ndarray:
+    """[C, *grid] from [*grid, C]: how it differs from its surroundings, scaled to give an RV coefficient."""
+    planes = np.moveaxis(values, -1, 0)
+    rows = (planes - _blurred(planes, 2.5)).reshape(len(planes), -1)
+    return (rows / max(math.sqrt(np.linalg.norm(rows @ rows.T)), 1)).reshape(planes.shape)
 
 
 def _blurred(planes: np.ndarray, width: float, slope: int | None = None) -> np.ndarray:

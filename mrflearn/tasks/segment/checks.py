@@ -83,12 +83,15 @@ def _require_same_classes(matrix: np.ndarray, first: Scene) -> None:
 
     _, stored = linear_sum_assignment(matrix.T, maximize=True)
     before, after = kappa(matrix), kappa(matrix[stored])
-    if after > max(before + 0.3, 0.4):
+    # A weak network may take one class for another, but hardly two.
+    moved = (stored != np.arange(len(stored))) & (2 * matrix[stored].diagonal() > matrix.sum(axis=0))
+    if after > max(before + 0.3, 0.4) and moved.sum() > 1:
         raise InputError(
             f"{first.origin['mask']}: this and the other masks agree with their scores far better when the "
             f"classes are numbered otherwise ({after:.2f} against {before:.2f}): the scores seem to be for "
             f"the values {stored.tolist()}. List the classes in the order of the scores in model.classes, "
-            f"as in {classes_example(stored.tolist())}. If −1 is a class, add 1 to the masks."
+            f"as in {classes_example(stored.tolist())}. If −1 is a class, add 1 to the masks. If the "
+            "masks are right, list them so in their own order."
         )
 
 
@@ -102,8 +105,10 @@ def require_alike(sample: Scene, trained: Codings) -> None:
             raise palette_error(sample.origin["mask"], "the training masks", cause, palette)
     if sample.scores is None or trained.coding is None:
         return
-    are_alike = trained.coding in CERTAINTY and (sample.coding in CERTAINTY or sample.hard)
-    if sample.coding != trained.coding and not are_alike and "scores" not in sample.stated:
+    # All other codings convert into each other, but a mask has lost what a model of soft scores relies on.
+    codings = {sample.coding, trained.coding}
+    are_alike = len(codings) == 1 or "labels" not in codings or (trained.coding in CERTAINTY and sample.hard)
+    if not are_alike and "scores" not in sample.stated:
         key = sample.coding if sample.coding in ("logits", "costs", "labels") else "probabilities"
         raise InputError(
             f"{sample.origin['scores']}: holds {sample.coding}, but the training scores are "

@@ -22,11 +22,11 @@ _TINY = 1e-12
 _PIXELS, _FILES = 4001, 12
 
 
-def some_pixels(scores: np.ndarray) -> np.ndarray:
+def some_pixels(scores: np.ndarray, most: int = _PIXELS) -> np.ndarray:
     """float64 [N, L]: enough pixels of [..., L] to judge it by."""
     shape = scores.shape[:-1]
     count = int(np.prod(shape))
-    chosen = np.arange(count) if count <= _PIXELS else np.random.default_rng(0).integers(count, size=_PIXELS)
+    chosen = np.arange(count) if count <= most else np.random.default_rng(0).integers(count, size=most)
     return scores[np.unravel_index(chosen, shape)].astype(float)
 
 
@@ -53,7 +53,8 @@ def plausible_codings(scores: np.ndarray) -> list[str]:
         return ["probabilities"]
     top = 255 if high > 2 else 1
     if (low >= 0 and high <= 1) or (low / top >= -_OVERSHOOT and 0.9 < high / top <= 1 + _OVERSHOOT):
-        lacks_background = high > 0.75 * top and np.mean(totals < 0.25 * top) > 0.05
+        chance = max(0.05, 2 / np.sqrt(len(totals)))
+        lacks_background = high > 0.75 * top and np.mean(totals < 0.25 * top) > chance
         return ["regions"] * bool(lacks_background) + ["probabilities", "logits"]
     return ["logits"]
 
@@ -68,10 +69,10 @@ def _of_one_channel(scores: np.ndarray) -> list[str]:
     ]
     # A range that the map fills is likelier than logits, and one that it barely enters less so.
     likely = [name for name in ranges if name == "probabilities" or high > 0.6 * CERTAINTY[name]]
-    logarithms = ["log-probabilities"] * (high <= 0)
-    return list(
-        dict.fromkeys([*codings, *likely, *logarithms * (high > -0.05), "logits", *ranges, *logarithms])
-    )
+    # Logarithms of probabilities end at 0, which logits have no reason to do.
+    logarithms = ["log-probabilities"] * (high <= 0) + ["costs"] * (low >= 0)
+    ends_at_0 = min(abs(low), abs(high)) < 0.05
+    return list(dict.fromkeys([*codings, *likely, *logarithms * ends_at_0, "logits", *ranges, *logarithms]))
 
 
 def _are_labels(scores: np.ndarray) -> bool:
@@ -157,7 +158,9 @@ def choose_coding(
             )
     elif stated:
         return stated
-    if trained in codings:
+    # Any numbers could be logits, so training on those does not overrule a map that plainly is not.
+    is_plain = codings[0] in ("labels", "probabilities") and scores.min() < scores.max()
+    if trained in codings and not (trained == "logits" and is_plain):
         return trained
     coding = peers.coding if len(codings) > 1 and peers and peers.coding in codings else codings[0]
     if coding == "regions":
@@ -166,15 +169,24 @@ def choose_coding(
             "with none for the background. Set model.scores: regions to add it as the first class, or "
             "model.scores: probabilities if no class is missing."
         )
+    if coding == "costs" and scores.shape[-1] == 1:
+        raise InputError(
+            f"{source}: runs from {scores.min():.3g} to {scores.max():.3g}, so as logits it would favour one "
+            "class everywhere. If it is −log p, set model.scores: costs. If it is a probability on another "
+            "scale, save it in 0..1. Otherwise set model.scores: logits."
+        )
     return coding
 
 
 def log_probabilities(scores: np.ndarray, coding: str, source: object) -> np.ndarray:
     """float32 [..., L ≥ 2] in C order, up to a constant for each pixel. Such logits are not copied."""
     with np.errstate(all="ignore"):
-        if coding == "costs" and scores.shape[-1] == 1:  # Then it is the first class's.
+        if coding == "costs" and scores.shape[-1] == 1:
             own = next(name for name in plausible_codings(scores) if name != "labels")
-            logs = np.ascontiguousarray(_with_background(scores, own)[..., ::-1])
+            if own not in CERTAINTY and scores.min() >= 0:
+                logs = _with_background(np.negative(scores, dtype=np.float32), "log-probabilities")
+            else:  # Then it is the first class's score.
+                logs = np.ascontiguousarray(_with_background(scores, own)[..., ::-1])
         elif coding == "regions" or scores.shape[-1] == 1:
             logs = _with_background(scores, coding)
         elif coding in CERTAINTY:

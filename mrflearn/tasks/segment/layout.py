@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mrflearn.runtime.errors import InputError
-from mrflearn.tasks.segment.coding import plausible_codings
+from mrflearn.tasks.segment.coding import plausible_codings, some_pixels
 from mrflearn.tasks.segment.file_options import FileOptions
 
 # Scores that are only a little smaller than their image were more likely cropped than scaled.
@@ -79,8 +79,14 @@ def readings(
         found = [(r, at) for r, at in found if at in (0, len(long)) or r.shape[:-1] == long or key]
         found = [(r, at) for r, at in found if labels in (None, max(r.shape[-1], 2))] or found
         found = [(r, at) for r, at in found if r.shape[:-1] == long] or found
-    if len(found) > 1:  # Probabilities show their classes by their sum.
-        found.sort(key=lambda pair: plausible_codings(pair[0]) != ["probabilities"])
+        found = [(r, at) for r, at in found if len(set(np.divide(long, r.shape[:-1]))) < 2] or found
+    if len(found) > 1:  # Classes show in their sum, or else in being far less alike than neighbours are.
+        steps = [np.mean(np.abs(np.diff(some_pixels(r).clip(-1e4, 1e4)))) for r, _ in found]
+        found = (
+            [pair for pair in found if plausible_codings(pair[0]) == ["probabilities"]]
+            or [pair for pair, step in zip(found, steps, strict=True) if step > max(steps) / 2]
+            or found
+        )
     return [(np.expand_dims(r, [axis for axis, n in enumerate(shape) if n == 1]), at) for r, at in found]
 
 
@@ -97,9 +103,10 @@ def arranged(
             + next(_explanations(stored, shape, options))
         )
     if len({reading.shape for reading, _ in found}) > 1:
+        plain = axes_key(range(sum(n > 1 for n in shape)))
         raise InputError(
             f"{source}: scores of shape {stored.shape} fit an image of {_size(shape)} with the classes first "
-            "and with them last. Set model.labels to the number of classes."
+            f"and with them last. Set model.scores_axes: c{plain} or {plain}c."
         )
     scores, place = found[0]
     extents = boxes(scores.shape[:-1], shape)

@@ -134,6 +134,11 @@ def make_scene(
     origin = Origin() if origin is None else origin
     origin |= {role: origin[role] for role, part in (("scores", scores), ("mask", mask)) if part is not None}
     raster = image if isinstance(image, Raster) else Raster(image)
+    if not (dimensions or options.dimensions) and mask is None and _is_batch(raster.values):
+        raise InputError(
+            f"{origin['image']}: has the shape {raster.values.shape}, like a batch of RGB images. Give one "
+            "image at a time, or set model.dimensions: 3 if it is a volume."
+        )
     dimensions = dimensions or _dimensions(raster.values, scores, mask)
     scene, labels, place = _of_image(options, raster, dimensions, origin), options.stated_labels, 0
     if scores is not None:
@@ -276,6 +281,10 @@ def _with_truth(
         shown = np.flatnonzero(np.bincount(truth[truth >= 0])).tolist()
         colours = {label: palette[label].tolist() for label in shown}
     return replace(scene, truth=truth, claimed=claimed, colours=colours)
+
+
+def _is_batch(image: np.ndarray) -> bool:
+    return image.ndim == 4 and image.shape[1] == 3 and image.shape[-1] >= 4 * MAX_PICTURE_CHANNELS
 
 
 def _dimensions(image: np.ndarray, scores: np.ndarray | None, mask: np.ndarray | None) -> int | None:

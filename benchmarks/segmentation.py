@@ -66,14 +66,11 @@ def dense_crf(setting: tuple[int, int, int], scene: Scene) -> np.ndarray:
 
     (height, width), (sxy, srgb, compat) = scene.shape, setting
     costs = np.minimum(-given(scene), 20).reshape(height * width, -1)
-    start = time.process_time()
     crf = DenseCRF2D(width, height, costs.shape[1])
     crf.setUnaryEnergy(np.ascontiguousarray(costs.T))
     crf.addPairwiseGaussian(sxy=3, compat=1)
     crf.addPairwiseBilateral(sxy=sxy, srgb=srgb, rgbim=scene.picture().copy(), compat=compat)
-    labels = np.argmax(crf.inference(5), axis=0).reshape(height, width)
-    dense_crf.seconds += time.process_time() - start  # Without the resizing of its input.
-    return labels
+    return np.argmax(crf.inference(5), axis=0).reshape(height, width)
 
 
 def refined(weights: Path | None, scene: Scene, probabilities: bool = False) -> np.ndarray:
@@ -123,9 +120,9 @@ def train(data: Path, source: Path, folder: Path, command: Sequence[str] = OURS)
 def figures(method: Method, scenes: list[Scene]) -> tuple[str, float]:
     """mIoU is over the classes that the truth has. Dice leaves out the first class."""
     method(scenes[0])  # Loads the kernels.
-    start, dense_crf.seconds = time.process_time(), 0.0
+    start = time.process_time()
     results = [method(scene) for scene in scenes]
-    seconds = (dense_crf.seconds or time.process_time() - start) / len(scenes)
+    seconds = (time.process_time() - start) / len(scenes)
     total = confusion.summed(
         [confusion.confusion_matrix(s.truth, r, 2) for s, r in zip(scenes, results, strict=True)]
     )
@@ -149,6 +146,7 @@ def table(data: Path, parts: list[str], older: str | None, folder: Path) -> Iter
         yield f"| the best threshold | {figures(best_threshold(scenes), scenes)[0]} | | | | |"
     if data.name in DENSE_CRF and data.name in parts:
         found, peer = figures(partial(dense_crf, DENSE_CRF[data.name]), scenes)
+        peer -= figures(lambda scene: given(scene).argmax(axis=-1), scenes)[1]  # The resizing of its input.
         yield f"| dense CRF | {found} | | {peer:.3f} | 1 | |"
     sources = {"trained": data / "train"} if data.name != "horses" else {}
     if "holes" in parts and data.name == "camvid":

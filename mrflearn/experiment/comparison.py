@@ -19,7 +19,6 @@ from mrflearn.io.yaml_text import load_yaml
 from mrflearn.learning.loop import Trainer
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.progress import note
-from mrflearn.tasks import task_of
 
 NEAR = 0.01
 _SNAPSHOTS = "figures/snapshots.png"
@@ -35,6 +34,7 @@ class Outcome:
     seconds: float = np.nan
     objective: plots.Curve | None = None
     score: plots.Curve | None = None
+    metric: str = ""  # It may depend on the training set.
 
 
 @dataclass
@@ -89,7 +89,7 @@ def compare(job: Job, vary: str, snapshots: int) -> list[dict[str, Any]]:
         outcomes = [_run(label, variant, snapshots) for label, variant in jobs.items()]
         if all(outcome.epochs is None for outcome in outcomes):
             raise InputError(outcomes[0].status)
-        metric = f"test_{task_of(job.spec.model).main_metric[0]}"
+        metric = f"test_{max(outcome.metric for outcome in outcomes)}"
         panels = {
             "best objective": [o.objective for o in outcomes if o.objective],
             metric.replace("_", " ", 1): [o.score for o in outcomes if o.score and snapshots],
@@ -110,6 +110,7 @@ def _run(label: str, job: Job, count: int) -> Outcome:
     except InputError as error:
         return Outcome(label, str(error))
     outcome = Outcome(label, summary["stopped"], summary["epoch"], summary["seconds"])
+    outcome.metric = model.task.main_metric[0]
     if job.spec.train.method != "likelihood":  # Its objective is another quantity.
         history = read_numbers(job.folder.history)
         outcome.objective = plots.Curve(

@@ -111,6 +111,8 @@ def _segment_weights_from_1(stored: Weights) -> None:
 
 def _segment_weights_from_2(stored: Weights) -> None:
     stored.fitted.pop("hiding", None)
+    renamed = {"softness": "score_temperature", "caution": "feature_scale"}
+    stored.fitted = {renamed.get(name, name): array for name, array in stored.fitted.items()}
     if "probabilities" in stored.fitted:
         stored.fitted["coding"] = np.array(
             "probabilities" if stored.fitted.pop("probabilities") else "logits"

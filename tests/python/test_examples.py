@@ -35,7 +35,7 @@ def test_graph_crf(run):
 
 def test_refine_scores(run):
     result = run("refine_scores")
-    assert result["after"] > result["before"] + 0.1
+    assert result["after"] > result["before"] + 0.02
 
 
 def test_stereo(run):

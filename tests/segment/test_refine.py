@@ -117,12 +117,13 @@ def test_tiny_and_blank_images_keep_sure_scores(shape):
     np.testing.assert_allclose(shares, softmax(logits, axis=-1), atol=1e-4)
 
 
+@pytest.mark.parametrize("zero", [-np.inf, np.finfo(np.float32).min, -1e4])
 @pytest.mark.parametrize("stride", [1, 8])
-def test_a_class_of_probability_zero_is_never_chosen(stride):
+def test_a_class_of_probability_zero_is_never_chosen(stride, zero):
     logits = (FULL if stride == 1 else LOGITS).copy()
     patch, wrong = np.s_[40 // stride : 48 // stride, 56 // stride : 64 // stride], (MASK[44, 60] + 1) % 5
-    logits[patch] = np.where(np.arange(5) == wrong, 0, -np.inf)
-    logits[: 32 // stride, :, 2] = -np.inf
+    logits[patch] = np.where(np.arange(5) == wrong, 0, zero)
+    logits[: 32 // stride, :, 2] = zero
     labels, shares = refine(IMAGE, logits, return_probabilities=True)
     assert (labels[40:48, 56:64] == wrong).all()
     assert (MASK[:32] == 2).any()

@@ -15,12 +15,14 @@ from mrflearn.kernels.simd import LANES, aligned, padded
 from mrflearn.tasks.base import Region
 from mrflearn.tasks.grid import Tile, tiles
 from mrflearn.tasks.segment import cells, kernels
-from mrflearn.tasks.segment.measures import FAR, Regime, measure, thickness
+from mrflearn.tasks.segment.measures import FAR, Regime, gaps, measure, thickness
 from mrflearn.tasks.segment.scene import Scene
 
 CANDIDATES = 4
 # A class is a candidate while it is less than this far behind the best.
 DOUBT = 5.0
+# From here on, a softmax in float32 gives a probability of 0.
+_IMPOSSIBLE = 104.0
 # What is added to a filtered probability before its logarithm is taken.
 _FLOOR = 0.01
 # How much the filters, and the upsampling, mind a difference of colour, in units of the image's contrast.
@@ -52,11 +54,6 @@ def appearance_names(channels: int, dimensions: int) -> list[str]:
     return ["bias", *colours, "ridge", *textures]
 
 
-def has_zeros(sample: Scene) -> bool:
-    """Whether the scores rule out a class somewhere. A hard mask rules out none."""
-    return sample.scores is not None and not sample.hard and bool(sample.scores.min() == -np.inf)
-
-
 def tile_side(dimensions: int, cell: int) -> int:
     """In cells."""
     return int(np.clip(768 // cell, 96, 384) if dimensions == 2 else np.clip(96 // cell, 24, 64))
@@ -67,6 +64,8 @@ class Survey:
 
     def __init__(self, sample: Scene, is_picture: bool) -> None:
         """With `is_picture` colours are shares of white, and otherwise of each channel's own range."""
+        assert sample.scores is not None
+        self.scores = sample.scores
         self.sample, self.measured, self.is_picture = sample, measure(sample), is_picture
         sizes = self.measured.stride / 5 / thickness(sample)
         self.cell = np.maximum(sizes + 0.8, 1).astype(int)
@@ -77,7 +76,10 @@ class Survey:
         longest = math.inf if len(sample.shape) == 2 else _LONGEST_IN_VOLUMES
         self.steps = [min(step, longest) for step in self.measured.regime.steps]
         self.favoured, self.bonus = self._pull()
-        self.has_zeros = has_zeros(sample)
+        # How far behind a class must be to be impossible, or 0 if none is. A hard mask rules out none.
+        self.limit = _IMPOSSIBLE * max(self.measured.temperature, 1)
+        if sample.hard or float(self.scores.max()) - float(self.scores.min()) < self.limit:
+            self.limit = 0
 
     def tiles(self) -> list[Tile]:
         """Of the cells."""
@@ -93,10 +95,8 @@ class Survey:
 
     def given(self, places: tuple[np.ndarray, ...], classes: np.ndarray) -> np.ndarray:
         """The nearest scores [n, K] of some `classes` [n, K] at n pixels."""
-        scores = self.sample.scores
-        assert scores is not None
-        sides = zip(places, scores.shape, self.sample.shape, strict=False)
-        return scores[*(((2 * at + 1) * own // (2 * n))[:, None] for at, own, n in sides), classes]
+        sides = zip(places, self.scores.shape, self.sample.shape, strict=False)
+        return self.scores[*(((2 * at + 1) * own // (2 * n))[:, None] for at, own, n in sides), classes]
 
     def _pull(self) -> tuple[np.ndarray, np.ndarray]:
         """For each cell, the class of the nearest known pixel along the image, and its bonus there.
@@ -121,7 +121,7 @@ class Survey:
                 break
         best = cells.nearest(self.measured.best, known.shape, tuple(slice(0, n) for n in known.shape))
         logits = self.given(places, np.column_stack([best[places], known[places]]))
-        behind = np.minimum((logits[:, 0] - logits[:, 1]) / self.measured.temperature, FAR)
+        behind = gaps(logits, self.measured.temperature, FAR)[:, 1]
         bonus = (behind[seeds] + _PULL) * (1 - np.square(distances / _EDGES))
         return known[places][seeds].reshape(shape), bonus.astype(np.float32).reshape(shape)
 
@@ -165,9 +165,13 @@ class Doubt:
     def allowed(self) -> np.ndarray:
         allowed = self.candidates != self.candidates[:, :1]
         allowed[:, 0] = True
-        if self.survey.has_zeros:
-            allowed &= self.survey.given(self.pixels, self.candidates) > -np.inf
-        return allowed
+        return allowed & (self._given_gaps < self.survey.limit) if self.survey.limit else allowed
+
+    @cached_property
+    def _given_gaps(self) -> np.ndarray:
+        """How far the nearest scores put each candidate behind their best, [n, K]."""
+        own, given = (self.survey.given(self.pixels, c) for c in (self._own[:, None], self.candidates))
+        return np.subtract(own, given, dtype=float)
 
     @cached_property
     def pixels(self) -> tuple[np.ndarray, ...]:
@@ -190,8 +194,7 @@ class Doubt:
             behind -= self.upsampled(np.where(favoured == self.classes, bonus, 0))
         behind -= _least(behind)
         if survey.measured.regime.is_mask:
-            given, own = (survey.given(self.pixels, c) for c in (self.candidates, self._own[:, None]))
-            return behind, (given < own).astype(np.float32)
+            return behind, (self._given_gaps > 0).astype(np.float32)
         shares = np.exp(-behind) * self.allowed
         return behind, -shares / (shares @ np.ones((CANDIDATES, 1), np.float32))
 

@@ -37,14 +37,16 @@ class View:
 
     sample: Scene
     guide: Guide
-    softness: float  # The temperature of the scores.
+    score_temperature: float  # The temperature of the scores.
 
     @cached_property
     def costs(self) -> np.ndarray:
         """float32 [N, L]: −log of each label's probability over the best one's."""
         scores, cells = as_stored(self.sample), self.guide.shape
         is_finer = scores[..., 0].size > np.prod(cells)
-        costs = gaps(self.sample, scores if is_finer else resized(scores, cells)) / np.float32(self.softness)
+        costs = gaps(self.sample, scores if is_finer else resized(scores, cells)) / np.float32(
+            self.score_temperature
+        )
         return resized(np.minimum(costs, MAX_COST, out=costs), cells).reshape(-1, costs.shape[-1])
 
     @cached_property
@@ -116,17 +118,19 @@ def plain_costs(sample: Scene, least: float = MIN_PROBABILITY) -> np.ndarray:
     return gaps(sample, resized(as_stored(sample), sample.shape), least)
 
 
-def fit_softness(costs: np.ndarray, truth: np.ndarray) -> float:
+def fit_score_temperature(costs: np.ndarray, truth: np.ndarray) -> float:
     """The temperature under which `gaps` [N, L] give the probabilities of the `truth` [N].
 
     Pixels whose truth costs more than `MAX_COST` are left out, or saturated scores would decide the matter.
     """
     runners_up = np.sort(costs, axis=1)[:, 1]
-    softness = float(np.median(runners_up[runners_up > 0])) / UNIT if runners_up.any() else 1.0
+    score_temperature = float(np.median(runners_up[runners_up > 0])) / UNIT if runners_up.any() else 1.0
     for _ in range(3):
-        believed = costs[np.arange(len(truth)), truth] < softness * MAX_COST
-        softness = fit_temperature(np.minimum(costs[believed], softness * MAX_COST), truth[believed])
-    return softness
+        believed = costs[np.arange(len(truth)), truth] < score_temperature * MAX_COST
+        score_temperature = fit_temperature(
+            np.minimum(costs[believed], score_temperature * MAX_COST), truth[believed]
+        )
+    return score_temperature
 
 
 # From the image alone. A cue describes a cell by a few numbers, and a histogram of the training set turns

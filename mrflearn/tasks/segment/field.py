@@ -27,7 +27,6 @@ from mrflearn.tasks.grid import Grid, place_windows
 from mrflearn.tasks.pictures import Panel
 from mrflearn.tasks.segment import evidence, guide
 from mrflearn.tasks.segment.cells import cell_grid, nearest, resized, resized_labels
-from mrflearn.tasks.segment.doubt import has_zeros
 from mrflearn.tasks.segment.energy import Form, SegmentEnergy
 from mrflearn.tasks.segment.evidence import Source, View
 from mrflearn.tasks.segment.guide import Guide, Patches
@@ -53,10 +52,10 @@ _SURE_ODDS, _SPRINKLING = 20, 8
 @dataclass(frozen=True, kw_only=True)
 class FieldStatistics(Form):
     widths: np.ndarray = field(default_factory=lambda: np.zeros(0))  # Of the filters of the scores.
-    softness: float = 1.0  # The temperature of filtered scores.
+    score_temperature: float = 1.0  # The temperature of filtered scores.
     scale: float = 1.0  # The mean cost of plain scores.
     # A factor on the features of weights that belong to a class, which makes μ weigh more on those.
-    caution: float = 1.0
+    feature_scale: float = 1.0
     histograms: Mapping[str, np.ndarray] = field(default_factory=dict)  # Each cue's `range` and `costs`.
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -98,8 +97,10 @@ def fit_statistics(
     return replace(
         bare,
         widths=np.array(options.filters or [width for width in _WIDTHS if width <= max(side / 10, 1)][-3:]),
-        caution=min(1.0, math.sqrt(_INDEPENDENT / nodes)),
-        softness=evidence.fit_softness(*map(np.concatenate, zip(*threads.each(pixels, chosen), strict=True))),
+        feature_scale=min(1.0, math.sqrt(_INDEPENDENT / nodes)),
+        score_temperature=evidence.fit_score_temperature(
+            *map(np.concatenate, zip(*threads.each(pixels, chosen), strict=True))
+        ),
     )
 
 
@@ -160,7 +161,7 @@ class Field(SegmentEnergy[FieldStatistics]):
 
     def view(self, sample: Scene) -> View:
         found = self.statistics
-        return View(sample, Guide.of(sample, self.cells(sample), found.colour), found.softness)
+        return View(sample, Guide.of(sample, self.cells(sample), found.colour), found.score_temperature)
 
     def cell_truth(self, sample: Scene) -> np.ndarray:
         return resized_labels(self.truth(sample), self.cells(sample))
@@ -272,11 +273,11 @@ class Field(SegmentEnergy[FieldStatistics]):
         return {"temperature": fit_temperature(found, truth)}
 
     def panels(self, learned: dict[str, np.ndarray], names: Sequence[str]) -> list[Panel]:
-        caution, sources = self.statistics.caution, [source.name for source in self.sources]
-        looks = caution * np.column_stack(
+        feature_scale, sources = self.statistics.feature_scale, [source.name for source in self.sources]
+        looks = feature_scale * np.column_stack(
             [learned[name] for name in ("bias", "appearance") if name in learned]
         )
-        pairs = learned["pairwise"] * (1 if self.pairwise == "potts" else caution)
+        pairs = learned["pairwise"] * (1 if self.pairwise == "potts" else feature_scale)
         panels = [
             Panel("Trust in each source of evidence", learned["trust"][:, None], sources, ""),
             Panel("Cost of each class", looks, names, ["bias", *self.appearance]),
@@ -305,18 +306,20 @@ class Field(SegmentEnergy[FieldStatistics]):
 
     def _looks(self, image: Guide, patches: Patches) -> list[UnaryFeatures]:
         """The bias and the appearance."""
-        at, caution = positions(self.blocks()), self.statistics.caution
+        at, feature_scale = positions(self.blocks()), self.statistics.feature_scale
         looks: list[UnaryFeatures] = [
-            NodeFeatures(np.full((patches.nodes.size, 1), caution, np.float32), at["bias"][0])
+            NodeFeatures(np.full((patches.nodes.size, 1), feature_scale, np.float32), at["bias"][0])
         ]
         if self.appearance:
-            looks.append(NodeFeatures(caution * patches.take(image.appearance()), at["appearance"][0, 0]))
+            looks.append(
+                NodeFeatures(feature_scale * patches.take(image.appearance()), at["appearance"][0, 0])
+            )
         return looks
 
     def _potentials(self, image: Guide, patches: Patches) -> list[Potential]:
         at, grid = positions(self.blocks()), Grid(image.shape, self.options.neighbours, image.spacing)
         pairs, features = guide.edges(patches, grid, image.values, [*guide.EDGE_FEATURES.values()])
-        features *= 1 if self.pairwise == "potts" else self.statistics.caution
+        features *= 1 if self.pairwise == "potts" else self.statistics.feature_scale
         potentials = [
             classes.edge_potential(self.pairwise, self.statistics.labels, at["pairwise"], pairs, features)
         ]
@@ -333,8 +336,7 @@ class Field(SegmentEnergy[FieldStatistics]):
 def _forbidden(sample: Scene, cells: tuple[int, ...], labels: int) -> np.ndarray:
     """float32 [N, L]: inf for the classes that the scores or a known pixel rule out, and otherwise 0."""
     costs, whole = np.zeros((*cells, labels), np.float32), tuple(slice(0, n) for n in cells)
-    if has_zeros(sample):
-        assert sample.scores is not None
+    if sample.scores is not None and not sample.hard:
         costs[nearest(sample.scores, cells, whole) == -np.inf] = np.inf
     if sample.known is not None:
         places = np.nonzero(sample.known != UNKNOWN)
@@ -345,8 +347,7 @@ def _forbidden(sample: Scene, cells: tuple[int, ...], labels: int) -> np.ndarray
 
 def _obeying(sample: Scene, labels: np.ndarray) -> np.ndarray:
     """Cells may be coarser than what is ruled out."""
-    if has_zeros(sample):
-        assert sample.scores is not None
+    if sample.scores is not None and not sample.hard and sample.scores.min() == -np.inf:
         scores = nearest(sample.scores, sample.shape, tuple(slice(0, n) for n in sample.shape))
         wrong = np.take_along_axis(scores, labels[..., None], -1)[..., 0] == -np.inf
         labels[wrong] = scores[wrong].argmax(axis=-1)

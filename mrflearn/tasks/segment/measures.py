@@ -66,8 +66,9 @@ class Measured:
 
 def gaps(logits: np.ndarray, temperature: float = 1.0, most: float = np.inf) -> np.ndarray:
     best = np.take_along_axis(logits, logits.argmax(axis=-1)[..., None], -1)  # Quicker than `max`.
-    behind = np.subtract(best, logits, order="C")
-    behind /= np.float32(temperature)
+    with np.errstate(over="ignore"):  # The least float32 is a common stand-in for −inf.
+        behind = np.subtract(best, logits, order="C")
+        behind /= np.float32(temperature)
     return np.minimum(behind, np.float32(most), out=behind)
 
 
@@ -141,7 +142,7 @@ def _finite(lines: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
     winners = np.unique(np.concatenate([line.argmin(axis=-1).ravel() for line in lines]))
     kept = [line[..., winners] for line in lines]
     values = np.concatenate([line.ravel() for line in kept])
-    values = np.sort(values[(values > 0) & (values < np.inf)])
+    values = np.sort(values[(values > 0) & (values < 1e30)])
     values = values[len(values) // 20 :]
     voids = np.flatnonzero(values[1:] > 2 * values[:-1])
     most = np.float32(1.15 * values[voids[0] if len(voids) else -1] if len(values) else LEAD)

@@ -241,14 +241,13 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
     def _write_probabilities(self, doubt: Doubt, costs: np.ndarray, out: np.ndarray) -> None:
         """Those of the scores, with the part that falls to a pixel's candidates shared out anew."""
         survey, measured, sample = doubt.survey, doubt.survey.measured, doubt.survey.sample
-        assert sample.scores is not None
         axes = [cells.linear(cells.centres(*pair)) for pair in zip(doubt.region, measured.scale, strict=True)]
         source = cells.span(axes, measured.logits.shape)
         behind = gaps(measured.logits[source], _believed(survey), LEAD if sample.hard else 30)
         shares = cells.interpolated(np.negative(behind, out=behind), source, axes)
         np.exp(shares, out=shares)
-        if survey.has_zeros:
-            shares *= cells.nearest(sample.scores, sample.shape, doubt.region) > -np.inf
+        if survey.limit:
+            shares *= gaps(cells.nearest(survey.scores, sample.shape, doubt.region)) < survey.limit
         shares /= np.einsum("...l->...", shares)[..., None]
         pixel, slot = np.nonzero(doubt.allowed)
         entries = (*(at[pixel] for at in doubt.places), doubt.candidates[pixel, slot])

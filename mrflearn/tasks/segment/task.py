@@ -13,7 +13,6 @@ from mrflearn.inference.options import InferOptions
 from mrflearn.io.entries import Entry, Samples
 from mrflearn.learning.losses import UNKNOWN, Example
 from mrflearn.learning.regularizers import Block, positions
-from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.tasks import pictures
 from mrflearn.tasks.base import Model, Prediction, Region, Size
@@ -89,17 +88,21 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Form]):
 
     @classmethod
     def prepare(cls, options: SegmentOptions, samples: Sequence[Scene]) -> Self:
-        def facts(i: int) -> tuple[Any, ...]:
+        facts: dict[int, tuple[Any, ...]] = {}
+
+        def noted(i: int) -> Scene:  # Reading is much of the training, so one visit serves both.
             s = samples[i]
             unscored = s.origin["image"] if s.scores is None else None
-            return s.labels_needed(), s.shape, s.image.shape[-1], s.white is not None, unscored
+            facts[i] = s.labels_needed(), s.shape, s.image.shape[-1], s.white is not None, unscored
+            return s
 
+        form = codings_of(Samples(range(len(samples)), noted))
         labels, shapes, channels, pictures, unscored = zip(
-            *threads.each(facts, range(len(samples))), strict=True
+            *(facts[i] for i in range(len(samples))), strict=True
         )
         dimensions, depth = Counter(zip(map(len, shapes), channels, strict=True)).most_common(1)[0][0]
         colour = options.intensity == "colour" if options.intensity else all(pictures)
-        form = codings_of(samples) | {
+        form |= {
             "labels": options.stated_labels or max(labels),
             "dimensions": dimensions,
             "channels": 3 if colour else depth,

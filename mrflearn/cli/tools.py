@@ -175,13 +175,16 @@ def _writer(path: Path, inputs: Iterable[Path]) -> Callable[[bytes], None]:
     """What writes a lone result. A file that it may not replace is refused now, before any work."""
     from mrflearn.experiment import migrate
     from mrflearn.experiment.folder import Folder
+    from mrflearn.experiment.formats import digest_of
     from mrflearn.io.atomic import write_bytes
 
     folder, step = Folder(path.parent), f"solution {path.name}"
     folder.protect(inputs)
     if path.is_fifo() or path.is_char_device():
         return partial(write_bytes, path)
-    if not folder[step]:
+    if path.is_file() and not path.stat().st_size:  # As `mktemp` leaves it: there is nothing to lose.
+        folder.steps[step] = {"files": {path.name: digest_of(b"")}}
+    elif not folder[step]:
         folder.steps[step] = migrate.lone_solution(path)
     folder.require_free(step, [path.name])
     return lambda content: folder.write(step, {path.name: content})

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mrflearn.experiment import prediction
-from mrflearn.experiment.folder import Folder
+from mrflearn.experiment.folder import SAMPLE, Folder
 from mrflearn.experiment.job import Job
 from mrflearn.experiment.prediction import Batch, Shard
 from mrflearn.experiment.sizing import peak_bytes
@@ -90,12 +90,24 @@ def infer_files(batch: Batch, entries: Sequence[Entry], force: bool) -> None:
     """Predict samples that no spec names."""
     folder = batch.folder
     with folder.locked(batch.comm, batch.shard.first if batch.shard else None):
-        if not force and folder.has_predictions() and prediction.changes(folder, batch.model, batch.weights):
-            raise InputError(
-                f"{folder.path}: holds predictions from other weights or settings. "
-                "Use --force to replace them, or another folder with -o."
-            )
+        if not force and folder.has_predictions():
+            _require_same_model(batch, entries)
         batch.predict(entries)
+
+
+def _require_same_model(batch: Batch, entries: Sequence[Entry]) -> None:
+    """Other settings may be tried on the same samples, as with a spec. Other samples would be lost."""
+    folder, again = batch.folder, {SAMPLE + entry.name for entry in entries}
+    for key, old, new in prediction.changes(folder, batch.model, batch.weights):
+        if key == "digest":
+            held = "predictions from other weights"
+        elif any(step.startswith(SAMPLE) and step not in again for step in folder.steps):
+            held = f"predictions of other samples, made with {key} {old} and not {new}"
+        else:
+            continue
+        raise InputError(
+            f"{folder.path}: holds {held}. Use --force to replace them, or another folder with -o."
+        )
 
 
 def evaluate(job: Job) -> "Findings | None":

@@ -48,6 +48,15 @@ def weights_bytes(model: Model) -> bytes:
 
 
 def write_weights(path: Path, model: Model) -> None:
+    """Only an empty file or other weights are replaced."""
+    if path.is_file() and path.stat().st_size:
+        try:
+            _read(path)
+        except InputError:
+            raise InputError(
+                f"{path}: holds no weights that this mrflearn reads, and saving would replace it. "
+                "Move it away, or choose another name."
+            ) from None
     write_bytes(path, weights_bytes(model))
 
 

@@ -111,19 +111,16 @@ def test_infer_needs_neither_truth_nor_training_data_nor_a_spec(spec, cli, refus
     assert "Predicted 3 samples" in cli("infer", spec, "-o", "a").stdout
     cli("infer", "--weights", "a/weights.npz", "data/test/noisy/005.png", "-o", "b")
     assert Path("b/predictions/005.png").read_bytes() == Path("a/predictions/005.png").read_bytes()
-    again = (
-        "infer",
-        "--weights",
-        "a/weights.npz",
-        "data/test/noisy",
-        "-o",
-        "b",
-        "--set",
-        "infer.iterations=1",
-    )
-    assert "--force" in refused(*again)
-    cli(*again, "--force")
+    again = ("infer", "--weights", "a/weights.npz", "-o", "b", "--set")
+    cli(*again, "infer.iterations=1", "data/test/noisy")
     assert len(list(Path("b/predictions").iterdir())) == 3
+    fewer = (*again, "infer.iterations=2", "data/test/noisy/005.png")
+    assert "infer.iterations 1 and not 2. Use --force" in refused(*fewer)
+    cli(*fewer, "--force")
+    assert len(list(Path("b/predictions").iterdir())) == 1
+    stored = dict(np.load("a/weights.npz"))
+    write_npz("a/weights.npz", stored | {"w": 2 * stored["w"]})
+    assert "other weights. Use --force" in refused(*fewer)
 
 
 def test_evaluate_scores_another_programs_predictions(spec, cli):

@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 from support.training_runs import contents, names
 
+import mrflearn
+
 pytestmark = pytest.mark.usefixtures("no_figures")
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -233,6 +235,20 @@ def test_synthetic_data(spec, cli, refused):
     assert "000.png: has changed" in refused(*train, "data.synthetic={train: 1, test: 1, size: 9}")
 
 
+def test_an_estimator_replaces_only_weights(spec):
+    model = mrflearn.load(FORMATS / "version-2/runs/denoise/finished/weights.npz")
+    np.savez("graphs.npz", edges=[[0, 1]])
+    before = contents(".")
+    for name in ("graphs.npz", spec):
+        with pytest.raises(mrflearn.InputError, match="holds no weights"):
+            model.save(name)
+    assert contents(".") == before
+    Path("w.npz").touch()
+    model.save("w.npz")
+    model.set_params(iterations=7).save("w.npz")
+    assert mrflearn.load("w.npz").iterations == 7
+
+
 def test_solve_and_init(spec, cli, refused):
     Path("m.uai").write_text("MARKOV 2 2 3 1 2 0 1 6 9 1 1 1 1 5")
     Path("m.uai.evid").write_text("1 0 1")
@@ -244,7 +260,8 @@ def test_solve_and_init(spec, cli, refused):
         cli("init", "denoise", "-o", name, status=2)
     assert contents(".") == before
     Path("old.json").write_text('{\n  "format_version": 1,\n  "energy": 1.0,\n  "lower_bound": 1.0\n}\n')
-    for name in ("r.MPE", "r.MPE", "old.json"):
+    Path("empty").touch()
+    for name in ("r.MPE", "r.MPE", "old.json", "empty"):
         cli("solve", "m.uai", "-o", name)
     cli("solve", "m.uai", "-o", "r.MPE", "--no-evidence")
     assert Path("r.MPE").read_text() == "MPE\n2 0 0\n"

@@ -145,7 +145,12 @@ def test_threads_and_strips_change_nothing_that_shows(monkeypatch):
 def test_two_folders_of_which_one_pair_is_bad(plain, cli):
     write_scene("a", RIGHT, LEFT, TRUTH)
     write_scene("b", LEFT, RIGHT, TRUTH)
-    assert "swapped" in cli("match", "left", "right", "-o", "out", status=2)
+    write_png(Path("left/c.png"), LEFT)
+    write_png(Path("right/d.png"), RIGHT)
+    message = cli("match", "left", "right", "-o", "out", status=2)
+    assert all(part in message for part in ("swapped", "c.png: no such file", "d.png: no such file"))
+    Path("left/c.png").unlink()
+    Path("right/d.png").unlink()
     folder = Path("out/predictions")
     assert {path.stem for path in folder.rglob("*.*")} == {"b"}
     assert np.array_equal(read_pfm(folder / "b.pfm"), plain.disparity)

@@ -199,10 +199,13 @@ def entries_to_match(
     pairs = {left.stem: {"left": left, "right": right}}
     if left.is_dir():
         lefts, rights = (list_files(folder, IMAGE_SUFFIXES) for folder in (left, right))
-        for name in sorted(lefts.keys() ^ rights.keys()):
-            path, other = (lefts[name], right) if name in lefts else (rights[name], left)
-            raise InputError(f"{path}: has no image of the same name in {other}. Add it, or move this one.")
-        pairs = {name: {"left": lefts[name], "right": rights[name]} for name in lefts}
+        if not lefts.keys() & rights.keys():
+            raise InputError(f"{left}: has no image of the same name as one in {right}. Check the names.")
+        # A missing partner is refused when its pair is read, which is no reason to stop the others.
+        pairs = {
+            name: {"left": lefts.get(name, left / path.name), "right": rights.get(name, right / path.name)}
+            for name, path in (rights | lefts).items()
+        }
     for name, files in pairs.items() if calibration else ():
         assert calibration
         # KITTI's frames NNNNNN_10 and NNNNNN_11 share NNNNNN.txt.

@@ -104,6 +104,23 @@ def weights(stored: Weights, version: int) -> None:
             step(stored)
 
 
+def were_called_zero(stored: Weights, version: int, source: Path | bytes) -> bool:
+    """Whether training warned that it had learned nothing, in a version that did not then store exact zeros.
+
+    It judged by the features' sizes, which are not stored. Away from its training.json, we go by weights
+    that are both tiny and unpenalised: large features and a μ to match make only the first true.
+    """
+    if version > 2:
+        return False
+    if (
+        isinstance(source, Path)
+        and source.name == "weights.npz"
+        and _starts(record := source.with_name("training.json"), _JSON + b'.*"warnings"')
+    ):
+        return _starts(record, b'.*"all weights are zero')
+    return bool(np.abs(stored.w).max() < 1e-7 and stored.meta["mu"] * (stored.w @ stored.w) < 1e-3)
+
+
 def _segment_weights_from_1(stored: Weights) -> None:
     unstated = {"dimensions": 2, "channels": 3, "colour": True}
     stored.fitted = {name: np.array(value) for name, value in unstated.items()} | stored.fitted

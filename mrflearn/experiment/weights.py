@@ -20,7 +20,6 @@ from mrflearn.tasks import KINDS, task_class
 from mrflearn.tasks.base import AnyTask, Model
 
 _FITTED = "fitted."
-_ZERO = 1e-12
 
 
 def weights_bytes(model: Model) -> bytes:
@@ -84,7 +83,7 @@ def read_weights(
     model = adjusted(model, changes or {}, infer or {}, name)
     if not model.finished:
         warn(f"{name}: holds the best weights of a run that was stopped early. Finish it with --resume.")
-    if model.w.size and np.abs(model.w).max() < _ZERO:
+    if model.w.size and (not model.w.any() or migrate.were_called_zero(stored, version, source)):
         warn(f"{name}: all weights are zero, so nothing was learned. Train again with a smaller train.mu.")
     return model
 

@@ -58,6 +58,21 @@ def test_weights_that_are_all_zero_warn_whenever_they_predict(spec, cli):
         assert "all weights are zero" in cli("infer", *inputs, "--strict", status=3).stderr
 
 
+def test_so_do_those_that_an_earlier_release_left_near_zero(spec, cli):
+    run = Path(shutil.copytree(Path(__file__).parents[1] / "formats/version-2/runs/denoise/finished", "old"))
+    stored = dict(np.load(run / "weights.npz"))
+
+    def warns(path, factor):
+        np.savez(path, **stored | {"w": factor * stored["w"]})
+        return "are zero" in cli("infer", "--weights", path, "data/test/noisy", "--force").stderr
+
+    assert warns("alone.npz", 1e-9) and not warns("alone.npz", 1e-4)
+    assert not warns(run / "weights.npz", 1e-9)
+    record = read_json(run / "training.json") | {"warnings": ["all weights are zero, so the model has..."]}
+    (run / "training.json").write_text(json.dumps({"format_version": 1} | record, indent=2))
+    assert warns(run / "weights.npz", 1e-4)
+
+
 def test_a_model_that_harms_the_test_samples(spec, cli):
     graph = costs_spec(0, 0)
     truth = np.arange(120) % 3  # Nothing like the long runs of training.

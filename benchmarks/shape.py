@@ -23,12 +23,12 @@ from mrflearn.runtime import threads
 from mrflearn.tasks import task_of
 from mrflearn.tasks.shape.energy import layout
 from mrflearn.tasks.shape.geometry import radius
-from mrflearn.tasks.shape.samples import Sample
+from mrflearn.tasks.shape.samples import ShapeSample
 from mrflearn.tasks.shape.synthetic import SyntheticShapes, write_shapes
 from mrflearn.tasks.shape.task import ShapeTask
 
 
-def occluded(sample: Sample, seed: int) -> Sample:
+def occluded(sample: ShapeSample, seed: int) -> ShapeSample:
     """With a square, about one radius wide and of the image's median colour, over a random landmark."""
     centre, half = np.random.default_rng(seed).choice(sample.truth), 0.45 * radius(sample.truth)
     rows, columns = (slice(max(0, int(at - half)), int(at + half)) for at in (centre.imag, centre.real))
@@ -37,7 +37,7 @@ def occluded(sample: Sample, seed: int) -> Sample:
     return replace(sample, image=image)
 
 
-def measure(task: ShapeTask, samples: Sequence[Sample], w: np.ndarray) -> np.ndarray:
+def measure(task: ShapeTask, samples: Sequence[ShapeSample], w: np.ndarray) -> np.ndarray:
     """The mean Dice, point error and processor seconds of a whole prediction."""
     rows = []
     for sample in samples:

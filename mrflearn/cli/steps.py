@@ -12,7 +12,7 @@ from mrflearn.cli import options
 
 if TYPE_CHECKING:
     from mrflearn.experiment.job import Job
-    from mrflearn.experiment.prediction import Batch
+    from mrflearn.experiment.prediction import Predictions
     from mrflearn.experiment.report.summary import Findings
     from mrflearn.io.entries import Entry
     from mrflearn.tasks.base import AnyTask, Model
@@ -122,7 +122,7 @@ def predict_files(
     """Predict the samples that `find` lists, with no spec."""
     from mrflearn.experiment import steps
     from mrflearn.experiment.folder import Folder
-    from mrflearn.experiment.prediction import Batch, Shard
+    from mrflearn.experiment.prediction import Predictions, Shard
     from mrflearn.experiment.spec import override_tree
     from mrflearn.experiment.weights import read_weights
 
@@ -131,9 +131,9 @@ def predict_files(
     comm, changes = options.start(threads, quiet), override_tree(overrides, "model", "infer")
     folder = Folder(output or Path("runs", str(click.get_current_context().info_name)))
     model = read_weights(weights, changes["model"], changes["infer"])
-    batch = Batch(model, weights, folder, comm, Shard(*shard) if shard else None, resume)
-    steps.infer_files(batch, find(model.task), force)
-    _show_predictions(batch)
+    predictions = Predictions(model, weights, folder, comm, Shard(*shard) if shard else None, resume)
+    steps.infer_files(predictions, find(model.task), force)
+    _show_predictions(predictions)
 
 
 def _show_training(job: "Job", model: "Model", training: Mapping[str, Any]) -> None:
@@ -143,16 +143,16 @@ def _show_training(job: "Job", model: "Model", training: Mapping[str, Any]) -> N
         click.echo(summary.of_training(model.task, training, job.folder.weights))
 
 
-def _show_predictions(batch: "Batch") -> None:
+def _show_predictions(predictions: "Predictions") -> None:
     from mrflearn.experiment.report import summary
 
-    done = {name: outcome for name, outcome in batch.outcomes.items() if not outcome.refusal}
-    if batch.comm.rank == 0 and (done or not batch.outcomes):
+    done = {name: outcome for name, outcome in predictions.outcomes.items() if not outcome.refusal}
+    if predictions.comm.rank == 0 and (done or not predictions.outcomes):
         figures = {name: outcome.figures for name, outcome in done.items()}
         outputs = [name for outcome in done.values() for name in outcome.outputs]
-        task, folder = batch.model.task, batch.folder.predictions
-        click.echo(summary.of_predictions(task, figures, outputs, folder, batch.seconds))
-    batch.raise_refusals()
+        task, folder = predictions.model.task, predictions.folder.predictions
+        click.echo(summary.of_predictions(task, figures, outputs, folder, predictions.seconds))
+    predictions.raise_refusals()
 
 
 def _show_results(job: "Job", findings: "Findings | None") -> None:

@@ -34,7 +34,7 @@ class Score(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Scoring:
     """Of the folder's predictions. Without a model, they are another program's."""
 
     job: Job

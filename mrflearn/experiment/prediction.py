@@ -30,7 +30,7 @@ class Shard(NamedTuple):
     parts: int
 
 
-class Outcome(NamedTuple):
+class SampleOutcome(NamedTuple):
     """What became of one sample. `outputs` are paths from predictions/ on."""
 
     figures: Mapping[str, float]
@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class Batch:
+class Predictions:
     """A model's predictions in a folder that this job has locked.
 
     weights: the file that the model came from.
@@ -54,7 +54,7 @@ class Batch:
     shard: Shard | None = None
     resume: bool = False
     job: Job | None = None
-    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    outcomes: dict[str, SampleOutcome] = field(default_factory=dict)
     seconds: float = 0.0
 
     def __post_init__(self) -> None:
@@ -82,12 +82,12 @@ class Batch:
         with_truth = {entry.name: entry for entry in truths}
         current = not (folder.has_predictions() and changes(folder, self.model, self.weights))
 
-        def attempt(entry: Entry) -> Outcome:
+        def attempt(entry: Entry) -> SampleOutcome:
             truth = with_truth.get(entry.name)
             try:
                 return self._predict(entry, truth, score, budget, self.resume and current)
             except InputError as error:
-                return Outcome({}, [], refusal=str(error))
+                return SampleOutcome({}, [], refusal=str(error))
             finally:
                 progress.advance()
 
@@ -114,7 +114,7 @@ class Batch:
         score: Callable[[Any, Prediction], Any] | None,
         budget: Budget,
         resume: bool,
-    ) -> Outcome:
+    ) -> SampleOutcome:
         folder, task, step, scored = self.folder, self.model.task, SAMPLE + entry.name, None
         inputs: dict[str, str] = {}
         try:
@@ -139,7 +139,7 @@ class Batch:
                 with self._changing:  # Where letter case is ignored, two samples may want the same file.
                     self._begin()
                     folder.write(step, files_below(scratch, _PLACE), inputs=inputs, figures=figures)
-        return Outcome(
+        return SampleOutcome(
             folder[step]["figures"], [name.removeprefix(_PLACE) for name in folder[step]["files"]], scored
         )
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from mrflearn.experiment import prediction
 from mrflearn.experiment.folder import SAMPLE, Folder
 from mrflearn.experiment.job import Job
-from mrflearn.experiment.prediction import Batch, Shard
+from mrflearn.experiment.prediction import Predictions, Shard
 from mrflearn.experiment.sizing import peak_bytes
 from mrflearn.io.entries import Entry
 from mrflearn.runtime import memory
@@ -45,14 +45,16 @@ def run(job: Job, trained: Callable[[Model, Summary], object]) -> "Findings | No
         trained(model, summary)
 
         started, model = time.monotonic(), replace(model, infer=job.spec.infer)
-        scoring, truths = evaluation.Evaluation(job, model), [] if lack else test.items
-        batch = Batch(model, folder.weights, folder, comm, resume=job.resume, job=job)
+        scoring, truths = evaluation.Scoring(job, model), [] if lack else test.items
+        predictions = Predictions(model, folder.weights, folder, comm, resume=job.resume, job=job)
         if test:
-            batch.predict(job.samples("test", truth=False, task=model.task).items, truths, scoring.score)
-            batch.raise_refusals()
+            predictions.predict(
+                job.samples("test", truth=False, task=model.task).items, truths, scoring.score
+            )
+            predictions.raise_refusals()
         if comm.rank:
             return None
-        scores = {name: outcome.score for name, outcome in batch.outcomes.items() if outcome.score}
+        scores = {name: outcome.score for name, outcome in predictions.outcomes.items() if outcome.score}
         # Those that an earlier attempt predicted are read back.
         scores |= scoring.score_files([entry for entry in truths if entry.name not in scores])
         return scoring.report(test.items, {e.name: scores[e.name] for e in truths}, warnings, started)
@@ -65,7 +67,7 @@ def train(job: Job) -> tuple[Model, Summary]:
         return training.train(claim_for_training(job))
 
 
-def infer(job: Job, weights: Path | None, shard: Shard | None) -> Batch:
+def infer(job: Job, weights: Path | None, shard: Shard | None) -> Predictions:
     """Predict the spec's test set."""
     folder = job.folder
     with folder.locked(job.comm, shard.first if shard else None):
@@ -81,24 +83,24 @@ def infer(job: Job, weights: Path | None, shard: Shard | None) -> Batch:
         job.protect_inputs()
         job.comm.on_root(job.require_room_for_spec)
         job.generate()
-        batch = Batch(model, weights or folder.weights, folder, job.comm, shard, job.resume, job)
-        batch.predict(job.samples("test", truth=False, task=model.task).items)
-    return batch
+        predictions = Predictions(model, weights or folder.weights, folder, job.comm, shard, job.resume, job)
+        predictions.predict(job.samples("test", truth=False, task=model.task).items)
+    return predictions
 
 
-def infer_files(batch: Batch, entries: Sequence[Entry], force: bool) -> None:
+def infer_files(predictions: Predictions, entries: Sequence[Entry], force: bool) -> None:
     """Predict samples that no spec names."""
-    folder = batch.folder
-    with folder.locked(batch.comm, batch.shard.first if batch.shard else None):
+    folder = predictions.folder
+    with folder.locked(predictions.comm, predictions.shard.first if predictions.shard else None):
         if not force and folder.has_predictions():
-            _require_same_model(batch, entries)
-        batch.predict(entries)
+            _require_same_model(predictions, entries)
+        predictions.predict(entries)
 
 
-def _require_same_model(batch: Batch, entries: Sequence[Entry]) -> None:
+def _require_same_model(predictions: Predictions, entries: Sequence[Entry]) -> None:
     """Other settings may be tried on the same samples, as with a spec. Other samples would be lost."""
-    folder, again = batch.folder, {SAMPLE + entry.name for entry in entries}
-    for key, old, new in prediction.changes(folder, batch.model, batch.weights):
+    folder, again = predictions.folder, {SAMPLE + entry.name for entry in entries}
+    for key, old, new in prediction.changes(folder, predictions.model, predictions.weights):
         if key == "digest":
             held = "predictions from other weights"
         elif any(step.startswith(SAMPLE) and step not in again for step in folder.steps):
@@ -121,7 +123,7 @@ def evaluate(job: Job) -> "Findings | None":
         job.claim_for_prediction(own_weights=folder["prediction"].get("weights") == folder.weights.name)
         job.protect_inputs()
         job.generate()
-        scoring = evaluation.Evaluation(job, evaluation.model_used(job))
+        scoring = evaluation.Scoring(job, evaluation.model_used(job))
         entries = job.samples("test", truth=True, task=scoring.task).items
         evaluation.require_room(folder, entries)
         if folder.has_predictions():

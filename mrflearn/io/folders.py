@@ -83,7 +83,7 @@ def safe_name(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Pattern:
+class PathPattern:
     """The files below `base` that fit `parts`. A last part without a suffix fits any of `suffixes`."""
 
     base: Path
@@ -91,7 +91,7 @@ class Pattern:
     suffixes: Collection[str]
 
     @classmethod
-    def parse(cls, text: str, root: Path, suffixes: Collection[str]) -> "Pattern":
+    def parse(cls, text: str, root: Path, suffixes: Collection[str]) -> "PathPattern":
         """A path without `{name}` or `*` is a folder of the files. `root` is never part of the pattern."""
         parts = Path(text).expanduser().parts
         fixed = next((i for i, part in enumerate(parts) if _is_open(part)), len(parts))
@@ -168,7 +168,7 @@ def _names(part: str, text: str, outer: set[str] | None) -> set[str] | None:
 
 def _fits(part: str, text: str, name: str = "") -> bool:
     """Only the pattern's own `*` is special: brackets and question marks stand for themselves."""
-    pieces = [piece.replace(NAME, name) for piece in part.split("*")]
-    if len(pieces) == 1:
-        return pieces[0] == text
-    return fnmatch.fnmatchcase(text, "*".join(map(glob.escape, pieces)))
+    literals = [literal.replace(NAME, name) for literal in part.split("*")]
+    if len(literals) == 1:
+        return literals[0] == text
+    return fnmatch.fnmatchcase(text, "*".join(map(glob.escape, literals)))

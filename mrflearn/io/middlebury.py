@@ -16,7 +16,7 @@ from mrflearn.runtime.errors import InputError
 
 
 @dataclass(frozen=True)
-class Scene:
+class SceneFiles:
     left: Path
     right: Path
     truth: Path | None
@@ -48,7 +48,7 @@ LAYOUTS = (
 CLEAR_MARGIN = 0.7
 
 
-def find_scene(folder: Path | str, with_truth: bool = True) -> Scene:
+def find_scene(folder: Path | str, with_truth: bool = True) -> SceneFiles:
     """The scene in `folder`, which need not have truth. The folder's own name plays no part."""
     files = {path.name.lower(): path for part in _folders(Path(folder)) for path in visible_files(part)}
     layouts = [layout for layout in LAYOUTS if layout.left in files and layout.right in files]
@@ -61,7 +61,7 @@ def find_scene(folder: Path | str, with_truth: bool = True) -> Scene:
     layout = max(layouts, key=lambda layout: layout.truth.lower() in files)
     left, right = files[layout.left], files[layout.right]
     truth = files.get(layout.truth.lower()) if with_truth else None
-    return Scene(
+    return SceneFiles(
         left,
         right,
         truth,

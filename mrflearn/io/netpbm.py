@@ -65,12 +65,12 @@ def _binary(body: bytes, shape: tuple[int, ...], dtype: np.dtype, path: Path | s
 
 
 def _plain(body: bytes, shape: tuple[int, ...], path: Path | str) -> np.ndarray:
-    words = re.sub(rb"#[^\r\n]*", b"", body).split()
-    if len(words) != math.prod(shape):
-        raise _wrong_length(path, shape, f"{math.prod(shape):,} values", len(words))
-    if bad := next((word for word in words if not word.isdigit() or len(word) > 18), None):
+    tokens = re.sub(rb"#[^\r\n]*", b"", body).split()
+    if len(tokens) != math.prod(shape):
+        raise _wrong_length(path, shape, f"{math.prod(shape):,} values", len(tokens))
+    if bad := next((token for token in tokens if not token.isdigit() or len(token) > 18), None):
         raise InputError(f"{path}: {bad[:20].decode('latin-1')!r} is not a pixel value. Save the file again.")
-    return np.array([int(word) for word in words]).reshape(shape)
+    return np.array([int(token) for token in tokens]).reshape(shape)
 
 
 def _wrong_length(path: Path | str, shape: tuple[int, ...], claimed: str, stored: int) -> InputError:

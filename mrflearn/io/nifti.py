@@ -73,24 +73,24 @@ def write_nifti(path: Path, values: np.ndarray, like: Any) -> None:
 
 def from_nnunet(scores: np.ndarray, side_file: Path, image: Space) -> np.ndarray:
     """nnU-Net's [L,Z,Y,X] on its image's grid, [X,Y,Z,L]. Its pickle is scanned, and never loaded."""
-    words: list[Any] = []
+    tokens: list[Any] = []
     if side_file.stat().st_size:
         with open_input(side_file) as file, decoding(side_file, "nnU-Net's side file"):
-            words = [
-                word for op, word, _ in pickletools.genops(file) if not op.name.endswith(("PUT", "FRAME"))
+            tokens = [
+                token for op, token, _ in pickletools.genops(file) if not op.name.endswith(("PUT", "FRAME"))
             ]
     scores = scores.T
     if scores.ndim != 4 or len(image.shape) != 3:
         return scores
-    if "reoriented_affine" in words or "original_orientation" in words:  # Those readers turn it to RAS.
+    if "reoriented_affine" in tokens or "original_orientation" in tokens:  # Those readers turn it to RAS.
         return turned_like(scores, Space(scores.shape[:3], np.eye(4)), image)[0]
-    if "crop_bbox" in words and scores.shape[:3] != image.shape:  # Version 1 leaves out the empty margin.
-        box = [word for word in words[words.index("crop_bbox") + 1 :] if word is not None][:6]
+    if "crop_bbox" in tokens and scores.shape[:3] != image.shape:  # Version 1 leaves out the empty margin.
+        box = [token for token in tokens[tokens.index("crop_bbox") + 1 :] if token is not None][:6]
         if len(box) == 6 and all(isinstance(end, int) for end in box):
             first, last = np.reshape(box, (3, 2))[::-1].T
             if (last - first == scores.shape[:3]).all() and first.min() >= 0 and (last <= image.shape).all():
                 whole = np.zeros((*image.shape, scores.shape[3]), scores.dtype)
-                whole[..., 0] = "regions_class_order" not in words
+                whole[..., 0] = "regions_class_order" not in tokens
                 whole[tuple(map(slice, first, last))] = scores
                 return whole
     return scores

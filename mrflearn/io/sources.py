@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import Field, create_model
 
-from mrflearn.io.folders import NAME, Pattern, composed, pairing_parts, split_suffix
+from mrflearn.io.folders import NAME, PathPattern, composed, pairing_parts, split_suffix
 from mrflearn.io.reading import read_text
 from mrflearn.runtime.errors import InputError, MissingTruth, warn
 from mrflearn.runtime.settings import Settings
@@ -86,15 +86,17 @@ def find_files(source: Source, root: Path, roles: Mapping[str, Role]) -> dict[st
     return {name: _sample(name, wanted, roles) for name in sorted(names)}
 
 
-def _patterns(source: str | Mapping[str, Any], root: Path, roles: Mapping[str, Role]) -> dict[str, Pattern]:
+def _patterns(
+    source: str | Mapping[str, Any], root: Path, roles: Mapping[str, Role]
+) -> dict[str, PathPattern]:
     patterns = {}
     for name, role in roles.items():
         if isinstance(source, str):
             folder = root / Path(source).expanduser() / (role.key if role.folder is None else role.folder)
             if role.required or folder.exists():
-                patterns[name] = Pattern(folder, (NAME,), role.suffixes)
+                patterns[name] = PathPattern(folder, (NAME,), role.suffixes)
         elif text := source.get(role.key):
-            patterns[name] = Pattern.parse(text, root, role.suffixes)
+            patterns[name] = PathPattern.parse(text, root, role.suffixes)
             if not any(NAME in part for part in patterns[name].parts):
                 raise InputError(
                     f"{role.key}: {text} does not say which part of a path is the sample's name. "
@@ -107,7 +109,7 @@ def _patterns(source: str | Mapping[str, Any], root: Path, roles: Mapping[str, R
     return {name: p for name, p in patterns.items() if roles[name].wanted or p.base.is_dir()}
 
 
-def _matches(patterns: Mapping[str, Pattern]) -> dict[str, Files]:
+def _matches(patterns: Mapping[str, PathPattern]) -> dict[str, Files]:
     """A file that fits both `{name}.png` and `{name}_mask.png` belongs to the one that says more of it."""
     found: dict[str, Files] = {}
     shortest: dict[Path, int] = {}
@@ -121,7 +123,7 @@ def _matches(patterns: Mapping[str, Pattern]) -> dict[str, Files]:
     }
 
 
-def _listed(path: Path, files: Files, pattern: Pattern) -> Collection[str]:
+def _listed(path: Path, files: Files, pattern: PathPattern) -> Collection[str]:
     lines = read_list(path, files, pattern.suffixes)
     if missing := [name for name in lines if name not in files]:
         near = "".join(f" Did you mean '{name}'?" for name in difflib.get_close_matches(missing[0], files, 1))
@@ -174,7 +176,7 @@ def _sample(name: str, found: Mapping[str, Files], roles: Mapping[str, Role]) ->
 def _near_match(
     name: str,
     pair: tuple[str, str],
-    patterns: Mapping[str, Pattern],
+    patterns: Mapping[str, PathPattern],
     roles: Mapping[str, Role],
     samples: Files,
     root: Path,
@@ -190,8 +192,10 @@ def _near_match(
         their_part += endings.pop() if len(endings) == 1 else ""
         better = {
             **patterns,
-            first: Pattern(ours.base, tuple(p.replace(NAME, our_part) for p in ours.parts), ours.suffixes),
-            role: Pattern(theirs.base, (*theirs.parts[:-1], their_part), theirs.suffixes),
+            first: PathPattern(
+                ours.base, tuple(p.replace(NAME, our_part) for p in ours.parts), ours.suffixes
+            ),
+            role: PathPattern(theirs.base, (*theirs.parts[:-1], their_part), theirs.suffixes),
         }
         renamed = better[first].files()
         if len(renamed.keys() & better[role].files(known=renamed)) > to_beat:
@@ -200,18 +204,18 @@ def _near_match(
     return ""
 
 
-def _as_typed(pattern: Pattern, root: Path) -> str:
+def _as_typed(pattern: PathPattern, root: Path) -> str:
     path = pattern.base.joinpath(*pattern.parts)
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix().replace("'", "''")
 
 
-def _remedy(pattern: Pattern, role: Role, files: Files) -> str:
+def _remedy(pattern: PathPattern, role: Role, files: Files) -> str:
     if files:
         return "Add the partner, remove the file, or give patterns with a `list` of the samples to take."
     return f"It {_nothing_fits(pattern)}" + ("" if role.required else f" Or do without `{role.key}`.")
 
 
-def _nothing_fits(pattern: Pattern) -> str:
+def _nothing_fits(pattern: PathPattern) -> str:
     seen = "".join(f" There is {path}." for path, _ in list(pattern.nearby())[:1])
     if pattern.parts == (NAME,):
         return f"holds no file ending in {', '.join(pattern.suffixes)}.{seen} Check the path and the format."

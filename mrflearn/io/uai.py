@@ -39,20 +39,20 @@ def read_uai(path: Path | str) -> UaiModel:
 
     The entries of a file that ends in .LG are natural logarithms.
     """
-    words, logarithms = _Words(path), Path(path).suffix.lower() == ".lg"
-    if (kind := words.take(1, "the model type")[0].upper()) not in ("MARKOV", "BAYES"):
-        raise words.unexpected("MARKOV or BAYES")
-    n_variables = words.integer("the number of variables", 1, words.left())
-    counts = [words.integer(f"the label count of variable {i}", 1, MAX_LABELS) for i in range(n_variables)]
+    tokens, logarithms = _Tokens(path), Path(path).suffix.lower() == ".lg"
+    if (kind := tokens.take(1, "the model type")[0].upper()) not in ("MARKOV", "BAYES"):
+        raise tokens.unexpected("MARKOV or BAYES")
+    n_variables = tokens.integer("the number of variables", 1, tokens.left())
+    counts = [tokens.integer(f"the label count of variable {i}", 1, MAX_LABELS) for i in range(n_variables)]
     memory.require(
         8 * n_variables * max(counts), f"{path}: {n_variables} variables of up to {max(counts)} labels"
     )
-    n_factors = words.integer("the number of factors", 0, words.left())
-    scopes = [_read_scope(words, factor, counts) for factor in range(n_factors)]
-    energies = [_read_table(words, f, scope, counts, logarithms) for f, scope in enumerate(scopes)]
-    if words.left():
-        words.take(1, "more")
-        raise words.unexpected("the end of the file after the last table")
+    n_factors = tokens.integer("the number of factors", 0, tokens.left())
+    scopes = [_read_scope(tokens, factor, counts) for factor in range(n_factors)]
+    energies = [_read_table(tokens, f, scope, counts, logarithms) for f, scope in enumerate(scopes)]
+    if tokens.left():
+        tokens.take(1, "more")
+        raise tokens.unexpected("the end of the file after the last table")
     if kind == "BAYES":
         _check_order(path, scopes, energies)
     return UaiModel(np.array(counts, np.int32), [np.array(scope, np.int32) for scope in scopes], energies)
@@ -93,18 +93,18 @@ def read_evidence(path: Path | str, label_counts: np.ndarray) -> dict[int, int]:
     """
     if Path(path).is_file() and not Path(path).stat().st_size:
         return {}
-    words, evidence = _Words(path), dict[int, int]()
-    if not words.left():
+    tokens, evidence = _Tokens(path), dict[int, int]()
+    if not tokens.left():
         return {}
-    if words.left() % 2 == 0:
-        words.integer("a count and that many pairs, after at most the number of cases", 1, 1)
-    pairs = words.left() // 2
-    words.integer("one case a file, starting with the number of pairs that follow", pairs, pairs)
+    if tokens.left() % 2 == 0:
+        tokens.integer("a count and that many pairs, after at most the number of cases", 1, 1)
+    pairs = tokens.left() // 2
+    tokens.integer("one case a file, starting with the number of pairs that follow", pairs, pairs)
     for _ in range(pairs):
-        variable = words.integer("an observed variable", 0, len(label_counts) - 1)
-        label = words.integer(f"a label of variable {variable}", 0, int(label_counts[variable]) - 1)
+        variable = tokens.integer("an observed variable", 0, len(label_counts) - 1)
+        label = tokens.integer(f"a label of variable {variable}", 0, int(label_counts[variable]) - 1)
         if evidence.setdefault(variable, label) != label:
-            raise words.error(f"variable {variable} is observed as both {evidence[variable]} and {label}")
+            raise tokens.error(f"variable {variable} is observed as both {evidence[variable]} and {label}")
     return evidence
 
 
@@ -113,49 +113,49 @@ def mpe_text(labels: np.ndarray) -> str:
     return f"MPE\n{' '.join(map(str, [len(labels), *labels.tolist()]))}\n"
 
 
-class _Words:
+class _Tokens:
     """The words of a file, taken in order. Their lines are counted only for an error."""
 
     def __init__(self, path: Path | str) -> None:
         self.path = path
         self.text = _COMMENT.sub("", read_text(path, MAX_BYTES))
         memory.require(MEMORY_PER_CHARACTER * len(self.text), f"{path}: reading it")
-        self.words = self.text.split()
+        self.tokens = self.text.split()
         self.taken = 0
 
     def left(self) -> int:
-        return len(self.words) - self.taken
+        return len(self.tokens) - self.taken
 
     def take(self, count: int, what: str) -> list[str]:
         if count > self.left():
-            self.taken = len(self.words)
+            self.taken = len(self.tokens)
             raise self.error(f"the file ends before {what} is complete. It is truncated, or a count is wrong")
         self.taken += count
-        return self.words[self.taken - count : self.taken]
+        return self.tokens[self.taken - count : self.taken]
 
     def integer(self, what: str, low: int, high: int) -> int:
-        word = self.take(1, what)[0]
-        if word.isdecimal() and len(word) < 20 and low <= int(word) <= high:
-            return int(word)
+        token = self.take(1, what)[0]
+        if token.isdecimal() and len(token) < 20 and low <= int(token) <= high:
+            return int(token)
         raise self.unexpected(f"{what} ({low})" if low == high else f"{what} (here {low} to {high})")
 
     def unexpected(self, expected: str) -> InputError:
-        return self.error(f"expected {expected}, but found {self.words[self.taken - 1][:30]!r}")
+        return self.error(f"expected {expected}, but found {self.tokens[self.taken - 1][:30]!r}")
 
     def error(self, problem: str) -> InputError:
         """An error at the word taken last."""
-        word = next(itertools.islice(re.finditer(r"\S+", self.text), max(self.taken - 1, 0), None), None)
-        line = 1 + self.text.count("\n", 0, word.start() if word else 0)
+        token = next(itertools.islice(re.finditer(r"\S+", self.text), max(self.taken - 1, 0), None), None)
+        line = 1 + self.text.count("\n", 0, token.start() if token else 0)
         return InputError(f"{self.path}, line {line}: {problem}.")
 
 
-def _read_scope(words: _Words, factor: int, counts: list[int]) -> list[int]:
-    size = words.integer(f"the number of variables of factor {factor}", 0, MAX_SCOPE)
-    scope = [words.integer(f"a variable of factor {factor}", 0, len(counts) - 1) for _ in range(size)]
+def _read_scope(tokens: _Tokens, factor: int, counts: list[int]) -> list[int]:
+    size = tokens.integer(f"the number of variables of factor {factor}", 0, MAX_SCOPE)
+    scope = [tokens.integer(f"a variable of factor {factor}", 0, len(counts) - 1) for _ in range(size)]
     if len(set(scope)) < size:
-        raise words.error(f"factor {factor} holds a variable twice: {scope}")
+        raise tokens.error(f"factor {factor} holds a variable twice: {scope}")
     if (entries := math.prod(counts[i] for i in scope)) > MAX_TABLE:
-        raise words.error(
+        raise tokens.error(
             f"the table of factor {factor} would have {entries:.3g} entries "
             f"({memory.format_bytes(8 * entries)}), and the limit is {MAX_TABLE:,} entries. "
             "Split it into smaller factors"
@@ -164,31 +164,31 @@ def _read_scope(words: _Words, factor: int, counts: list[int]) -> list[int]:
 
 
 def _read_table(
-    words: _Words, factor: int, scope: list[int], counts: list[int], logarithms: bool
+    tokens: _Tokens, factor: int, scope: list[int], counts: list[int], logarithms: bool
 ) -> np.ndarray:
     shape = [counts[i] for i in scope]
     size = math.prod(shape)
-    words.integer(f"the number of entries of table {factor}", size, size)
-    entries = np.fromiter(map(_number, words.take(size, f"table {factor}")), np.float64, size)
+    tokens.integer(f"the number of entries of table {factor}", size, size)
+    entries = np.fromiter(map(_number, tokens.take(size, f"table {factor}")), np.float64, size)
     with np.errstate(divide="ignore", invalid="ignore"):
         energies = (
             np.where(entries > LOG_ZERO, 0.0 - entries, np.inf) if logarithms else 0.0 - np.log(entries)
         )
     usable = (energies > -np.inf) & ~np.isnan(entries)
     if not usable.all():
-        words.taken -= size - 1 - int(usable.argmin())
+        tokens.taken -= size - 1 - int(usable.argmin())
         rule = "or -inf" if logarithms else "and not negative; a file of logarithms must end in .LG"
-        raise words.unexpected(f"an entry of table {factor} (finite {rule})")
+        raise tokens.unexpected(f"an entry of table {factor} (finite {rule})")
     if energies.min() == np.inf:
-        raise words.error(
+        raise tokens.error(
             f"the table of factor {factor}, on the variables {scope}, is all zero{' (-inf)' * logarithms}, "
             "so the model has no allowed labelling. Correct the table, or remove the factor"
         )
     return energies.reshape(shape)
 
 
-def _number(word: str) -> float:
+def _number(token: str) -> float:
     try:
-        return float(word)
+        return float(token)
     except ValueError:
         return math.nan

@@ -48,20 +48,20 @@ def best_mixture(cuts: np.ndarray, regularizer: Regularizer, scale: float, rows:
     """
     from scipy.optimize import nnls
 
-    softness, stiffness = 1e-3, np.sqrt(regularizer.mu * scale)
+    epsilon, stiffness = 1e-3, np.sqrt(regularizer.mu * scale)
     ones, centre, slopes = np.ones(len(cuts)), regularizer.centre, cuts[:, :-1]
     columns = np.block(
         [
             [-(slopes * regularizer.scale).T / stiffness, (rows * regularizer.scale).T],
-            [ones / np.sqrt(softness), np.zeros(len(rows))],
-            [(cuts[:, -1] + slopes @ centre) / scale - 1 + 1 / softness, -rows @ centre * stiffness / scale],
+            [ones / np.sqrt(epsilon), np.zeros(len(rows))],
+            [(cuts[:, -1] + slopes @ centre) / scale - 1 + 1 / epsilon, -rows @ centre * stiffness / scale],
         ]
     )
-    columns[-1] *= np.sqrt(softness)  # So that the nearest point has a length of about 1.
+    columns[-1] *= np.sqrt(epsilon)  # So that the nearest point has a length of about 1.
     norms, target = np.linalg.norm(columns, axis=0), np.eye(1, len(columns), len(columns) - 1)[0]
     columns /= norms
     solution, residual = nnls(columns, target, maxiter=50 * len(norms))
-    return (solution / norms)[: len(cuts)] / residual**2 / np.sqrt(softness)
+    return (solution / norms)[: len(cuts)] / residual**2 / np.sqrt(epsilon)
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ class SumProduct:
         firsts = np.searchsorted(owners, owners)
         runs = [run for run in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(run)]
         inwards = [(owners[run[0]], run - firsts[run], depths[run].argmax(axis=1)) for run in runs]
-        self.schedule = inwards + [(k, e[::-1].copy(), 1 - sides[::-1]) for k, e, sides in inwards[::-1]]
+        self.message_order = inwards + [(k, e[::-1].copy(), 1 - sides[::-1]) for k, e, sides in inwards[::-1]]
 
     def expectations(
         self, w: np.ndarray, messages: np.ndarray, importance: np.ndarray | None = None
@@ -129,7 +129,7 @@ class SumProduct:
             own, messages = np.split(messages, [potential.cliques.size * n_labels])
             families.append(_edges(potential, states, w, own.reshape(-1, 2, n_labels)))
             _add_messages(families[-1], beliefs)
-        for k, edges, sides in self.schedule * (1 if self.exact else _LOOPY_SWEEPS):
+        for k, edges, sides in self.message_order * (1 if self.exact else _LOOPY_SWEEPS):
             _pass(families[k], edges, sides, beliefs, *scratch)
 
         logs, counts = log_softmax(beliefs, axis=1), np.zeros(len(w) + 2)

@@ -39,8 +39,8 @@ def allowed_cores(neighbours: list[set[int]] | None = None) -> int:
 
 def _lsf_slots() -> int:
     """This machine's part of a list such as `hostA 4 hostB 2`."""
-    words, here = os.environ.get("LSB_MCPU_HOSTS", "").split(), socket.gethostname().partition(".")[0]
-    pairs = zip(words[::2], words[1::2], strict=False)
+    tokens, here = os.environ.get("LSB_MCPU_HOSTS", "").split(), socket.gethostname().partition(".")[0]
+    pairs = zip(tokens[::2], tokens[1::2], strict=False)
     return sum(int(slots) for host, slots in pairs if host.partition(".")[0] == here and slots.isdecimal())
 
 
@@ -58,9 +58,9 @@ def _cgroup_cores() -> Iterator[int]:
     """Each quota of processor time, rounded up to whole cores."""
     for group in _groups("cpu"):
         files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-        words = " ".join(_read(group / name) for name in files).split()
-        if len(words) == 2 and all(map(str.isdecimal, words)):  # No quota is "max" or -1.
-            yield math.ceil(int(words[0]) / int(words[1]))
+        tokens = " ".join(_read(group / name) for name in files).split()
+        if len(tokens) == 2 and all(map(str.isdecimal, tokens)):  # No quota is "max" or -1.
+            yield math.ceil(int(tokens[0]) / int(tokens[1]))
 
 
 def _groups(controller: str) -> Iterator[Path]:

@@ -32,7 +32,7 @@ class GridCosts(NamedTuple):
     edges: np.ndarray
 
 
-class Hinge(NamedTuple):
+class GridHinge(NamedTuple):
     """The loss, its gradient in the unary [N, L] and edge [E] costs, and the duals that it ended with."""
 
     value: float
@@ -63,7 +63,7 @@ def hinge(
     weights: np.ndarray,
     duals: np.ndarray | None,
     passes: int,
-) -> Hinge:
+) -> GridHinge:
     """The truth's energy minus the minima of the loss-augmented rows and columns (eq. 22).
 
     truth:   [N].
@@ -108,10 +108,10 @@ def hinge(
     margins = unary[nodes, truth] - (unary[nodes, rows] + unary[nodes, columns]) / 2
     value = margins.sum() + (edges * cut_excess).sum() - dual_energy
     duals = (theta[in_row] - theta[in_column]) / 2
-    return Hinge(max(value, 0), weights[:, None] * label_excess, edge_weights * cut_excess, duals)
+    return GridHinge(max(value, 0), weights[:, None] * label_excess, edge_weights * cut_excess, duals)
 
 
-def held(result: Hinge, grid: GridCosts, truth: np.ndarray, weights: np.ndarray) -> Hinge:
+def held(result: GridHinge, grid: GridCosts, truth: np.ndarray, weights: np.ndarray) -> GridHinge:
     """The loss of a truth with holes: the less of it is known, the less the field is relied on.
 
     Scribbles show no boundary, so the hinge alone would raise the edges' costs until nothing is ever cut,
@@ -132,7 +132,7 @@ def held(result: Hinge, grid: GridCosts, truth: np.ndarray, weights: np.ndarray)
     first, second = _layout(grid.height, grid.width, grid.unary.shape[1])[0].cliques.T
     stray, pull = (grid.edges - _HELD_COST) * ~(known[first] & known[second]), _HOLD * weights.mean()
     value = share * result.value + (1 - share) * entropy + pull * np.square(stray).sum() / 2
-    return Hinge(value, unary_gradient, share * result.edge_gradient + pull * stray, result.duals)
+    return GridHinge(value, unary_gradient, share * result.edge_gradient + pull * stray, result.duals)
 
 
 @lru_cache(maxsize=4)

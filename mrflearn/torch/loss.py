@@ -14,7 +14,7 @@ from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.settings import Name, Settings
 from mrflearn.torch import tensors
-from mrflearn.torch.grid import Hinge, best_labels, completed, held, hinge
+from mrflearn.torch.grid import GridHinge, best_labels, completed, held, hinge
 from mrflearn.torch.scribbles import filled
 
 
@@ -111,10 +111,10 @@ class MaxMarginLoss(torch.nn.Module):
         keeping = keys is not None and self.training
         passes = int(keeping) if options.passes is None else options.passes
 
-        def solve(b: int) -> tuple[Hinge, float]:
+        def solve(b: int) -> tuple[GridHinge, float]:
             grid, labels = grids[b], truths[b]
-            if tensors.fault(grid, labels):
-                return Hinge(np.nan, grid.unary + np.nan, grid.edges + np.nan, None), 0
+            if tensors.validate(grid, labels):
+                return GridHinge(np.nan, grid.unary + np.nan, grid.edges + np.nan, None), 0
             if colours[b] is not None or cuts[b] is not None:
                 labels = filled(grid, labels, colours[b], cuts[b])
             scored = labels != UNKNOWN
@@ -175,7 +175,7 @@ def decode(costs: torch.Tensor, right: torch.Tensor, down: torch.Tensor, **optio
 @torch.compiler.disable  # Not on `decode` itself, since `torch.compile(decode)` would take it off.
 def _decode(costs: torch.Tensor, right: torch.Tensor, down: torch.Tensor, options: Any) -> torch.Tensor:
     settings, grids = InferOptions(**options), tensors.grids(costs, right, down)
-    for message in filter(None, map(tensors.fault, grids)):
+    for message in filter(None, map(tensors.validate, grids)):
         raise InputError(message)
     labels = threads.each(lambda grid: best_labels(grid, settings), grids)
     return torch.as_tensor(np.array(labels, np.int64), device=costs.device).reshape(
@@ -198,7 +198,7 @@ class _Linearised(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, costs: torch.Tensor, right: torch.Tensor, down: torch.Tensor, hinges: list[Hinge]
+        ctx: Any, costs: torch.Tensor, right: torch.Tensor, down: torch.Tensor, hinges: list[GridHinge]
     ) -> torch.Tensor:
         across = right.shape[1] * right.shape[2]
         gradients = (

@@ -6,7 +6,7 @@ import pytest
 
 import mrflearn
 from mrflearn.tasks.shape import TASK, training
-from mrflearn.tasks.shape.samples import Sample
+from mrflearn.tasks.shape.samples import ShapeSample
 from mrflearn.tasks.shape.synthetic import SyntheticShapes, draw_shape
 from mrflearn.tasks.shape.task import ShapeOptions
 
@@ -22,7 +22,7 @@ def scans():
         size = (110, 128, 150)[i % 3]
         settings = SyntheticShapes(form="bean", size=size, landmarks=13, contrast=-30, occlusion=0)
         image, outline = draw_shape(settings, np.random.default_rng(i))
-        samples.append(Sample(f"scan-{i:02}", image[:, 8:], outline[:0:-1] - 8))
+        samples.append(ShapeSample(f"scan-{i:02}", image[:, 8:], outline[:0:-1] - 8))
     train = samples[:9]
     task = TASK.prepare(ShapeOptions(kind="shape"), train)
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):

@@ -14,7 +14,7 @@ from mrflearn.tasks.shape import TASK, training
 from mrflearn.tasks.shape.energy import layout
 from mrflearn.tasks.shape.geometry import fill, radius, to_complex, to_xy
 from mrflearn.tasks.shape.prior import Prior
-from mrflearn.tasks.shape.samples import Sample, Start
+from mrflearn.tasks.shape.samples import ShapeSample, Start
 from mrflearn.tasks.shape.synthetic import SyntheticShapes, draw_shape
 from mrflearn.tasks.shape.task import ShapeOptions
 
@@ -226,7 +226,7 @@ def test_an_object_may_touch_the_corner(folder):
 @pytest.fixture(scope="module")
 def leaves():
     drawn = (draw_shape(SyntheticShapes(size=96), np.random.default_rng(i)) for i in range(4))
-    return [Sample(str(i), *leaf, origin=Origin(landmarks=f"{i}.csv")) for i, leaf in enumerate(drawn)]
+    return [ShapeSample(str(i), *leaf, origin=Origin(landmarks=f"{i}.csv")) for i, leaf in enumerate(drawn)]
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def write_report(findings: Findings) -> dict[str, bytes]:
         findings=findings,
         summary=summary,
         version=__version__,
-        metric=summary.words_for(task, key),
+        metric=summary.title_of(task, key),
         classes=[*_class_rows(findings, legend[0] if legend else {})],
         ranked=ranked,
         pictured=pictured,

@@ -21,10 +21,10 @@ _MOST_GROUPS = 30
 _LEAST_LOSS = 0.0005
 
 
-class Figure(NamedTuple):
+class Headline(NamedTuple):
     """One figure of the whole set as text. `before` is empty if there is no baseline."""
 
-    words: str
+    title: str
     before: str
     after: str
 
@@ -51,12 +51,12 @@ class Findings:
     pictures: Callable[[str], Mapping[str, np.ndarray]]
     seconds: float
 
-    def figures(self) -> list[Figure]:
+    def figures(self) -> list[Headline]:
         """The main metric, and two more of the kind's headline."""
         before, after = self.metrics.get("baseline") or {}, self.metrics.get("total") or {}
         keys = dict.fromkeys([self.task.main_metric[0], *self.task.headline])
         return [
-            Figure(words_for(self.task, key), *(shown(self.task, key, s.get(key)) for s in (before, after)))
+            Headline(title_of(self.task, key), *(shown(self.task, key, s.get(key)) for s in (before, after)))
             for key in [key for key in keys if _is_known(after.get(key))][:3]
         ]
 
@@ -83,13 +83,13 @@ class Findings:
         if not (direction := np.sign(sign * (after - before))):
             return "It made no difference."
         n, word = len(gains), "better" if direction > 0 else "worse"
-        tally = f"{word} on {np.sum(direction * gains > 0):,} of {counted(n, 'sample')}"
+        count = f"{word} on {np.sum(direction * gains > 0):,} of {counted(n, 'sample')}"
         if math.isnan(self.margin):
-            return f"It did {tally}, which are too few to tell a real change from chance."
+            return f"It did {count}, which are too few to tell a real change from chance."
         if abs(after - before) > self.margin:
             effect = "helped" if direction > 0 else "did harm"
-            return f"It {effect}: {tally}, by more than the spread between them explains."
-        return f"No clear {'gain' if direction > 0 else 'loss'}: {tally}, but within the spread between them."
+            return f"It {effect}: {count}, by more than the spread between them explains."
+        return f"No clear {'gain' if direction > 0 else 'loss'}: {count}, but within the spread between them."
 
     def losers(self) -> str:
         if not (changes := self.class_changes()):
@@ -126,8 +126,8 @@ def of_results(findings: Findings, folder: Path) -> str:
     lines = [f"Tested on {counted(len(findings.samples), 'sample')} in {duration(findings.seconds)}."]
     if any(figure.before for figure in figures):
         lines[0] += f" Compared with {findings.task.baseline_name}:"
-    width = max(len(figure.words) for figure in figures)
-    lines += [f"  {f.words:{width}}  {f'{f.before} -> ' * bool(f.before)}{f.after}" for f in figures]
+    width = max(len(figure.title) for figure in figures)
+    lines += [f"  {f.title:{width}}  {f'{f.before} -> ' * bool(f.before)}{f.after}" for f in figures]
     files = f"Report: {folder / 'report.html'}\nAll figures: {folder / 'metrics.json'}"
     return _lines(*lines, findings.verdict(), findings.losers()) + files
 
@@ -138,7 +138,7 @@ def of_training(task: AnyTask, training: Mapping[str, Any], weights: Path) -> st
         key = next(key for key in rows[0] if key not in ("mu", "epochs", "chosen"))
         choice = text_table(
             [
-                {"mu": row["mu"], words_for(task, key): shown(task, key, row[key]), "chosen": row["chosen"]}
+                {"mu": row["mu"], title_of(task, key): shown(task, key, row[key]), "chosen": row["chosen"]}
                 for row in rows
             ]
         )
@@ -190,7 +190,7 @@ def calibration(task: AnyTask) -> str:
     return f"Fitted afterwards: {', '.join(fitted)}." if fitted else ""
 
 
-def words_for(task: AnyTask, key: str) -> str:
+def title_of(task: AnyTask, key: str) -> str:
     return task.headline[key][0] if key in task.headline else key.replace("_", " ")
 
 

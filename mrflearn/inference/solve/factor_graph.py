@@ -106,15 +106,15 @@ class FactorGraph:
         """Copy into `labels` each connected piece in which `other` differs and is no worse."""
         left, old, new = set(np.flatnonzero(labels != other).tolist()), labels.tolist(), other.tolist()
         while left:
-            piece = [left.pop()]
-            for node in piece:
+            component = [left.pop()]
+            for node in component:
                 reached = left & {p for f in self.factors_of[node] for p in self.scopes[f]}
                 left -= reached
-                piece += reached
-            factors, starts = {f for p in piece for f in self.factors_of[p]}, self.unary_at[piece]
-            gain = (self.unary[starts + labels[piece]] - self.unary[starts + other[piece]]).sum()
+                component += reached
+            factors, starts = {f for p in component for f in self.factors_of[p]}, self.unary_at[component]
+            gain = (self.unary[starts + labels[component]] - self.unary[starts + other[component]]).sum()
             if gain + self._factor_energy(factors, old) - self._factor_energy(factors, new) >= 0:
-                labels[piece] = other[piece]
+                labels[component] = other[component]
 
     def _factor_energy(self, factors: Iterable[int], labels: list[int]) -> float:
         return sum(self.tables[f].item(*map(labels.__getitem__, self.scopes[f])) for f in factors)

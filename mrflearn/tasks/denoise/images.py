@@ -237,7 +237,7 @@ def check_turn(sample: NoisyImage) -> None:
     """Refuse a clean image that is another way up. Even a faint one shows it in the means of blocks."""
     if pair := _comparable(sample):
         noisy, clean = map(_block_means, pair)
-        errors = {words: np.var(noisy - upright(clean, code)) for code, words in TURNS.items()}
+        errors = {turn: np.var(noisy - upright(clean, code)) for code, turn in TURNS.items()}
         if errors[best := min(errors, key=errors.__getitem__)] < min(np.var(noisy - clean), noisy.var()) / 3:
             raise _not_twins(sample, f"it fits far better {best}. Save both the same way up.")
 
@@ -249,8 +249,8 @@ def check_twins(samples: Sequence[NoisyImage]) -> None:
         check_turn(sample)
         if pair := _comparable(sample):
             pairs.append(pair)
-    if pairs and (fault := _difference(pairs)):
-        raise _not_twins(sample, f"in this pair and the others, {fault}")
+    if pairs and (problem := _difference(pairs)):
+        raise _not_twins(sample, f"in this pair and the others, {problem}")
 
 
 def _difference(pairs: list[list[np.ndarray]]) -> str | None:
@@ -275,8 +275,8 @@ def _difference(pairs: list[list[np.ndarray]]) -> str | None:
     return None
 
 
-def _not_twins(sample: NoisyImage, fault: str) -> InputError:
-    return InputError(f"{sample.origin['clean']}: does not go with {sample.origin['noisy']}: {fault}")
+def _not_twins(sample: NoisyImage, problem: str) -> InputError:
+    return InputError(f"{sample.origin['clean']}: does not go with {sample.origin['noisy']}: {problem}")
 
 
 def _comparable(sample: NoisyImage) -> list[np.ndarray]:

@@ -51,14 +51,14 @@ def guide_gradients(image: np.ndarray, grid: Grid) -> np.ndarray:
     return np.sqrt(np.concatenate(pooled, axis=None)) / grid.lengths[grid.directions()]
 
 
-class Bands(NamedTuple):
+class LabelRanges(NamedTuple):
     """For each node of a graph, the value of its label 0, and whether this graph `decides` it. Both [N]."""
 
     first: np.ndarray
     decides: np.ndarray
 
 
-def bands(observed: np.ndarray, labels: int, bounded: bool) -> list[Bands]:
+def label_ranges(observed: np.ndarray, labels: int, bounded: bool) -> list[LabelRanges]:
     """The graphs of a plane [N], which unless it is `bounded` may span more values than there are labels.
 
     The energy sees only differences, so any run of labels serves. The values are cut into such bands twice,
@@ -68,10 +68,10 @@ def bands(observed: np.ndarray, labels: int, bounded: bool) -> list[Bands]:
     low, high, width = np.floor(observed.min()), np.ceil(observed.max()), labels - 1
     if bounded or high - low <= width:
         first = 0 if bounded else (low + high - width) // 2
-        return [Bands(np.full(len(observed), first), np.ones(len(observed), bool))]
+        return [LabelRanges(np.full(len(observed), first), np.ones(len(observed), bool))]
     one, other = (start + (observed - start) // width * width for start in (low, low - width // 2))
     is_central = np.abs(observed - one - width / 2) <= width / 4
-    return [Bands(one, is_central), Bands(other, ~is_central)]
+    return [LabelRanges(one, is_central), LabelRanges(other, ~is_central)]
 
 
 class BestLabel:

@@ -196,10 +196,10 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         for region in [tuple(map(slice, shape))] if regions is None else regions:
             # The guide is made from a window's surroundings, as it is in prediction.
             window = _with_margin(region, shape, planes.MeanLabel.margin)
-            piece = _encoded(sample.crop(window.outer), coding)
-            inside = np.zeros(piece.noisy.shape[:2], bool)
-            inside[window.kept] = self.hard_examples(piece)[window.kept]
-            for graph, truth in self._with_truth(replace(piece, known=inside)):
+            image = _encoded(sample.crop(window.outer), coding)
+            inside = np.zeros(image.noisy.shape[:2], bool)
+            inside[window.kept] = self.hard_examples(image)[window.kept]
+            for graph, truth in self._with_truth(replace(image, known=inside)):
                 yield Example(graph, np.rint(truth).astype(np.int32))
 
     def predict(self, sample: NoisyImage, w: np.ndarray, options: InferOptions) -> Prediction:
@@ -212,14 +212,14 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         source = result if self.read_out.follows_neighbours and own.thresholds is None else sample.noisy
         for tile in (parts := tiles(result.shape[:2], TILE, self.read_out.margin)):
             known = None if missing is None else ~missing[tile.outer]
-            piece = NoisyImage(coding.encode(source[tile.outer]), known=known)
-            labels, nodes = self._to_labels(piece.noisy), np.flatnonzero(self.hard_examples(piece))
-            for plane, (first, decides), graph in self.graphs(piece):
+            image = NoisyImage(coding.encode(source[tile.outer]), known=known)
+            labels, nodes = self._to_labels(image.noisy), np.flatnonzero(self.hard_examples(image))
+            for plane, (first, decides), graph in self.graphs(image):
                 evidence = self.read_out.evidence(graph, w, options)
                 found = self.read_out.labels(evidence.values, own.temperature)
                 labels[plane, nodes[decides]] = (first + found)[decides]
                 figures.update(evidence.figures)
-            levels = self._to_levels(labels, piece)[tile.kept]
+            levels = self._to_levels(labels, image)[tile.kept]
             result[tile.inner] = coding.decode(levels, self.options.labels, result.dtype)
         return Prediction(result, dict(figures) if len(parts) == 1 else {})
 
@@ -247,7 +247,7 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         best = fit_factor(lambda factor: trial(factor)[0], _SMOOTHINGS)
         return self.having(smoothing=best, temperature=trial(best)[1])
 
-    def graphs(self, image: NoisyImage) -> Iterator[tuple[int, planes.Bands, Graph]]:
+    def graphs(self, image: NoisyImage) -> Iterator[tuple[int, planes.LabelRanges, Graph]]:
         """For each plane of an image in grey levels, one or two graphs on its known pixels."""
         grid, labels = Grid(image.noisy.shape[:2], self.options.neighbours), self._n_labels(image)
         edges, bins, layout = grid.edges(), self._bins(image.noisy, grid), positions(self.blocks())
@@ -257,24 +257,24 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
             at = {name: own[is_chroma] if self.statistics.chroma else own for name, own in layout.items()}
             everywhere = piecewise_linear(edges, self.knots["V"], at["V"], bins)
             [prior] = Graph(np.zeros((len(known), 1)), [everywhere]).subgraph(known).potentials
-            for bands in planes.bands(observed, labels, bounded=not self.statistics.unit):
-                joined = np.equal(*bands.first[prior.cliques].T)
+            for ranges in planes.label_ranges(observed, labels, bounded=not self.statistics.unit):
+                joined = np.equal(*ranges.first[prior.cliques].T)
                 potentials = [prior if joined.all() else prior.take(joined, prior.cliques[joined])]
-                values = (observed - bands.first).clip(0, labels - 1)
+                values = (observed - ranges.first).clip(0, labels - 1)
                 if "data" in at:
                     data = Residuals(values[:, None], int(at["data"][0]), knots=self.knots["data"])
-                    yield plane, bands, Graph(np.zeros((len(values), labels), np.uint8), potentials, [data])
+                    yield plane, ranges, Graph(np.zeros((len(values), labels), np.uint8), potentials, [data])
                 else:
                     values, inverse = np.unique(values, return_inverse=True)
                     costs = np.abs(np.arange(labels) - values[:, None]).astype(self._cost_type(image))
-                    yield plane, bands, Graph(costs[inverse], potentials)
+                    yield plane, ranges, Graph(costs[inverse], potentials)
 
     def _with_truth(self, image: NoisyImage) -> Iterator[tuple[Graph, np.ndarray]]:
         """Each graph with its true labels, which are not rounded."""
         assert image.clean is not None
         truth = self._to_labels(image.clean)[:, self.hard_examples(image).ravel()]
-        for plane, bands, graph in self.graphs(image):
-            yield graph, (truth[plane] - bands.first).clip(0, graph.n_labels - 1)
+        for plane, ranges, graph in self.graphs(image):
+            yield graph, (truth[plane] - ranges.first).clip(0, graph.n_labels - 1)
 
     def _patches(self, samples: Sequence[NoisyImage]) -> Iterator[NoisyImage]:
         """In grey levels."""

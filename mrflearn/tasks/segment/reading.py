@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mrflearn.io.entries import Entry, distinct
-from mrflearn.io.folders import IMAGE_SUFFIXES, NAME, Pattern, composed, split_suffix
+from mrflearn.io.folders import IMAGE_SUFFIXES, NAME, PathPattern, composed, split_suffix
 from mrflearn.io.grids import difference, turned_like
 from mrflearn.io.nifti import NIFTI_SUFFIXES, from_nnunet, space_of
 from mrflearn.io.raster import Raster, merge_equal_channels, read_array, read_raster, upright
@@ -49,7 +49,7 @@ def find(options: FileOptions, source: Source, root: Path, truth: bool) -> list[
     roles = {}
     for name, role in _ROLES.items():
         text = f"{source}/{role.key}" if isinstance(source, str) else dict(source).get(role.key)
-        pattern = Pattern.parse(text, root, role.suffixes) if text else None
+        pattern = PathPattern.parse(text, root, role.suffixes) if text else None
         suffixes = role.suffixes if pattern and pattern.base.is_dir() and pattern.files() else SUFFIXES
         roles[name] = replace(role, suffixes=suffixes, wanted=truth or name != "mask")
     found = find_files(source, root, roles)
@@ -71,7 +71,7 @@ def pairs(options: FileOptions, images: Path, scores: Path, known: Path | None =
     # nnU-Net names the channels of an image NAME_0000, NAME_0001 and so on.
     numbered = any(name.endswith("_0000") for name in found["image"])
     if are_channels := numbered and not found["image"].keys() & found["scores"]:
-        found["image"] = Pattern(images, ("{name}_0*",), _PICTURES).files(known=found["scores"])
+        found["image"] = PathPattern(images, ("{name}_0*",), _PICTURES).files(known=found["scores"])
     for role, files in found.items():
         if not files.keys() & found["image"]:
             raise InputError(
@@ -322,7 +322,7 @@ def _files_in(folder: Path, usual: Collection[str]) -> dict[str, list[Path]]:
 
 
 def _of_type(folder: Path, suffixes: Collection[str]) -> dict[str, list[Path]]:
-    return Pattern(folder, (NAME,), suffixes).files() if folder.is_dir() else {}
+    return PathPattern(folder, (NAME,), suffixes).files() if folder.is_dir() else {}
 
 
 def _images_in(folder: Path) -> list[Path]:

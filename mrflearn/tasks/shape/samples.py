@@ -42,7 +42,7 @@ class Start(Settings):
 
 
 @dataclass(frozen=True)
-class Sample(Arrays):
+class ShapeSample(Arrays):
     """image: float32 [H, W] or [H, W, 3]. landmarks: complex [P], in outline order."""
 
     name: str
@@ -56,12 +56,12 @@ class Sample(Arrays):
         return self.landmarks
 
 
-def read_sample(entry: Entry) -> Sample:
+def read_sample(entry: Entry) -> ShapeSample:
     files, raster = entry.files, read_raster(entry.files["image"])
     image = _intensities(raster, files["image"])
     landmarks = _read_outline(files["landmarks"], image, raster.orientation) if "landmarks" in files else None
     start = _read_start(files["start"], image.shape) if "start" in files else None
-    return Sample(entry.name, image, landmarks, start, origin=Origin(files))
+    return ShapeSample(entry.name, image, landmarks, start, origin=Origin(files))
 
 
 def _intensities(raster: Raster, path: Path) -> np.ndarray:
@@ -120,9 +120,9 @@ def _read_start(path: Path, size: tuple[int, ...]) -> Start:
     try:
         start = Start.model_validate(read_yaml(path)[0])
     except ValidationError as error:
-        fault = error.errors()[0]
+        first = error.errors()[0]
         raise InputError(
-            f"{path}: {''.join(f'{key}: ' for key in fault['loc'])}{fault['msg']}. "
+            f"{path}: {''.join(f'{key}: ' for key in first['loc'])}{first['msg']}. "
             "Write a pose like {x: 320, y: 240, scale: 1, angle: 0}."
         ) from None
     if not _within(np.array(complex(start.x, start.y)), size):
@@ -136,12 +136,12 @@ def _within(points: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     return (points.real >= -1) & (points.real <= size[1]) & (points.imag >= -1) & (points.imag <= size[0])
 
 
-def check_agreement(samples: Sequence[Sample]) -> None:
+def check_agreement(samples: Sequence[ShapeSample]) -> None:
     """Refuse landmarks that lie on far stronger edges of their images when they are read in another way."""
     gains, points = [], 0
     for sample in map(samples.__getitem__, spread(len(samples), _IMAGES_COMPARED)):
         outline, size = sample.truth, sample.image.shape
-        readings = {words: _turned(outline, size, code) for code, words in TURNS.items()}
+        readings = {turn: _turned(outline, size, code) for code, turn in TURNS.items()}
         readings |= {f"multiplied by {factor:.3g}": factor * outline for factor in _FACTORS}
         own, *others = _edge_strengths(sample.image, [outline, *readings.values()])
         gains.append(np.divide(others, own))

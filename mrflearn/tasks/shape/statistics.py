@@ -23,7 +23,7 @@ from mrflearn.tasks.shape.geometry import (
 )
 from mrflearn.tasks.shape.prior import Prior
 from mrflearn.tasks.shape.profiles import Profiles, pyramid
-from mrflearn.tasks.shape.samples import Sample
+from mrflearn.tasks.shape.samples import ShapeSample
 
 _MODES = 6
 # A pose is x and y, as fractions of the image, the log of the radius over its mean side, and the angle.
@@ -172,7 +172,7 @@ class ShapeStatistics(Statistics):
     stiffness: float | None = None
 
     @classmethod
-    def fit(cls, samples: Sequence[Sample], control_points: int | Sequence[int]) -> Self:
+    def fit(cls, samples: Sequence[ShapeSample], control_points: int | Sequence[int]) -> Self:
         own = [(sample.name, sample.image.shape, sample.truth) for sample in samples]
         names, sizes, outlines = zip(*sorted(own, key=lambda row: row[0]), strict=True)
         shapes = _corresponding(names, outlines)

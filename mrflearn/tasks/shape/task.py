@@ -25,7 +25,7 @@ from mrflearn.tasks.shape import pictures, training
 from mrflearn.tasks.shape.energy import layout, refine, weight_blocks
 from mrflearn.tasks.shape.evidence import Evidence
 from mrflearn.tasks.shape.geometry import dice, fill, to_complex, to_xy
-from mrflearn.tasks.shape.samples import Sample, check_agreement, read_sample
+from mrflearn.tasks.shape.samples import ShapeSample, check_agreement, read_sample
 from mrflearn.tasks.shape.statistics import ShapeStatistics, pose_of
 from mrflearn.tasks.shape.synthetic import SyntheticShapes, write_shapes
 
@@ -76,7 +76,7 @@ class ShapeOptions(ModelOptions):
         return value
 
 
-class ShapeTask(Task[ShapeOptions, Sample, ShapeStatistics]):
+class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
     """A prediction's `values` are the x and y of all landmarks, [P, 2]."""
 
     options_type, statistics_type = ShapeOptions, ShapeStatistics
@@ -102,18 +102,18 @@ class ShapeTask(Task[ShapeOptions, Sample, ShapeStatistics]):
             return self.find(".", path, truth=False)
         return [Entry(name, {"image": image}) for name, image in files_in([path], IMAGE_SUFFIXES)]
 
-    def load(self, entry: Entry) -> Sample:
+    def load(self, entry: Entry) -> ShapeSample:
         return read_sample(entry)
 
     @classmethod
-    def prepare(cls, options: ShapeOptions, samples: Sequence[Sample]) -> Self:
+    def prepare(cls, options: ShapeOptions, samples: Sequence[ShapeSample]) -> Self:
         check_agreement(samples)
         return cls(options, ShapeStatistics.fit(samples, options.control_points))
 
     def blocks(self) -> list[Block]:
         return weight_blocks(self.statistics.prior)
 
-    def validate(self, sample: Sample) -> None:
+    def validate(self, sample: ShapeSample) -> None:
         if sample.landmarks is None:
             return
         if len(sample.landmarks) != (expected := len(self.statistics.outline.places)):
@@ -123,19 +123,19 @@ class ShapeTask(Task[ShapeOptions, Sample, ShapeStatistics]):
             )
         check_agreement([sample])
 
-    def size(self, sample: Sample) -> Size:
+    def size(self, sample: ShapeSample) -> Size:
         return training.training_size(self.statistics)
 
-    def examples(self, sample: Sample, regions: Sequence[Region] | None = None) -> Iterable[Example]:
+    def examples(self, sample: ShapeSample, regions: Sequence[Region] | None = None) -> Iterable[Example]:
         return training.training_examples(self.statistics, sample)
 
-    def predict(self, sample: Sample, w: np.ndarray, options: InferOptions) -> Prediction:
+    def predict(self, sample: ShapeSample, w: np.ndarray, options: InferOptions) -> Prediction:
         canvas = self.statistics.images.canvas(sample.image)
         evidence = self.statistics.evidence(canvas.pixels)
         points = self._refine(evidence, self._start(sample, evidence), self.stiffened(w), options)
         return Prediction(to_xy(canvas.to_image(self.statistics.outline.complete(points))))
 
-    def calibrate(self, samples: Sequence[Sample], w: np.ndarray, options: InferOptions) -> Self:
+    def calibrate(self, samples: Sequence[ShapeSample], w: np.ndarray, options: InferOptions) -> Self:
         """Choose the stiffness that puts the control points nearest to the truth.
 
         The views are partly hidden, as in training. On whole images that the data terms were fitted to,
@@ -176,7 +176,7 @@ class ShapeTask(Task[ShapeOptions, Sample, ShapeStatistics]):
         w[survivors] += w[survivors].sum() / max(len(survivors), 1)
         return w
 
-    def _start(self, sample: Sample, evidence: Evidence) -> np.ndarray:
+    def _start(self, sample: ShapeSample, evidence: Evidence) -> np.ndarray:
         """The control points [K] that refinement starts from."""
         poses, given = self.statistics.poses, None
         if start := sample.start:
@@ -193,7 +193,7 @@ class ShapeTask(Task[ShapeOptions, Sample, ShapeStatistics]):
             self.statistics.prior, evidence, start, w, self.options.candidates, self.options.rounds, infer
         )
 
-    def score(self, sample: Sample, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
+    def score(self, sample: ShapeSample, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
         outline, truth, size = to_complex(prediction.values), sample.truth, sample.image.shape
         scores = {
             "dice": dice(fill(outline, size), fill(truth, size)),
@@ -206,7 +206,7 @@ class ShapeTask(Task[ShapeOptions, Sample, ShapeStatistics]):
     def outputs(self, entry: Entry) -> Sequence[str]:
         return ["{}.csv", "{}.png", "{}.overlay.png"]
 
-    def write(self, sample: Sample, prediction: Prediction, folder: Path, name: str) -> None:
+    def write(self, sample: ShapeSample, prediction: Prediction, folder: Path, name: str) -> None:
         outline = to_complex(prediction.values)
         dots = outline[self.statistics.outline.controls] if self.is_prepared else outline
         write_landmarks(folder / f"{name}.csv", prediction.values)
@@ -215,7 +215,7 @@ class ShapeTask(Task[ShapeOptions, Sample, ShapeStatistics]):
             folder / f"{name}.overlay.png", pictures.overlay(sample.image, outline, dots, pictures.PREDICTED)
         )
 
-    def read(self, sample: Sample, folder: Path, name: str) -> Prediction:
+    def read(self, sample: ShapeSample, folder: Path, name: str) -> Prediction:
         points = read_landmarks(path := folder / f"{name}.csv")
         if sample.landmarks is not None and len(points) != len(sample.landmarks):
             raise InputError(
@@ -224,7 +224,9 @@ class ShapeTask(Task[ShapeOptions, Sample, ShapeStatistics]):
             )
         return Prediction(points)
 
-    def pictures(self, sample: Sample, prediction: Prediction, w: np.ndarray | None) -> dict[str, np.ndarray]:
+    def pictures(
+        self, sample: ShapeSample, prediction: Prediction, w: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
         image, outline = sample.image, to_complex(prediction.values)
         shown = {
             "input": pictures.in_colour(image),

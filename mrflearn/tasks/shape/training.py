@@ -22,7 +22,7 @@ from mrflearn.tasks.shape.evidence import Evidence
 from mrflearn.tasks.shape.geometry import radius, scatter
 from mrflearn.tasks.shape.prior import Prior, losses
 from mrflearn.tasks.shape.profiles import SPACINGS
-from mrflearn.tasks.shape.samples import Sample
+from mrflearn.tasks.shape.samples import ShapeSample
 from mrflearn.tasks.shape.statistics import ShapeStatistics
 
 _LABELS, _FREE_POINTS = 8, 5
@@ -54,7 +54,7 @@ class _Cliques(NamedTuple):
     loss: np.ndarray
 
 
-def training_examples(statistics: ShapeStatistics, sample: Sample) -> Iterator[Example]:
+def training_examples(statistics: ShapeStatistics, sample: ShapeSample) -> Iterator[Example]:
     """An example for each view. At each level it has a window where the patch is, and one anywhere."""
     rng = np.random.default_rng(zlib.crc32(sample.name.encode(errors="replace")))
     views = _views_per_image(statistics)

@@ -13,7 +13,7 @@ from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Arrays, Origin
 from mrflearn.tasks.stereo.depth import Camera
 from mrflearn.tasks.stereo.options import FURTHEST
-from mrflearn.tasks.stereo.survey import Survey, survey
+from mrflearn.tasks.stereo.survey import PairSurvey, survey
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Pair(Arrays):
         return self.left.shape[0], self.left.shape[1]
 
     @cached_property
-    def survey(self) -> Survey:
+    def survey(self) -> PairSurvey:
         return survey(self.left, self.right)
 
     def unoccluded(self) -> np.ndarray:

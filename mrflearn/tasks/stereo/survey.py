@@ -49,7 +49,7 @@ class Matches(NamedTuple):
         return Matches(*(values[chosen] for values in self))
 
 
-class Survey(NamedTuple):
+class PairSurvey(NamedTuple):
     """In pixels of the pair itself.
 
     matches: the blocks whose match is clear, and borne out by those beside them.
@@ -81,10 +81,10 @@ class Survey(NamedTuple):
         return float(np.sqrt(np.mean(offsets(self.offset, y, x, shape) ** 2)))
 
 
-def survey(left: np.ndarray, right: np.ndarray) -> Survey:
+def survey(left: np.ndarray, right: np.ndarray) -> PairSurvey:
     """Of two images [H, W, channels]. Smaller copies see through noise and blur, and further up and down."""
     if min(shape := left.shape[:2]) < 2 * _SIDE:
-        return Survey()
+        return PairSurvey()
     (left, right), largest = threads.each(_grey, (left, right)), max(min(shape) // (4 * _SIDE), 1)
     best = _survey(left, right, step := min(math.ceil(math.sqrt(math.prod(shape) / _PIXELS)), largest))
     while best.found < _PLENTY and (step := 2 * step) <= largest:
@@ -93,7 +93,7 @@ def survey(left: np.ndarray, right: np.ndarray) -> Survey:
     return best
 
 
-def _survey(left: np.ndarray, right: np.ndarray, step: int) -> Survey:
+def _survey(left: np.ndarray, right: np.ndarray, step: int) -> PairSurvey:
     ours, theirs = threads.each(lambda grey: _contrast(_shrunk(grey, step)), (left, right))
     stride = max(round(math.sqrt(ours.size / _BLOCKS)), _SIDE // 2)
     corners = np.mgrid[: len(ours) - _SIDE + 1 : stride, : ours.shape[1] - _SIDE + 1 : stride]
@@ -103,7 +103,7 @@ def _survey(left: np.ndarray, right: np.ndarray, step: int) -> Survey:
     )
     textured = across > _TEXTURE * _SIDE**2
     if max(textured.sum(), np.sum(their_across > _TEXTURE * _SIDE**2)) < _FEWEST:
-        return Survey()
+        return PairSurvey()
     y, x = corners.reshape(2, -1)
 
     # The best corner of each run of blocks, so that the probes lie all over the image.
@@ -127,7 +127,7 @@ def _survey(left: np.ndarray, right: np.ndarray, step: int) -> Survey:
         some = matches.where(slice(None, None, -(-len(matches.y) // _POLISHED)))
         dy = np.rint(offsets(offset, some.y, some.x - some.d, left.shape)).astype(int)
         offset = _fit_offset(_polished(left, right, some._replace(dy=dy), step), left.shape)
-    return Survey(matches, math.nan if repeats else found, step, probes, offset)
+    return PairSurvey(matches, math.nan if repeats else found, step, probes, offset)
 
 
 def _grey(image: np.ndarray) -> np.ndarray:

@@ -115,13 +115,13 @@ def held(result: GridHinge, grid: GridCosts, truth: np.ndarray, weights: np.ndar
     """The loss of a truth with holes: the less of it is known, the less the field is relied on.
 
     Scribbles show no boundary, so the hinge alone would raise the edges' costs until nothing is ever cut,
-    and would ask nothing of single pixels. So the known share of the loss is the hinge, and the rest is
-    cross-entropy. A penalty draws the edges that have an unknown end towards a constant.
+    and would ask nothing of single pixels. So the hinge has only the square of the known share, and the rest
+    is cross-entropy. A penalty draws the edges that have an unknown end towards a constant.
     """
     known = truth != UNKNOWN
     if known.all():
         return result
-    share, rows = known.mean(), np.arange(known.sum())
+    share, rows = known.mean() ** 2, np.arange(known.sum())
     logs = log_softmax(-grid.unary[known], axis=1)
     excess = -np.exp(logs)
     excess[rows, truth[known]] += 1
@@ -130,7 +130,8 @@ def held(result: GridHinge, grid: GridCosts, truth: np.ndarray, weights: np.ndar
     entropy = -(weights[known] * logs[rows, truth[known]]).sum()
 
     first, second = _layout(grid.height, grid.width, grid.unary.shape[1])[0].cliques.T
-    stray, pull = (grid.edges - _HELD_COST) * ~(known[first] & known[second]), _HOLD * weights.mean()
+    stray = (grid.edges - _HELD_COST) * ~(known[first] & known[second])
+    pull = _HOLD * known.mean() * weights.mean()  # It fades as the hinge does, which it has to balance.
     value = share * result.value + (1 - share) * entropy + pull * np.square(stray).sum() / 2
     return GridHinge(value, unary_gradient, share * result.edge_gradient + pull * stray, result.duals)
 

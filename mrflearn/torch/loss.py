@@ -37,7 +37,7 @@ class MaxMarginLoss(torch.nn.Module):
                   their sum over the number, or the summed weight, of the pixels that have a label.
     ignore_index: the value, or values, that `truth` has where it is not known.
     unknown:      for such pixels, unless a call has `image` or `edges`. `drop` removes them with their edges.
-                  `hold` also gives way to cross-entropy by their share of the image, and draws their edges'
+                  `hold` also gives way to cross-entropy as their number grows, and draws their edges'
                   costs towards a constant. `latent` gives them the labels that the field likes best.
     weight:       [L], how much a pixel of each class counts.
     passes:       how often a call improves the duals. Default: once for images that have `ids`, in training

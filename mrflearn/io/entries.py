@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from mrflearn.io.folders import list_files, visible_files
+from mrflearn.io.folders import existing, list_files, only, visible_files
 from mrflearn.runtime.errors import InputError
 
 
@@ -57,10 +57,8 @@ def files_in(paths: Sequence[Path], suffixes: Collection[str], subfolder: str = 
     for path in paths:
         if path.is_dir():
             found += list_files(path / subfolder if (path / subfolder).is_dir() else path, suffixes).items()
-        elif path.exists():
-            found.append((path.stem, path))
         else:
-            raise InputError(f"{path}: no such file or folder. Check the path.")
+            found.append((path.stem, existing(path)))
     return found
 
 
@@ -69,10 +67,7 @@ def distinct(entries: Iterable[Entry]) -> list[Entry]:
     named: dict[str, Entry] = {}
     for entry in entries:
         if entry.name in named:
-            first, second = (next(iter(e.files.values())) for e in (named[entry.name], entry))
-            raise InputError(
-                f"{first} and {second} are both the sample '{entry.name}'. Rename or remove one."
-            )
+            only(entry.name, [next(iter(e.files.values())) for e in (named[entry.name], entry)])
         named[entry.name] = entry
     return list(named.values())
 

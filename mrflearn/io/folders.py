@@ -9,7 +9,7 @@ import glob
 import hashlib
 import os
 import unicodedata
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,18 +51,22 @@ def composed(name: str) -> str:
 
 def list_files(folder: Path | str, suffixes: Collection[str]) -> dict[str, Path]:
     """The files with one of `suffixes` in any case, by stem, sorted. There must be at least one."""
-    files: dict[str, Path] = {}
-    for path in visible_files(folder):
-        name, suffix = split_suffix(composed(path.name), suffixes)
-        if suffix:
-            if name in files:
-                raise InputError(
-                    f"{files[name]} and {path} are both the sample '{name}'. Rename or remove one."
-                )
-            files[name] = path
-    if not files:
+    if not (found := PathPattern(Path(folder), (NAME,), suffixes).files()):
         raise InputError(f"{folder}: holds no file ending in {', '.join(suffixes)}. Check the path.")
-    return dict(sorted(files.items()))
+    return {name: only(name, paths) for name, paths in found.items()}
+
+
+def only(name: str, paths: Sequence[Path]) -> Path:
+    """The one file of a sample."""
+    if len(paths) > 1:
+        raise InputError(f"{paths[0]} and {paths[1]} are both the sample '{name}'. Rename or remove one.")
+    return paths[0]
+
+
+def existing(path: Path) -> Path:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder. Check the path.")
+    return path
 
 
 def safe_name(name: str) -> str:

@@ -72,6 +72,12 @@ class Raster:
         colours = self.palette[self.values.astype(np.intp)]
         return colours[..., 0] if (colours == colours[..., :1]).all() else colours
 
+    def with_alpha_as_band(self) -> "Raster":
+        if self.alpha is None:
+            return self
+        bands = np.concatenate([self.colours().reshape(*self.alpha.shape, -1), self.alpha[..., None]], -1)
+        return replace(self, values=bands, palette=None, alpha=None)
+
 
 def read_raster(path: Path | str, volumes: bool = False) -> Raster:
     """An image of one or three channels. With `volumes`, also a stack, and any channels that a TIFF has."""

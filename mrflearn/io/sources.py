@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import Field, create_model
 
-from mrflearn.io.folders import NAME, PathPattern, composed, pairing_parts, split_suffix
+from mrflearn.io.folders import NAME, PathPattern, composed, existing, only, pairing_parts, split_suffix
 from mrflearn.io.reading import read_text
 from mrflearn.runtime.errors import InputError, MissingTruth, warn
 from mrflearn.runtime.settings import Settings
@@ -51,9 +51,7 @@ def find_files(source: Source, root: Path, roles: Mapping[str, Role]) -> dict[st
     """
     given = source.model_dump() if isinstance(source, Settings) else source
     if isinstance(given, str) and len(roles) == 1 and not (path := root / Path(given).expanduser()).is_dir():
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder. Check the path.")
-        return {path.stem: dict.fromkeys(roles, path)}
+        return {path.stem: dict.fromkeys(roles, existing(path))}
     patterns = _patterns(given, root, roles)
     first, *others = (role for role in patterns if roles[role].wanted)
     for role in others if isinstance(given, str) and patterns[first].base.exists() else ():
@@ -167,8 +165,8 @@ def _sample(name: str, found: Mapping[str, Files], roles: Mapping[str, Role]) ->
         paths = files.get(name, [])
         stems = {split_suffix(composed(path.name), roles[role].suffixes)[0] for path in paths}
         are_channels = len(stems) == len(paths) and len({path.parent for path in paths}) == 1
-        if len(paths) > 1 and not (roles[role].several and are_channels):
-            raise InputError(f"{paths[0]} and {paths[1]} are both the sample '{name}'. Rename or remove one.")
+        if paths and not (roles[role].several and are_channels):
+            paths = [only(name, paths)]
         sample |= {f"{role} {i}" if i > 1 else role: path for i, path in enumerate(paths, 1)}
     return sample
 

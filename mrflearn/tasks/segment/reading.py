@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mrflearn.io.entries import Entry, distinct
-from mrflearn.io.folders import IMAGE_SUFFIXES, NAME, PathPattern, composed, split_suffix
+from mrflearn.io.folders import IMAGE_SUFFIXES, NAME, PathPattern, composed, existing, split_suffix
 from mrflearn.io.grids import difference, turned_like
 from mrflearn.io.nifti import NIFTI_SUFFIXES, from_nnunet, space_of
 from mrflearn.io.raster import Raster, merge_equal_channels, read_array, read_raster, upright
@@ -61,9 +61,7 @@ def pairs(options: FileOptions, images: Path, scores: Path, known: Path | None =
     """Images with their scores and perhaps known classes: a file of each, or folders that pair by name."""
     given = {"image": images, "scores": scores} | ({"known": known} if known else {})
     for path in given.values():
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder. Check the path.")
-        if path.is_dir() != images.is_dir():
+        if existing(path).is_dir() != images.is_dir():
             raise InputError(f"{images} and {path}: one is a folder and one a file. Give two of a kind.")
     if not images.is_dir():
         return [Entry(_name(images), given)]
@@ -95,11 +93,7 @@ def pairs(options: FileOptions, images: Path, scores: Path, known: Path | None =
 
 def from_paths(options: FileOptions, paths: Sequence[Path]) -> list[Entry]:
     """The scores of DIR/images/NAME.png are DIR/scores/NAME.*, or an array NAME.npy beside it."""
-    images: list[Path] = []
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder. Check the path.")
-        images += [path] if not path.is_dir() else _images_in(path)
+    images = [image for path in paths for image in (_images_in(path) if path.is_dir() else [existing(path)])]
     folders = {path.absolute().parent for path in images}
     beside = {folder: _of_type(folder, ARRAY_SUFFIXES) for folder in folders}
     apart = {folder: _files_in(folder.parent / "scores", ARRAY_SUFFIXES) for folder in folders}
@@ -177,10 +171,7 @@ def _read_image(path: Path) -> Raster:
     if (alpha := raster.alpha) is None:
         return raster
     is_opacity = 2 * np.count_nonzero(alpha == alpha.max()) >= np.count_nonzero(alpha)
-    if is_opacity and path.suffix.lower() not in ARRAY_SUFFIXES:
-        return raster
-    bands = np.concatenate([raster.colours().reshape(*alpha.shape, -1), alpha[..., None]], axis=-1)
-    return replace(raster, values=bands, palette=None, alpha=None)
+    return raster if is_opacity and path.suffix.lower() not in ARRAY_SUFFIXES else raster.with_alpha_as_band()
 
 
 def _read_scores(options: FileOptions, path: Path, image: Raster, image_path: Path) -> Raster:
@@ -196,7 +187,7 @@ def _read_scores(options: FileOptions, path: Path, image: Raster, image_path: Pa
     values = raster.colours() if is_grey else raster.values
     if raster.tiff:
         if raster.alpha is not None and raster.alpha.min() < raster.alpha.max():
-            values = np.concatenate([values.reshape(*raster.alpha.shape, -1), raster.alpha[..., None]], -1)
+            values = raster.with_alpha_as_band().values
         # A 0 or a 255 that a writer took over from the image's header is a true score.
         if values.dtype.kind in "if" and raster.nodata and (gaps := raster.missing()) is not None:
             values = values.astype(np.float32)

@@ -71,7 +71,7 @@ def _of_one_channel(scores: np.ndarray) -> list[str]:
     likely = [name for name in ranges if name == "probabilities" or high > 0.6 * CERTAINTY[name]]
     # Logarithms of probabilities end at 0, which logits have no reason to do.
     logarithms = ["log-probabilities"] * (high <= 0) + ["costs"] * (low >= 0)
-    ends_at_0 = min(abs(low), abs(high)) < 0.05
+    ends_at_0 = -0.05 < high <= 0 or 0 <= low < 0.2
     return list(dict.fromkeys([*codings, *likely, *logarithms * ends_at_0, "logits", *ranges, *logarithms]))
 
 

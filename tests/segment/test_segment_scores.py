@@ -176,6 +176,32 @@ def test_logits_at_a_quarter_of_the_size_do_as_well_as_full_ones(energy):
     assert coarse > fine - 0.02 > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:on 1 of its own")
+def test_a_coarse_map_is_enlarged_with_its_centres_aligned():
+    ramp = np.tile(np.arange(8.0) - 3.25, (6, 1))  # It crosses 0 between the 15th and the 16th of 32 pixels.
+    masks = [np.tile(np.arange(32) >= 15, (24, 1))]
+    model = Segmenter().fit(masks, masks, scores=[ramp])
+    assert model.evaluate(masks, masks, scores=[ramp])["baseline"]["accuracy"] == 1
+
+
+@pytest.mark.parametrize("impossible", [-1e9, -65504])
+def test_saturated_logits_predict_as_zero_probabilities_do(impossible):
+    worst = LOGITS.min(axis=2, keepdims=True) == LOGITS
+    found, expected = (refine(IMAGE, np.where(worst, low, LOGITS)) for low in (impossible, -np.inf))
+    assert np.mean(found == expected) > 0.95
+
+
+@pytest.mark.filterwarnings("ignore:training reached")
+def test_an_image_of_another_form_than_in_training_is_refused(tmp_path):
+    model = Segmenter(epochs=2).fit([LOGITS[..., :2]], [LOGIT > 0])
+    with pytest.raises(InputError, match="has 3 channels, but the model is for 2"):
+        model.predict([IMAGE])
+    model.save(tmp_path / "w.npz")
+    np.save(tmp_path / "a.npy", LOGITS)
+    words = "infer", "--weights", tmp_path / "w.npz", tmp_path / "a.npy", "-o", tmp_path / "out"
+    assert "has 3 dimensions, but the training images have 2" in data.command(*words, status=2)
+
+
 def test_a_batch_is_not_taken_for_a_volume():
     with pytest.raises(InputError, match="like a batch of RGB images"):
         refine(np.zeros((2, 3, 16, 16)), np.zeros((2, 3, 16, 16)))

@@ -1,6 +1,6 @@
 """Whether the parts of a sample agree, or would agree far better if one of them were read in another way.
 
-Each part is looked at on a small grid of probes. Agreement is 0 by chance and 1 at best: Cohen's κ between
+Each part is looked at on a small grid of probes. Agreement is about 0 by chance: Cohen's κ between
 scores and a mask; and with the image, the correlation of their outlines plus that of their local contrasts.
 A weak network agrees badly in every reading, so only a gain counts.
 """

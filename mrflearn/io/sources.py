@@ -68,10 +68,15 @@ def find_files(source: Source, root: Path, roles: Mapping[str, Role]) -> dict[st
         alone = [name for name in names if name not in files]
         if alone and not (roles[role].partial and len(alone) < len(names)):
             advice = _near_match(alone[0], (first, role), patterns, roles, found[first], root)
-            raise InputError(
-                f"{_some(found[first][name][0] for name in alone)}: no file of the same name "
-                f"in {patterns[role]}. {advice or _remedy(patterns[role], roles[role], files)}"
-            )
+            if advice or len(alone) == len(names) or all(each.wanted for each in roles.values()):
+                raise InputError(
+                    f"{_some(found[first][name][0] for name in alone)}: no file of the same name "
+                    f"in {patterns[role]}. {advice or _remedy(patterns[role], roles[role], files)}"
+                )
+            # Without truth they are to be predicted. Each is refused when it is read, and the others go on.
+            for name in alone:
+                parts = (part.replace(NAME, name) for part in patterns[role].parts)
+                files[name] = [patterns[role].base.joinpath(*parts)]
         extra = [paths[0] for name, paths in files.items() if name not in found[first]]
         if extra and not listing:
             problem = f"{_some(extra)}: no file of the same name in {patterns[first]}."

@@ -195,6 +195,17 @@ def test_one_bad_file_does_not_cost_a_batch(spec, cli, junk):
     assert Path("b/predictions/005.png").exists() and Path("b/predictions/004.png").stat().st_mtime_ns == kept
 
 
+def test_nor_does_one_missing_partner(spec, cli, refused):
+    runs = Path(__file__).parents[1] / "formats/version-2/runs"
+    shutil.copytree(runs / "data/scored", "scored")
+    Path("scored/scores/0.npy").unlink()
+    spec.write_text("{model: {kind: segment}, data: {test: scored}}")
+    result = cli("infer", spec, "--weights", runs / "segment/finished/weights.npz", "-o", "a", status=2)
+    assert re.search(r"1 of 2 samples got no prediction:\n  0: .*scores.0: no such file", result.stderr)
+    assert Path("a/predictions/1.png").exists()
+    assert "no file of the same name" in refused("check", spec)
+
+
 def test_odd_names_stay_text_and_inside_the_folder(spec, cli, refused):
     names = ["../../<script>", "=1+1", "$\\x$"]
     pair = {role: f"train/a/{role}.png" for role in ("left", "right", "truth")} | {"scale": 1}

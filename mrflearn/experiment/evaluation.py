@@ -22,7 +22,7 @@ from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.progress import Progress, note
 from mrflearn.tasks import task_of
-from mrflearn.tasks.base import AnyTask, Model, Prediction, means
+from mrflearn.tasks.base import AnyTask, Model, Prediction, Task, means
 
 
 class Score(NamedTuple):
@@ -52,9 +52,9 @@ class Scoring:
         task = self.task
         row = {name: float(value) for name, value in task.score(sample, prediction, self.w).items()}
         baseline = task.baseline(sample, self.w)
-        return Score(
-            row, task.counts(sample, prediction), task.counts(sample, baseline) if baseline else None
-        )
+        # The default counts are the row, but without the figures that need the weights.
+        after = row if type(task).counts is Task.counts else task.counts(sample, prediction)
+        return Score(row, after, task.counts(sample, baseline) if baseline else None)
 
     def score_files(self, entries: Sequence[Entry]) -> dict[str, Score]:
         def score(entry: Entry) -> Score:

@@ -71,6 +71,8 @@ def test_weights_predict_and_score_as_they_did(case, no_figures):
         np.testing.assert_allclose(now, values(path), atol=1 if "confidence" in path.parts else 1e-3)
     now, then = means("new"), means(f"{case}/finished")
     assert {name: now[name] for name in then} == pytest.approx(then, rel=1e-3)
+    now, then = (json.loads(Path(run, "metrics.json").read_text()) for run in ("new", f"{case}/finished"))
+    assert all(then.get(part, {}).keys() <= now.get(part, {}).keys() for part in ("total", "baseline"))
 
 
 @pytest.mark.parametrize("case", MODELS, indirect=True)

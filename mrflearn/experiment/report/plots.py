@@ -13,12 +13,11 @@ import numpy as np
 from mrflearn.experiment.report.tables import cell
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-STRIP_INCHES, TITLE_INCHES = 12.5, 0.3
+_STRIP_WIDTH, _TITLE_HEIGHT = 1375, 33  # In pixels.
 # Pictures are put on as many rows as it takes for each to be about this high, and are no higher than that.
-LEAST_INCHES, MOST_INCHES = 1.8, 5.0
+_LEAST_HEIGHT, _MOST_HEIGHT = 198, 550
 # More classes than these do not fit into a confusion matrix, with their names and with numbers.
 _MOST_CLASSES, _MOST_NUMBERED = 60, 21
 
@@ -104,30 +103,33 @@ def confusion_plot(matrix: np.ndarray, names: Sequence[str]) -> bytes:
 
 
 def strip(pictures: Mapping[str, np.ndarray]) -> bytes:
-    """Titled uint8 images side by side, or on several rows if they are wide."""
+    """Titled uint8 images side by side, or on several rows if they are wide.
+
+    They are pasted together, because matplotlib's axes would take most of the report's time.
+    """
+    from PIL import Image, ImageDraw, ImageFont, ImageOps
+
     aspect = float(np.clip(max(image.shape[0] / image.shape[1] for image in pictures.values()), 0.1, 4))
-    rows = math.ceil(len(pictures) / max(1, int(STRIP_INCHES * aspect / LEAST_INCHES)))
+    rows = math.ceil(len(pictures) / max(1, int(_STRIP_WIDTH * aspect / _LEAST_HEIGHT)))
     columns = math.ceil(len(pictures) / rows)
-    width = min(STRIP_INCHES / columns, MOST_INCHES / aspect)
-    height = width * aspect + TITLE_INCHES
+    width = int(min(_STRIP_WIDTH / columns, _MOST_HEIGHT / aspect))
+    height = int(width * aspect) + _TITLE_HEIGHT
+    with _style():
+        from matplotlib.font_manager import findfont
 
-    def draw(figure: "Figure") -> None:
-        # Fixed places, because a layout engine would take most of the report's time.
-        figure.set_layout_engine("none")
-        for i, (title, image) in enumerate(pictures.items()):
-            row, column = divmod(i, columns)
-            left, bottom = (column + 0.01) / columns, (rows - row - 0.99) / rows
-            place = left, bottom, 0.98 / columns, 0.98 * width * aspect / height / rows
-            _show(figure.add_axes(place), title, image)
+        font = ImageFont.truetype(str(findfont("DejaVu Sans")), 15)
 
-    return render(draw, (width * columns, height * rows))
-
-
-def _show(axes: "Axes", title: str, image: np.ndarray) -> None:
-    axes.imshow(image, cmap="gray", vmin=0, vmax=255)
-    axes.set_title(title, fontsize=10)
-    axes.set(xticks=[], yticks=[])
-    axes.spines[:].set(visible=True, color="0.8")
+    sheet, png = Image.new("RGB", (width * columns, height * rows), "white"), io.BytesIO()
+    for i, (title, array) in enumerate(pictures.items()):
+        scale = min((width - 8) / array.shape[1], (height - _TITLE_HEIGHT - 8) / array.shape[0])
+        across, down = (max(1, round(scale * side)) for side in array.shape[1::-1])
+        method = Image.Resampling.NEAREST if scale >= 3 else Image.Resampling.HAMMING
+        image = Image.fromarray(array).resize((across, down), method).convert("RGB")
+        middle, top = i % columns * width + width // 2, i // columns * height + _TITLE_HEIGHT
+        sheet.paste(ImageOps.expand(image, 1, "#ccc"), (middle - across // 2 - 1, top))
+        ImageDraw.Draw(sheet).text((middle, top - 8), title, "black", font, anchor="ms")
+    sheet.save(png, "png", compress_level=3)
+    return png.getvalue()
 
 
 @contextmanager

@@ -28,6 +28,12 @@ def warn_of_absent_classes(names: Sequence[str], counts: np.ndarray, cropped: bo
         )
 
 
+def improves(task: AnyTask, metrics: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Whether one set's `metrics` are better than another's in a way that the user may have asked for."""
+    goals = [(name, +1) for name in task.traded_metrics] or [task.main_metric]
+    return any(sign * (metrics.get(name, np.nan) - other.get(name, np.nan)) > 0 for name, sign in goals)
+
+
 def compare_with_baseline(model: Model, samples: Sequence[Any]) -> None:
     """Warn if the model does no better on its own training samples than doing nothing."""
     task = model.task
@@ -37,7 +43,7 @@ def compare_with_baseline(model: Model, samples: Sequence[Any]) -> None:
         if not (counts := _counts(replace(model, infer=infer), samples, chosen)):
             return
         total, baseline = (task.metrics(side) for side in zip(*counts, strict=True))
-        if task.improves(total, baseline):
+        if improves(task, total, baseline):
             return
     if figures := _figures(task, total, baseline):
         warn(
@@ -49,7 +55,7 @@ def compare_with_baseline(model: Model, samples: Sequence[Any]) -> None:
 
 def warn_of_harm(task: AnyTask, total: dict[str, Any], baseline: dict[str, Any]) -> None:
     """Warn if the test samples were better left alone."""
-    if task.improves(baseline, total) and not task.improves(total, baseline):
+    if improves(task, baseline, total) and not improves(task, total, baseline):
         warn(
             f"on the test samples, the predictions are worse than {task.baseline_name}: "
             f"{_figures(task, total, baseline)}. The training samples may be unlike them, or too few; "

@@ -146,11 +146,12 @@ class Plan(NamedTuple):
 
         def build(i: int) -> list[Example]:
             sample = self.samples[i]
-            regions = None
             if crops and isinstance(task, GridTask):
                 seed = self.settings.seed, self.numbers[i]
                 regions = place_windows(task.hard_examples(sample), crops.size, counts[i], seed)
-            built = list(task.examples(sample, regions))
+                built = list(task.examples(sample, regions))
+            else:
+                built = list(task.examples(sample))
             progress.advance()
             return built
 

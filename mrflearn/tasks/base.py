@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, Type
 import numpy as np
 
 from mrflearn.inference.options import InferOptions
-from mrflearn.io.entries import Entry
+from mrflearn.io.entries import Entry, distinct, files_in
+from mrflearn.io.sources import Role, find_files, source_type
 from mrflearn.learning.losses import Example
 from mrflearn.learning.regularizers import Block
 from mrflearn.runtime.settings import Settings
@@ -74,23 +75,34 @@ class Size(NamedTuple):
 
 def spread(n: int, count: int) -> list[int]:
     """At most `count` indices that lie evenly among `n` samples."""
-    return np.unique(np.linspace(0, n - 1, count).round().astype(int)).tolist()
+    return np.unique(np.linspace(0, n - 1, min(count, n)).round().astype(int)).tolist()
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """What a task takes from the training set: numbers, strings and arrays, stored with the weights."""
+    """What a task takes from the training set: numbers, strings and arrays, stored with the weights.
+
+    A field may also be a named tuple of those, whose parts are stored as `field.part`.
+    """
 
     # The fields that `Task.calibrate` fits once the weights are known. The summary prints them.
     CALIBRATED: ClassVar[tuple[str, ...]] = ()
 
     def arrays(self) -> dict[str, np.ndarray]:
-        values = {part.name: getattr(self, part.name) for part in fields(self)}
+        values: dict[str, Any] = {}
+        for name in (own.name for own in fields(self)):
+            if hasattr(value := getattr(self, name), "_fields"):
+                values |= {f"{name}.{part}": getattr(value, part) for part in value._fields}
+            else:
+                values[name] = value
         return {name: np.asarray(value) for name, value in values.items() if value is not None}
 
     @classmethod
     def of(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         values: dict[str, Any] = {name: a if a.ndim else a.item() for name, a in arrays.items()}
+        for name, kind in ((own.name, own.type) for own in fields(cls)):
+            if isinstance(kind, type) and hasattr(kind, "_fields"):
+                values[name] = kind(*(values.pop(f"{name}.{part}") for part in kind._fields))
         return cls(**values)
 
 
@@ -108,6 +120,10 @@ class Task(ABC, Generic[Options, Sample, Stats]):
 
     options_type: ClassVar[type[ModelOptions]]
     statistics_type: ClassVar[type[Statistics]] = Statistics
+    # The files that make a sample, the input first, and which of them is the truth if it has its own file.
+    # `source_type`, `find` and `from_paths` follow from these. A kind without roles writes those itself.
+    roles: ClassVar[Mapping[str, Role]] = {}
+    truth_role: ClassVar[str | None] = None
     # The type of `data.train`, `data.validation` and `data.test`. Paths in it are strings.
     source_type: ClassVar[Any] = str
     # What such a source is, as a sentence for `mrflearn init` and the manual.
@@ -117,10 +133,17 @@ class Task(ABC, Generic[Options, Sample, Stats]):
     synthetic: ClassVar[tuple[type[Settings], Callable[[Any, Path], dict[str, Any]]] | None] = None
     # The figure of `metrics` that validation goes by, and +1 if more of it is better or -1 if less is.
     main_metric: ClassVar[tuple[str, int]]
+    # Figures, of which more is better, that class weights trade for each other: a gain in any is a gain.
+    traded_metrics: ClassVar[tuple[str, ...]] = ()
     # The figures that people are shown, with words and a format: {"psnr": ("PSNR", "{:.2f} dB")}.
     headline: ClassVar[Mapping[str, tuple[str, str]]] = {}
     # What `baseline` is, to follow "than" in a sentence.
     baseline_name: ClassVar[str] = "doing nothing"
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "roles" in vars(cls):
+            cls.source_type = source_type(cls.roles)
 
     def __init__(self, options: Options, statistics: Stats | None = None) -> None:
         self.options, self._statistics = options, statistics
@@ -145,13 +168,23 @@ class Task(ABC, Generic[Options, Sample, Stats]):
 
     # From files to samples.
 
-    @abstractmethod
     def find(self, source: Any, root: Path, truth: bool) -> list[Entry]:
-        """List a source's samples. With `truth`, each must have it; without, it is not looked for."""
+        """List a source's samples. With `truth`, each must have it; without, it is not looked for.
 
-    @abstractmethod
+        If the truth has no file of its own, `load` finds `truth` among the entry's settings.
+        """
+        roles, settings = dict(self.roles), {}
+        if self.truth_role:
+            roles[self.truth_role] = replace(roles[self.truth_role], wanted=truth)
+        else:
+            settings = {"truth": truth}
+        return [Entry(name, files, settings) for name, files in find_files(source, root, roles).items()]
+
     def from_paths(self, paths: Sequence[Path]) -> list[Entry]:
         """List the samples, without truth, in files or folders given on the command line."""
+        first, role = next(iter(self.roles.items()))
+        found = files_in(paths, role.suffixes, role.key if role.folder is None else role.folder)
+        return distinct(Entry(name, {first: path}) for name, path in found)
 
     def divide(self, entries: Sequence[Entry], parts: int) -> list[list[Entry]]:
         """Share out training samples among ranks or folds. A part may be empty."""
@@ -184,8 +217,8 @@ class Task(ABC, Generic[Options, Sample, Stats]):
         """How large the sample's graphs are."""
 
     @abstractmethod
-    def examples(self, sample: Sample, regions: Sequence[Region] | None = None) -> Iterable[Example]:
-        """The graphs to learn from. Only a `GridTask` is ever given regions."""
+    def examples(self, sample: Sample) -> Iterable[Example]:
+        """The graphs to learn from."""
 
     @abstractmethod
     def predict(self, sample: Sample, w: np.ndarray, options: InferOptions) -> Prediction:
@@ -216,11 +249,6 @@ class Task(ABC, Generic[Options, Sample, Stats]):
     def baseline(self, sample: Sample, w: np.ndarray | None) -> Prediction | None:
         """The answer that the user has without a random field, if there is one."""
         return None
-
-    def improves(self, metrics: dict[str, Any], other: dict[str, Any]) -> bool:
-        """Whether one set's `metrics` are better than another's in a way that the user may have asked for."""
-        metric, sign = self.main_metric
-        return bool(sign * (metrics.get(metric, np.nan) - other.get(metric, np.nan)) > 0)
 
     def outputs(self, entry: Entry) -> Sequence[str]:
         """The files that `write` may make, with {} for the name. It needs no statistics."""

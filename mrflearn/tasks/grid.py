@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mrflearn.graph import edge_ends
+from mrflearn.learning.losses import Example
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Options, Region, Sample, Size, Stats, Task
 
@@ -139,6 +140,10 @@ def tiles(shape: Sequence[int], size: int | Sequence[int], margin: int | Sequenc
 
 class GridTask(Task[Options, Sample, Stats]):
     """A task with a node for each pixel or voxel, which can therefore learn from regions of its samples."""
+
+    @abstractmethod
+    def examples(self, sample: Sample, regions: Sequence[Region] | None = None) -> Iterable[Example]:
+        """The graphs of some regions, or else of the whole sample."""
 
     @abstractmethod
     def hard_examples(self, sample: Sample) -> np.ndarray:

@@ -125,14 +125,6 @@ def error_picture(wrong: np.ndarray, known: np.ndarray) -> np.ndarray:
     return picture
 
 
-def label_pictures(prediction: np.ndarray, truth: np.ndarray | None) -> dict[str, np.ndarray]:
-    """The prediction of a label map and, if there is truth, that and the error."""
-    pictures = {"prediction": label_picture(prediction)}
-    if truth is not None:
-        pictures |= {"truth": label_picture(truth), "error": error_picture(prediction != truth, truth >= 0)}
-    return pictures
-
-
 class Panel(NamedTuple):
     """A 2-D table, and what its rows and columns stand for: one title, or a name for each."""
 

@@ -8,6 +8,7 @@ import pytest
 from matplotlib.figure import Figure
 from support import model_data as data
 
+from mrflearn.experiment.diagnosis import improves
 from mrflearn.experiment.weights import read_weights, weights_bytes
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.predict import solutions
@@ -120,7 +121,7 @@ def test_the_metrics_of_a_set_hold_what_the_summary_leads_with(case):
     once, twice = case.task.metrics([counts]), case.task.metrics([counts, counts])
     assert metric in case.task.headline
     assert twice[metric] == pytest.approx(once[metric])
-    assert not case.task.improves(once, once)
+    assert not improves(case.task, once, once)
 
 
 def test_the_size_covers_the_examples(case):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support import model_data as data
 
+from mrflearn.experiment.diagnosis import improves
 from mrflearn.learning.regularizers import positions
 from mrflearn.runtime.errors import InputError
 
@@ -205,4 +206,4 @@ def test_the_total_pools_nodes_and_the_baseline_does_nothing(tmp_path):
     task, samples = kind.task, data.load(kind, {"graphs": "{name}.npz", "list": "both.txt"}, tmp_path)
     metrics = task.metrics([task.counts(s, task.baseline(s, None)) for s in samples])
     assert metrics == {"accuracy": 0.5, "balanced_accuracy": 0.5}
-    assert task.improves({"accuracy": 0.4, "balanced_accuracy": 0.6}, metrics)
+    assert improves(task, {"accuracy": 0.4, "balanced_accuracy": 0.6}, metrics)

@@ -245,7 +245,7 @@ def check_turn(sample: NoisyImage) -> None:
 def check_twins(samples: Sequence[NoisyImage]) -> None:
     """Refuse a set whose pairs, taken together, differ in a way that no noise explains."""
     pairs = []
-    for sample in map(samples.__getitem__, spread(len(samples), _PAIRS_COMPARED) if samples else []):
+    for sample in map(samples.__getitem__, spread(len(samples), _PAIRS_COMPARED)):
         check_turn(sample)
         if pair := _comparable(sample):
             pairs.append(pair)

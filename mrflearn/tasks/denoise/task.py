@@ -13,11 +13,11 @@ from pydantic import Field, NonNegativeFloat, model_validator
 
 from mrflearn.graph import Graph
 from mrflearn.inference.options import InferOptions
-from mrflearn.io.entries import Entry, distinct, files_in
+from mrflearn.io.entries import Entry
 from mrflearn.io.folders import IMAGE_SUFFIXES
 from mrflearn.io.images import require_same_size
 from mrflearn.io.raster import read_raster
-from mrflearn.io.sources import Role, Source, find_files, source_type
+from mrflearn.io.sources import Role
 from mrflearn.kernels.simd import padded
 from mrflearn.learning.losses import Example
 from mrflearn.learning.regularizers import Block, Constraint, positions
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TILE = 256
-_ROLES = {role: Role(role, IMAGE_SUFFIXES) for role in ("noisy", "clean")}
 _DATA_KNOTS = 12
 _STEEPEST_SHARE = 0.03  # Of the edges, in the guide's last bin. Shares fall geometrically towards it.
 # The guide's bins and the calibration look at the middles of this many images, of this side.
@@ -99,7 +98,8 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
     """An image's values become grey levels, those become planes, and a label stands for `step` of them."""
 
     options_type, statistics_type = DenoiseOptions, DenoiseStatistics
-    source_type = source_type(_ROLES)
+    roles = {role: Role(role, IMAGE_SUFFIXES) for role in ("noisy", "clean")}  # noqa: RUF012
+    truth_role = "clean"
     layout = "A folder with noisy/ and clean/, whose images pair by name, or a pattern for each of those."
     synthetic = (DenoiseData, make_data)
     main_metric = ("mae", -1)
@@ -113,13 +113,6 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         limit = max((options.levels or options.labels) // 4, 2)
         squared = {"loss": "squared", "loss_limit": limit, "tolerance": 0.01}
         return {"train": {"mu": 0.01} | (squared if options.data_term == "learned" else {})}
-
-    def find(self, source: Source, root: Path, truth: bool) -> list[Entry]:
-        roles = _ROLES | {"clean": replace(_ROLES["clean"], wanted=truth)}
-        return [Entry(name, files) for name, files in find_files(source, root, roles).items()]
-
-    def from_paths(self, paths: Sequence[Path]) -> list[Entry]:
-        return distinct(Entry(name, {"noisy": p}) for name, p in files_in(paths, IMAGE_SUFFIXES, "noisy"))
 
     def load(self, entry: Entry) -> NoisyImage:
         return images.read_sample(entry.files, self.options.labels)
@@ -352,10 +345,8 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         return pictures.panels(sample, prediction.values, self.options.labels)
 
     def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
-        own, tables = (
-            self.statistics,
-            {"V": (self.options.neighbours // 4, self.options.guide_bins), "data": (1, 1)},
-        )
+        own = self.statistics
+        tables = {"V": (self.options.neighbours // 4, self.options.guide_bins), "data": (1, 1)}
         values = {
             name: w[at].reshape(-1, *tables[name], at.shape[-1])
             for name, at in positions(self.blocks()).items()

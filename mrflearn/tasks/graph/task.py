@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from pydantic import Field
@@ -13,16 +13,16 @@ from pydantic import Field
 from mrflearn.graph import Graph, without_offsets
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.arrays import read_npy, write_npy
-from mrflearn.io.entries import Entry, distinct, files_in
+from mrflearn.io.entries import Entry
 from mrflearn.io.graphs import GraphFile, read_graph_file, split
-from mrflearn.io.sources import Role, Source, find_files, source_type
+from mrflearn.io.sources import Role
 from mrflearn.learning.losses import UNKNOWN, Example
 from mrflearn.learning.regularizers import Block, Constraint, positions
 from mrflearn.potentials.unary import LabelFeatures, NodeFeatures, UnaryFeatures
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError, MissingTruth
 from mrflearn.tasks import calibration, classes
-from mrflearn.tasks.base import Arrays, ModelOptions, Origin, Prediction, Region, Size, Statistics, Task
+from mrflearn.tasks.base import Arrays, ModelOptions, Origin, Prediction, Size, Statistics, Task
 from mrflearn.tasks.graph.coding import Census
 from mrflearn.tasks.pictures import Panel, draw_tables
 from mrflearn.tasks.solving import solve, unary_labels, with_offset
@@ -30,7 +30,6 @@ from mrflearn.tasks.solving import solve, unary_labels, with_offset
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_ROLES = {"graph": Role("graphs", (".npz",), folder="")}
 _TABLES = ("unary_features", "unary_costs", "edge_features", "clique_features")
 # The temperature is fitted on the first few graphs.
 _CALIBRATION_GRAPHS, _CALIBRATION_NODES = 40, 5000
@@ -100,17 +99,11 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
     """A prediction's `values` are labels [N], which are written as the truth would write them."""
 
     options_type, statistics_type = GraphOptions, GraphStatistics
-    source_type = source_type(_ROLES)
+    roles = {"graph": Role("graphs", (".npz",), folder="")}  # noqa: RUF012
     layout = "An .npz file of graphs, or a folder of such files."
     main_metric = ("accuracy", +1)
+    traded_metrics = ("accuracy", "balanced_accuracy")
     headline = {"accuracy": ("accuracy", "{:.1%}"), "balanced_accuracy": ("mean recall", "{:.1%}")}  # noqa: RUF012
-
-    def find(self, source: Source, root: Path, truth: bool) -> list[Entry]:
-        found = find_files(source, root, _ROLES)
-        return [Entry(name, files, {"truth": truth}) for name, files in found.items()]
-
-    def from_paths(self, paths: Sequence[Path]) -> list[Entry]:
-        return distinct(Entry(name, {"graph": path}) for name, path in files_in(paths, (".npz",)))
 
     def divide(self, entries: Sequence[Entry], parts: int) -> list[list[Entry]]:
         """Whole files if there are enough. Otherwise each part takes every so many graphs of each file."""
@@ -237,7 +230,7 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
             potentials.append(classes.clique_rewards(at["cliques"], file.cliques, features))
         return Graph(costs, potentials, unaries), offset
 
-    def examples(self, sample: Graphs, regions: Sequence[Region] | None = None) -> Iterator[Example]:
+    def examples(self, sample: Graphs) -> Iterator[Example]:
         numbers, at = sample.file.graph_numbers(), positions(self.blocks())
         for file in split(sample.file, numbers, numbers.max() + 1):
             yield Example(self.graph(file, at)[0], self.truth(sample, file), file.node_weights)
@@ -283,10 +276,6 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
             "accuracy": float(right.sum() / known.sum()),
             "balanced_accuracy": float(np.mean(right / known)),
         }
-
-    def improves(self, metrics: dict[str, Any], other: dict[str, Any]) -> bool:
-        """Weights on rare classes rightly give up accuracy for their recall."""
-        return any(value > other.get(name, np.inf) for name, value in metrics.items())
 
     def _compared(self, sample: Graphs, prediction: Prediction) -> tuple[np.ndarray, np.ndarray]:
         is_class = int(prediction.values.min() == UNKNOWN)  # Another program predicts −1 only as a class.

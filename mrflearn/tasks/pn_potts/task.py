@@ -9,22 +9,20 @@ import numpy as np
 from pydantic import PositiveInt
 
 from mrflearn.inference.options import InferOptions
-from mrflearn.io.entries import Entry, distinct, files_in
+from mrflearn.io.entries import Entry
 from mrflearn.io.images import read_mask, require_same_size, write_png
-from mrflearn.io.sources import Role, Source, find_files, source_type
+from mrflearn.io.sources import Role
 from mrflearn.learning.losses import Example
 from mrflearn.learning.regularizers import Block, Constraint
 from mrflearn.runtime.errors import InputError
-from mrflearn.tasks.base import ModelOptions, Prediction, Region, Size, Statistics, Task
+from mrflearn.tasks.base import ModelOptions, Prediction, Size, Statistics, Task
 from mrflearn.tasks.classes import accuracies
-from mrflearn.tasks.pictures import label_picture, label_pictures
+from mrflearn.tasks.pictures import error_picture, label_picture
 from mrflearn.tasks.pn_potts.grids import PnPottsData, WindowGrid, make_data, read_field
 from mrflearn.tasks.solving import solve, with_offset
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_ROLES = {"field": Role("grids", (".npz",), folder="")}
 
 
 class PnPottsOptions(ModelOptions):
@@ -48,7 +46,7 @@ class PnPottsTask(Task[PnPottsOptions, WindowGrid, PnPottsStatistics]):
     """A prediction's `values` are labels, [H, W]."""
 
     options_type, statistics_type = PnPottsOptions, PnPottsStatistics
-    source_type = source_type(_ROLES)
+    roles = {"field": Role("grids", (".npz",), folder="")}  # noqa: RUF012
     layout = "A folder of .npz files, one for each grid."
     synthetic = (PnPottsData, make_data)
     main_metric = ("accuracy", +1)
@@ -58,13 +56,6 @@ class PnPottsTask(Task[PnPottsOptions, WindowGrid, PnPottsStatistics]):
     @classmethod
     def defaults(cls, options: PnPottsOptions) -> Mapping[str, Mapping[str, Any]]:
         return {"train": {"mu": 0.001}}
-
-    def find(self, source: Source, root: Path, truth: bool) -> list[Entry]:
-        found = find_files(source, root, _ROLES)
-        return [Entry(name, files, {"truth": truth}) for name, files in found.items()]
-
-    def from_paths(self, paths: Sequence[Path]) -> list[Entry]:
-        return distinct(Entry(name, {"field": path}) for name, path in files_in(paths, (".npz",)))
 
     def load(self, entry: Entry) -> WindowGrid:
         field = read_field(entry.files["field"], entry.settings.get("truth", False))
@@ -97,7 +88,7 @@ class PnPottsTask(Task[PnPottsOptions, WindowGrid, PnPottsStatistics]):
                 f"model takes {shape}. Give every file the same labels and features."
             )
 
-    def examples(self, sample: WindowGrid, regions: Sequence[Region] | None = None) -> Iterable[Example]:
+    def examples(self, sample: WindowGrid) -> Iterable[Example]:
         assert sample.labels is not None
         return [Example(sample.graph(), sample.labels.ravel())]
 
@@ -127,8 +118,12 @@ class PnPottsTask(Task[PnPottsOptions, WindowGrid, PnPottsStatistics]):
     def pictures(
         self, sample: WindowGrid, prediction: Prediction, w: np.ndarray | None
     ) -> dict[str, np.ndarray]:
-        unaries_alone = label_picture(self.baseline(sample, w).values)
-        return {"unaries alone": unaries_alone} | label_pictures(prediction.values, sample.labels)
+        maps = {"unaries alone": self.baseline(sample, w).values, "prediction": prediction.values}
+        shown = {title: label_picture(labels) for title, labels in maps.items()}
+        if (truth := sample.labels) is not None:
+            shown["truth"] = label_picture(truth)
+            shown["error"] = error_picture(prediction.values != truth, truth >= 0)
+        return shown
 
     def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
         axes, (states, features) = figure.subplots(), self.blocks()[0].shape

@@ -52,6 +52,7 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Form]):
     )
     synthetic = (SegmentData, make_data)
     main_metric = ("miou", +1)
+    traded_metrics = ("accuracy", "miou")
     headline = {  # noqa: RUF012
         "miou": ("mean IoU", "{:.1%}"),
         "boundary_iou": ("boundary IoU", "{:.1%}"),
@@ -216,10 +217,6 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Form]):
 
     def baseline(self, sample: Scene, w: np.ndarray | None) -> Prediction | None:
         return None if sample.scores is None else Prediction(results.scores_alone(sample))
-
-    def improves(self, metrics: dict[str, Any], other: dict[str, Any]) -> bool:
-        """Class weights may give up either of these for the other on purpose."""
-        return any(metrics.get(name, np.nan) > other.get(name, np.nan) for name in ("accuracy", "miou"))
 
     def describe(self, figures: Sequence[Mapping[str, float]]) -> str:
         shares = [own["in_doubt"] for own in figures if "in_doubt" in own]

@@ -85,7 +85,7 @@ class Outline(NamedTuple):
     controls: np.ndarray
     places: np.ndarray
     knots: np.ndarray
-    winding: np.ndarray
+    winding: float
 
     @classmethod
     def fit(cls, shapes: np.ndarray, controls: np.ndarray) -> "Outline":
@@ -97,7 +97,7 @@ class Outline(NamedTuple):
             curve = np.append(own, 1)
             along = np.append(0, np.cumsum(np.abs(np.diff(curve))))
             knots.append(np.interp(np.linspace(0, along[-1], PIECES + 1), along, curve))
-        winding = np.where(signed_area(shapes).sum() < 0, -1.0, 1.0)
+        winding = -1.0 if signed_area(shapes).sum() < 0 else 1.0
         return cls(controls, places, np.array(knots), winding)
 
     def complete(self, points: np.ndarray) -> np.ndarray:

@@ -1,8 +1,8 @@
 """All that the model takes from the training set before any weight is learned, and the search for a pose."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import NamedTuple, Self, get_type_hints
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -149,18 +149,16 @@ def pose_of(centre: complex, factor: complex, size: tuple[int, ...]) -> np.ndarr
 class Images(NamedTuple):
     """How many training images there were, their channels, and the objects' radius over their mean side."""
 
-    total: np.ndarray
-    channels: np.ndarray
-    relative_radius: np.ndarray
+    total: int
+    channels: int
+    relative_radius: float
 
     def canvas(self, image: np.ndarray) -> Canvas:
-        return Canvas.of(image, float(self.relative_radius), int(self.channels))
+        return Canvas.of(image, self.relative_radius, self.channels)
 
 
 @dataclass(frozen=True)
 class ShapeStatistics(Statistics):
-    """A part's fields are stored as `part.field`."""
-
     CALIBRATED = ("stiffness",)
 
     images: Images
@@ -180,18 +178,16 @@ class ShapeStatistics(Statistics):
         outline = Outline.fit(procrustes(shapes)[0], controls)
         aligned, factors = procrustes(shapes[:, controls])
         poses = np.array(list(map(pose_of, shapes[:, controls].mean(axis=1), factors, sizes)))
-        images = Images(
-            np.array(len(shapes)),
-            np.array(3 if all(len(size) == 3 for size in sizes) else 1),
-            np.exp(np.log(radius(shapes[:, controls]) / list(map(mean_side, sizes))).mean()),
-        )
+        relative = radius(shapes[:, controls]) / list(map(mean_side, sizes))
+        channels = 3 if all(len(size) == 3 for size in sizes) else 1
+        images = Images(len(shapes), channels, float(np.exp(np.log(relative).mean())))
 
         def outlined() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for sample in samples:
                 canvas = images.canvas(sample.image)
                 yield canvas.pixels, canvas.from_image(sample.truth)
 
-        regions = Regions.fit(outlined(), int(images.channels))
+        regions = Regions.fit(outlined(), images.channels)
         pyramids = (
             (pyramid(pixels, regions.likeness(pixels)), truth[controls]) for pixels, truth in outlined()
         )
@@ -200,23 +196,6 @@ class ShapeStatistics(Statistics):
             (Evidence(pixels, outline, regions, profiles), truth[controls]) for pixels, truth in outlined()
         )
         return cls(images, outline, Prior.fit(aligned), regions, profiles, Poses.fit(aligned, poses, seen))
-
-    @classmethod
-    def of(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        kinds = {part.name: get_type_hints(cls)[part.name] for part in fields(cls)[:-1]}
-        parts = {
-            name: kind(*(arrays[f"{name}.{field}"] for field in kind._fields)) for name, kind in kinds.items()
-        }
-        return cls(**parts, stiffness=float(arrays["stiffness"]) if "stiffness" in arrays else None)
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        parts = {part.name: getattr(self, part.name)._asdict() for part in fields(self)[:-1]}
-        stored = {f"{name}.{field}": a for name, part in parts.items() for field, a in part.items()}
-        return {
-            name: np.asarray(a)
-            for name, a in (stored | {"stiffness": self.stiffness}).items()
-            if a is not None
-        }
 
     def evidence(self, pixels: np.ndarray) -> Evidence:
         return Evidence(pixels, self.outline, self.regions, self.profiles)

@@ -1,7 +1,6 @@
 """The shape model, which is a reconstruction: see docs/shape.md."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -9,17 +8,17 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
 
 from mrflearn.inference.options import InferOptions
-from mrflearn.io.entries import Entry, distinct, files_in
+from mrflearn.io.entries import Entry, distinct
 from mrflearn.io.folders import IMAGE_SUFFIXES
 from mrflearn.io.images import write_png
 from mrflearn.io.landmarks import LANDMARK_SUFFIXES, read_landmarks, write_landmarks
-from mrflearn.io.sources import Role, Source, find_files, source_type
+from mrflearn.io.sources import Role
 from mrflearn.learning.losses import Example
 from mrflearn.learning.regularizers import Block
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.settings import Name
-from mrflearn.tasks.base import ModelOptions, Prediction, Region, Size, Task
+from mrflearn.tasks.base import ModelOptions, Prediction, Size, Task
 from mrflearn.tasks.calibration import fit_factor, scaled
 from mrflearn.tasks.shape import pictures, training
 from mrflearn.tasks.shape.energy import layout, refine, weight_blocks
@@ -32,15 +31,10 @@ from mrflearn.tasks.shape.synthetic import SyntheticShapes, write_shapes
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_ROLES = {
-    "image": Role("images", IMAGE_SUFFIXES),
-    "landmarks": Role("landmarks", LANDMARK_SUFFIXES),
-    "start": Role("starts", (".yaml", ".yml"), required=False, partial=True),
-}
 # The triplets grow with the cube of this.
 _MOST_CONTROL_POINTS = 40
 _STIFFNESSES = (1.0, 4.0, 16.0, 32.0, 64.0)
-_USUAL_STIFFNESS = 16.0  # Where the search starts, and for weights that were saved before it.
+_USUAL_STIFFNESS = 16.0  # Where the search starts, and what holds until it is made.
 # The prior knows the training shapes better than new ones, so a small gain is no reason to move.
 _LEAST_GAIN = 0.02
 # Refinement takes time in proportion to the triplets, so a dense prior is calibrated on fewer views.
@@ -80,7 +74,12 @@ class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
     """A prediction's `values` are the x and y of all landmarks, [P, 2]."""
 
     options_type, statistics_type = ShapeOptions, ShapeStatistics
-    source_type = source_type(_ROLES)
+    roles = {  # noqa: RUF012
+        "image": Role("images", IMAGE_SUFFIXES),
+        "landmarks": Role("landmarks", LANDMARK_SUFFIXES),
+        "start": Role("starts", (".yaml", ".yml"), required=False, partial=True),
+    }
+    truth_role = "landmarks"
     layout = "A folder with images/, landmarks/ and perhaps starts/, or a pattern for each of those."
     synthetic = (SyntheticShapes, write_shapes)
     main_metric = ("dice", +1)
@@ -90,17 +89,13 @@ class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
     def defaults(cls, options: ShapeOptions) -> Mapping[str, Mapping[str, Any]]:
         return {"train": {"regularizer": "l1", "mu": 2200.0, "epochs": 500}}
 
-    def find(self, source: Source, root: Path, truth: bool) -> list[Entry]:
-        roles = _ROLES | {"landmarks": replace(_ROLES["landmarks"], wanted=truth)}
-        return [Entry(name, files) for name, files in find_files(source, root, roles).items()]
-
     def from_paths(self, paths: Sequence[Path]) -> list[Entry]:
-        return distinct(entry for path in paths for entry in self._at(path))
-
-    def _at(self, path: Path) -> list[Entry]:
-        if (path / "images").is_dir():
-            return self.find(".", path, truth=False)
-        return [Entry(name, {"image": image}) for name, image in files_in([path], IMAGE_SUFFIXES)]
+        """A folder that has images/ may also have starts/."""
+        entries = []
+        for path in paths:
+            is_source = (path / "images").is_dir()
+            entries += self.find(".", path, truth=False) if is_source else super().from_paths([path])
+        return distinct(entries)
 
     def load(self, entry: Entry) -> ShapeSample:
         return read_sample(entry)
@@ -126,7 +121,7 @@ class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
     def size(self, sample: ShapeSample) -> Size:
         return training.training_size(self.statistics)
 
-    def examples(self, sample: ShapeSample, regions: Sequence[Region] | None = None) -> Iterable[Example]:
+    def examples(self, sample: ShapeSample) -> Iterable[Example]:
         return training.training_examples(self.statistics, sample)
 
     def predict(self, sample: ShapeSample, w: np.ndarray, options: InferOptions) -> Prediction:

@@ -58,7 +58,7 @@ def training_examples(statistics: ShapeStatistics, sample: ShapeSample) -> Itera
     """An example for each view. At each level it has a window where the patch is, and one anywhere."""
     rng = np.random.default_rng(zlib.crc32(sample.name.encode(errors="replace")))
     views = _views_per_image(statistics)
-    share = _VIEWS / (views * int(statistics.images.total))
+    share = _VIEWS / (views * statistics.images.total)
     canvas = statistics.images.canvas(sample.image)
     truth = canvas.from_image(sample.truth[statistics.outline.controls])
     for _ in range(views):
@@ -88,7 +88,7 @@ def training_size(statistics: ShapeStatistics) -> Size:
 
 
 def _views_per_image(statistics: ShapeStatistics) -> int:
-    return max(1, round(_VIEWS / int(statistics.images.total)))
+    return max(1, round(_VIEWS / statistics.images.total))
 
 
 def _window(truth: np.ndarray, point: int, level: int, rng: np.random.Generator) -> Window:

@@ -42,9 +42,9 @@ class Row(NamedTuple):
 
     def named_columns(self) -> list[int]:
         """The columns of x and y, if it is a header such as `x,y`, `row,col` or `id, Y (px), X (px)`."""
-        words = [re.findall(r"[a-z]+", cell.lower()) for cell in self.cells]
+        tokens = [re.findall(r"[a-z]+", cell.lower()) for cell in self.cells]
         for axes in (("x", "y"), ("col", "row"), ("column", "row")):
-            x, y = ([column for column, cell in enumerate(words) if axis in cell] for axis in axes)
+            x, y = ([column for column, cell in enumerate(tokens) if axis in cell] for axis in axes)
             if len(x) == len(y) == 1 and x != y:
                 return x + y
         return []

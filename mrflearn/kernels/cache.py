@@ -115,15 +115,15 @@ def _fingerprint(name: str) -> str:
     return hashlib.sha256(repr(sorted(parts.items())).encode()).hexdigest()
 
 
-def _named_values(module: ModuleType, words: set[str]) -> Iterator[tuple[str, Any]]:
+def _named_values(module: ModuleType, names: set[str]) -> Iterator[tuple[str, Any]]:
     """The globals that a source mentions, and the attributes that it may take from imported modules."""
     seen, waiting = {module}, [module]
     while waiting:
         holder = waiting.pop()
-        for word in words & vars(holder).keys():
-            value = vars(holder)[word]
-            if not word.startswith("__"):
-                yield f"{holder.__name__}.{word}", value
+        for name in names & vars(holder).keys():
+            value = vars(holder)[name]
+            if not name.startswith("__"):
+                yield f"{holder.__name__}.{name}", value
             if isinstance(value, ModuleType) and value not in seen and not _is_library(value):
                 seen.add(value)
                 waiting.append(value)

@@ -88,7 +88,7 @@ class Batch:
         self.targets, weights = example.truth, 1 if example.node_weights is None else example.node_weights
         if self.incomplete:
             self.targets, weights = np.maximum(example.truth, 0), weights * (example.truth != UNKNOWN)
-        self.node_weights = np.broadcast_to(np.asarray(weights, np.float32), self.targets.shape)
+        self.node_weights = np.full(self.targets.shape, weights, np.float32)
         self.set_truth(self.targets)
         unary = partial(_augmented_unary, self.graph, losses, self.targets, self.node_weights)
         self.relaxation = Relaxation(self.graph, decompose(self.graph, how), unary)

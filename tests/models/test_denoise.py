@@ -195,6 +195,26 @@ def test_deep_images_come_back_better_and_in_their_own_form(
     assert np.sqrt(np.mean(np.square(result - clean.astype(float)))) < 0.6 * noise
 
 
+@pytest.mark.parametrize(
+    ("name", "save", "written"),
+    [
+        ("a.gtiff", tifffile.imwrite, "{}.tif"),
+        ("a.png", tifffile.imwrite, "{}.tif"),
+        ("a.dat", np.save, "{}.npy"),
+        ("a.pfm", lambda file, image: file.write(b"Pf 4 3 -1\n" + image[::-1].tobytes()), "{}.npy"),
+    ],
+)
+def test_a_result_keeps_its_floats_whatever_the_input_is_called(tmp_path, name, save, written):
+    image, task = np.linspace(0, 1, 12, dtype=np.float32).reshape(3, 4), data.Kind("denoise").task
+    with (tmp_path / name).open("wb") as file:
+        save(file, image)
+    [entry] = task.from_paths([tmp_path / name])
+    sample = task.load(entry)
+    task.write(sample, task.baseline(sample, None), tmp_path, "result")
+    assert np.array_equal(task.read(sample, tmp_path, "result").values, image)
+    assert task.outputs(entry) == [written]
+
+
 @pytest.mark.usefixtures("no_figures")
 @pytest.mark.parametrize("nodata", [-9999, np.nan])
 def test_pixels_with_no_data_stay_so_and_touch_nothing(tmp_path, nodata):

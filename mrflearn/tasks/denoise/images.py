@@ -1,15 +1,18 @@
 """Noisy images and their clean twins: reading and checking them, and the grey levels that the model sees."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from mrflearn.io import tiff
 from mrflearn.io.arrays import write_npy
 from mrflearn.io.images import require_same_size, write_like
 from mrflearn.io.raster import Raster, merge_equal_channels, read_raster, upright
+from mrflearn.io.reading import open_input
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Arrays, Origin, Region, spread
 from mrflearn.tasks.pictures import TURNS
@@ -297,8 +300,13 @@ def _block_means(image: np.ndarray) -> np.ndarray:
 
 
 def output_suffix(path: object) -> str:
-    suffixes = {".tif": ".tif", ".tiff": ".tif", ".npy": ".npy", ".npz": ".npy"}
-    return suffixes.get(Path(str(path)).suffix.lower(), ".png")
+    """That of the input's format, which goes by its content, as it does in reading."""
+    magic = b""
+    with suppress(InputError), open_input(str(path)) as file:  # The sample is refused when it is read.
+        magic = file.read(2)
+    if magic in (b"\x93N", b"PK", b"Pf", b"PF"):  # NumPy's files and PFM, whose floats no PNG holds.
+        return ".npy"
+    return ".tif" if magic in tiff.MAGIC else ".png"
 
 
 def write_result(stem: Path, values: np.ndarray, sample: NoisyImage) -> None:

@@ -329,10 +329,8 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
 
     def read(self, sample: NoisyImage, folder: Path, name: str) -> Prediction:
         """Another program may have written a PNG of 8 bits, whatever the input was."""
-        paths = [
-            folder / (name + suffix) for suffix in (images.output_suffix(sample.origin["noisy"]), ".png")
-        ]
-        path = next(filter(Path.exists, paths), paths[0])
+        own, png = folder / (name + images.output_suffix(sample.origin["noisy"])), folder / f"{name}.png"
+        path = png if png.exists() and not own.exists() else own
         image = images.checked(images.stored_colours(read_raster(path)), self.options.labels, path)
         require_same_size({path: image, "its input image": sample.noisy})
         if image.ndim > sample.noisy.ndim:

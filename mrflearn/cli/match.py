@@ -47,17 +47,17 @@ def match(
 
     if (focal is None) != (baseline is None) or (calib and focal is not None):
         raise click.UsageError("Give either --calib, or both --focal and --baseline.")
-    first, labels = stated_range(min_disparity, max_disparity)
-    settings: dict[str, Any] = {"min_disparity": first, "labels": labels}
+    camera = {}
     if focal is not None and baseline is not None:
         Camera(focal, baseline).checked("--focal and --baseline")
-        settings |= {"focal": focal, "baseline": baseline}
+        camera = {"focal": focal, "baseline": baseline}
 
     def find(task: Any) -> Any:
         if task.options.kind != "stereo":
             raise click.UsageError(
                 f"{weights} holds the weights of a {task.options.kind} model, not of stereo."
             )
-        return entries_to_match(left, right, calib, settings)
+        first, labels = stated_range(min_disparity, max_disparity, task.options)
+        return entries_to_match(left, right, calib, {"min_disparity": first, "labels": labels, **camera})
 
     steps.predict_files(find, weights or SHIPPED, **arguments)

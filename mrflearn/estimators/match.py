@@ -10,7 +10,7 @@ from mrflearn.estimators import batches
 from mrflearn.estimators.calls import FilePath, predict_one
 from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError
-from mrflearn.tasks.base import Origin, Prediction
+from mrflearn.tasks.base import AnyTask, Origin, Prediction
 from mrflearn.tasks.stereo.depth import Camera
 from mrflearn.tasks.stereo.pair import Pair, pair_of, stated_range
 
@@ -22,7 +22,7 @@ class Match:
     """The left image's disparities. All arrays are [H, W].
 
     disparity:  float32, in pixels, with the holes filled.
-    valid:      bool: whether both views agree on the pixel, within the range.
+    valid:      bool: whether both views agree on the pixel, within the range, and it is not blank.
     confidence: float32 from 0 to 1, about the chance that the disparity is right.
     """
 
@@ -50,6 +50,7 @@ def match(
     *,
     min_disparity: int | None = None,
     max_disparity: int | None = None,
+    check: bool = True,
     weights: FilePath | None = None,
     threads: int | None = None,
 ) -> Match:
@@ -57,18 +58,22 @@ def match(
 
     An image is [H, W], [H, W, channels] or [channels, H, W]. The range comes from the pair unless it is
     given, with both ends included. `weights` is a file of your own, in place of the shipped ones.
+    With `check=False`, a pair that seems swapped, unrelated or badly rectified is matched regardless.
     """
 
-    def pair(_: object) -> Pair:
-        return one_pair(left, right, min_disparity, max_disparity)
+    def pair(task: AnyTask) -> Pair:
+        return one_pair(left, right, min_disparity, max_disparity, task)
 
-    return Match.of(predict_one("stereo", SHIPPED if weights is None else weights, pair, threads)[1])
+    path, keys = SHIPPED if weights is None else weights, {} if check else {"check": False}
+    return Match.of(predict_one("stereo", path, pair, threads, **keys)[1])
 
 
-def one_pair(left: Any, right: Any, min_disparity: int | None, max_disparity: int | None) -> Pair:
+def one_pair(
+    left: Any, right: Any, min_disparity: int | None, max_disparity: int | None, task: AnyTask
+) -> Pair:
     ours, theirs = (
         batches.channels_last(batches.array(*named)) for named in (("left", left), ("right", right))
     )
     pair = pair_of(ours, theirs, None, Origin(left="left", right="right"))
-    first, labels = stated_range(min_disparity, max_disparity)
+    first, labels = stated_range(min_disparity, max_disparity, task.options)
     return replace(pair, min_disparity=first, labels=labels)

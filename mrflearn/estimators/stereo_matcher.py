@@ -41,7 +41,7 @@ class StereoMatcher(Estimator):
         self, left: Any, right: Any, *, min_disparity: int | None = None, max_disparity: int | None = None
     ) -> Match:
         """As `mrflearn.match` does for one pair, with these weights."""
-        pair = Samples([one_pair(left, right, min_disparity, max_disparity)])
+        pair = Samples([one_pair(left, right, min_disparity, max_disparity, self._fitted().task)])
         return self._predict(pair, lambda _, prediction: Match.of(prediction))[0]
 
     def evaluate(self, left: Any, right: Any, disparities: Any = None) -> dict[str, Any]:

@@ -54,6 +54,17 @@ def test_the_range_comes_from_the_pair(more):
     assert np.mean(abs(found.disparity - truth)[:, 112:160] > 1) < 0.1
 
 
+@pytest.mark.parametrize("far", [0, 3])
+def test_the_range_holds_a_small_near_thing(far):
+    wall, thing = scene(6, (64, 203))[0], scene(7)[0][:16, :16] // 2
+    left, right = wall[:, :200].copy(), wall[:, far : 200 + far].copy()
+    left[24:40, 120:136] = right[24:40, 50:66] = thing
+    found = mrflearn.match(left, right)
+    assert np.median(found.disparity[24:40, 120:136]) == pytest.approx(70, abs=0.5)
+    assert np.median(found.disparity) == pytest.approx(far, abs=0.1)
+    assert np.median(found.confidence) > 0.9
+
+
 def test_a_range_that_is_given_is_obeyed_and_what_lies_beyond_is_not_valid():
     left, right, truth = scene(2, (48, 160), near=30)
     for ends, beyond in (({"max_disparity": 15}, truth > 15), ({"min_disparity": 20}, truth < 20)):
@@ -101,9 +112,17 @@ def test_hard_but_honest_scenes_are_not_refused():
     )
 
 
-def test_negative_disparities_are_matched_once_they_are_stated():
+def test_the_remedies_for_negative_disparities_work_in_python_and_at_the_shell(cli):
     left, right, truth = scene(shift=-20)
-    assert bad(mrflearn.match(left, right, min_disparity=-24).disparity, truth) < 0.05
+    with pytest.raises(
+        InputError, match=r"--set model.min_disparity=-24, or min_disparity=-24 .*check=False"
+    ):
+        mrflearn.match(left, right)
+    for remedy in ({"check": False}, {"min_disparity": np.int8(-24), "max_disparity": np.int8(120)}):
+        assert bad(mrflearn.match(left, right, **remedy).disparity, truth) < 0.05
+    write_scene("a", left, right, truth)
+    cli("match", "left", "right", "-o", "out", "--set", "model.min_disparity=-24", "--max-disparity", 9)
+    assert bad(read_pfm("out/predictions/a.pfm"), truth) < 0.05
 
 
 @pytest.mark.parametrize(
@@ -121,6 +140,7 @@ def test_tiny_and_blank_images(shape):
     assert found.disparity.shape == shape
     assert np.isfinite(found.disparity).all()
     assert found.confidence.max() < 0.5
+    assert not found.valid.any()
 
 
 @pytest.mark.parametrize("white", [1023, 4095, 65535])

@@ -17,7 +17,7 @@ _FAR_BETTER = 0.6
 _RIG_ERROR = 1.5
 # Fewer matches or pixels than this prove nothing.
 _FEWEST = 20
-_ANYWAY = "To go on regardless, set model.check=false."
+_ANYWAY = "To go on regardless, give --set model.check=false, or check=False in Python."
 
 
 def check_pair(pair: Pair, may_be_negative: bool) -> None:
@@ -26,7 +26,7 @@ def check_pair(pair: Pair, may_be_negative: bool) -> None:
 
 
 def _problem(pair: Pair, may_be_negative: bool) -> str | None:
-    matches, found, step, probes, offset = pair.survey
+    matches, found, step, probes, offset, nearest = pair.survey
     if np.isnan(found):
         return None
     if found < _RELATED:
@@ -34,7 +34,9 @@ def _problem(pair: Pair, may_be_negative: bool) -> str | None:
             "nothing in one matches the other, so they are unrelated, or far from rectified. Give a "
             "rectified pair, left then right. `mrflearn match` pairs two folders by name."
         )
-    if len(probes.y):
+    # What the right camera does not see was matched by chance, in any row.
+    columns = probes.x - np.median(matches.d)
+    if len((probes := probes.where((columns >= 0) & (columns < pair.shape[1]))).y):
         apart, most = np.median(np.abs(probes.dy)), _MOST_OFFSET * max(1, pair.shape[0] / 1000)
         left_over = np.abs(probes.dy - offsets(offset, probes.y, probes.x - probes.d, pair.shape))
         if apart > most or np.median(left_over) > max(step / 2, 1):
@@ -42,13 +44,14 @@ def _problem(pair: Pair, may_be_negative: bool) -> str | None:
                 f"are not rectified: their rows are about {apart:.1f} pixels apart, and only an even offset "
                 f"of up to {most - 0.5:.0f} is corrected. Rectify them with the rig's calibration."
             )
-        if not matches.d.any() and np.percentile(np.abs(probes.d), 90) < 0.25:
+        if not nearest and not matches.d.any() and np.percentile(np.abs(probes.d), 90) < 0.25:
             return "show the same view, with no parallax. Give the left and the right camera's images."
     behind, ahead = np.sum(matches.d < 0), np.sum(matches.d > step)
     if not may_be_negative and behind > 20 * ahead + len(matches.d) / 10:
+        least = f"min_disparity={np.percentile(matches.d, 1) - 8:.0f}"
         return (
-            "left and right seem to be swapped, since their disparities are negative. Give the left image "
-            f"first or, if they really are, set model.min_disparity to {np.percentile(matches.d, 1) - 8:.0f}."
+            "seem to be swapped, since their disparities are negative. Give the left image first. If the "
+            f"cameras converge, give --set model.{least}, or {least} in Python."
         )
     return None
 

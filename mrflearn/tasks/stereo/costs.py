@@ -268,16 +268,18 @@ def fit_vees(
     """Lay a symmetric V through the costs of each of the `labels` [H, W] and of the two beside it.
 
     `vees` [3, H, W] gets its tip, which stays within half a label; its slope, which shows how certain that
-    is; and the label's own cost. The first and the last label stay whole. `costs` is scratch for a row.
+    is; and the label's own cost, or −1 for a blank patch, which fits the labels beside it just as well. The
+    first and the last label stay whole. `costs` is scratch for a row.
     """
     for y in range(top, bottom):
         for x in range(labels.shape[1]):
             store(costs, x, 0, _costs(matching, _own(matching, y, x), y, x, labels[y, x] - 1))
         for x in range(labels.shape[1]):
             lower, own, upper = costs[x, 0], costs[x, 1], costs[x, 2]
-            inside = 0 < labels[y, x] < matching.labels - 1
-            slope = np.float32(max(max(lower, upper) - own, 1) if inside else 1)
+            below, above = labels[y, x] > 0, labels[y, x] < matching.labels - 1
+            inside, worst = below & above, max(lower if below else own, upper if above else own)
+            slope = np.float32(max(worst - own, 1) if inside else 1)
             vees[0, y, x] = labels[y, x] + inside * min(
                 max(np.float32(lower - upper) / (2 * slope), -0.5), 0.5
             )
-            vees[1, y, x], vees[2, y, x] = slope, own
+            vees[1, y, x], vees[2, y, x] = slope, own if worst > 1 or own else -1

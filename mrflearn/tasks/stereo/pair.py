@@ -12,7 +12,7 @@ from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Arrays, Origin
 from mrflearn.tasks.stereo.depth import Camera
-from mrflearn.tasks.stereo.options import FURTHEST
+from mrflearn.tasks.stereo.options import FURTHEST, StereoOptions
 from mrflearn.tasks.stereo.survey import PairSurvey, survey
 
 
@@ -88,14 +88,17 @@ def pair_of(left: np.ndarray, right: np.ndarray, truth: np.ndarray | None, origi
     return Pair(arrays["left"], arrays["right"], truth=arrays.get("truth"), origin=origin)
 
 
-def stated_range(least: int | None, most: int | None) -> tuple[int | None, int | None]:
+def stated_range(
+    least: int | None, most: int | None, options: StereoOptions
+) -> tuple[int | None, int | None]:
     """A pair's `min_disparity` and `labels`, from the ends of its range. Either end may be open."""
+    least = options.min_disparity if least is None else least
     for name, value in (("min_disparity", least), ("max_disparity", most)):
         if value is not None and arguments.whole_number(name, value, -FURTHEST) > FURTHEST:
             raise InputError(f"{name} must be at most {FURTHEST}, not {value}")
     if most is None:
-        return least, None
-    if most <= (least := least or 0):
+        return None if least is None else int(least), None
+    if (most := int(most)) <= (least := int(least or 0)):
         raise InputError(f"max_disparity must be above min_disparity, but they are {most} and {least}")
     return least, most - least + 1
 

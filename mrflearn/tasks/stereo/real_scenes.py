@@ -190,7 +190,7 @@ def _match_strip(
     (labels, energy), (mirrored, _) = threads.each(lambda i: solve(views[i], images[i]), range(2))
     apart = refinement.disagreement(labels, mirrored, disparities.start)
     valid = np.abs(apart) <= 1
-    tips, slopes, _ = vees = np.empty((3, *labels.shape), np.float32)
+    tips, slopes, costs = vees = np.empty((3, *labels.shape), np.float32)
     finest = _finest(views[0], w)[0]
     threads.split(
         lambda lo, hi: fit_vees(finest, labels, vees, aligned(labels.shape[1], LANES16, np.int16), lo, hi),
@@ -205,16 +205,17 @@ def _match_strip(
     confidence = np.empty_like(filled)
 
     def rate(tile: Tile) -> None:
-        tip, slope, cost = vees[:, *tile.outer]
+        tip, cost = tips[tile.outer], costs[tile.outer]
         # A high cost, a label that was moved, and a blank patch that fits anywhere all speak against a match.
         misfit = cost * (2 / PADDING) + 2 * np.minimum(np.abs(filled[tile.outer] - tip), 1)
-        misfit[slope + cost <= 1] += 10
+        misfit[cost < 0] += 10
         confidence[tile.inner] = refinement.confidence(filled[tile.outer], valid[tile.outer], misfit)[
             tile.kept
         ]
 
     threads.each(rate, tiles(labels.shape, (96, labels.shape[1]), refinement.CONFIDENCE_REACH))
-    return filled + disparities.start, valid, confidence, energy
+    # The views agree on a blank patch too, but nothing was matched there.
+    return filled + disparities.start, valid & (costs >= 0), confidence, energy
 
 
 def _solve(

@@ -23,8 +23,8 @@ _PROBES, _ROWS = 120, 6
 _POLISHED, _PATCH = 500, 13
 # A block has texture if its mean change along the rows is this, where 32 is the contrast of any texture.
 _TEXTURE = 4
-# A match is clear if it costs less than this share of the best one elsewhere.
-_CLEAR = 0.85
+# A match is clear, or sure, if it costs less than this share of the best one elsewhere.
+_CLEAR, _SURE = 0.85, 0.6
 # A block has its like if its best cost is below this share of its mean cost.
 _ALIKE = 0.35
 # Fewer blocks with texture than this are too few to judge a pair by.
@@ -57,6 +57,7 @@ class PairSurvey(NamedTuple):
     step:    the side of a pixel of the copies, which is how closely `matches` are known.
     probes:  a few matches that were looked for in other rows too, to a fraction of a pixel.
     offset:  the surface through their `dy`, for `offsets`. Right (y + offset, x) belongs in row y.
+    nearest: the largest disparity that is sure, even of a thing too small for `matches`; or 0.
     """
 
     matches: Matches = Matches(*np.zeros((4, 0)))
@@ -64,6 +65,7 @@ class PairSurvey(NamedTuple):
     step: int = 1
     probes: Matches = matches
     offset: np.ndarray = np.zeros(6)
+    nearest: int = 0
 
     def ranges(self) -> tuple[range, range]:
         """The disparities that the pair surely has, and a range with room for the rest. Both may be empty."""
@@ -72,7 +74,7 @@ class PairSurvey(NamedTuple):
         # A few matches at either end are there by chance. Small things are near more often than far.
         low, high = int(d[2 + len(d) // 100]), int(d[-3])
         least = 0 if low >= -self.step else int(_HEADROOM * low) - 4 * self.step
-        count = padded(int(_HEADROOM * max(high, 0)) + 4 * self.step - least, LANES16)
+        count = padded(max(int(_HEADROOM * high), self.nearest) + 4 * self.step - least, LANES16)
         return range(low + self.step, high - self.step + 1), range(least, least + count)
 
     def rows_apart(self, shape: tuple[int, ...]) -> float:
@@ -110,15 +112,16 @@ def _survey(left: np.ndarray, right: np.ndarray, step: int) -> PairSurvey:
     run = -(-len(y) // _PROBES)
     runs = np.minimum(across, down)[: len(y) // run * run].reshape(-1, run)
     chosen = run * np.arange(len(runs)) + runs.argmax(axis=1)
-    probes, clear, _ = _search(ours, theirs, y[chosen], x[chosen], y[chosen], _ROWS)
-    probes = _polished(left, right, _enlarged(probes.where(clear), step), step)
+    probes, doubt, _ = _search(ours, theirs, y[chosen], x[chosen], y[chosen], _ROWS)
+    probes = _polished(left, right, _enlarged(probes.where(doubt < _CLEAR), step), step)
     probes = probes.where(slice(None if len(probes.y) >= _FEWEST_PROBES else 0))
     offset = _fit_offset(probes, left.shape)
 
     rows = y + np.rint(offsets(offset, step * y, step * x, left.shape) / step).astype(int)
-    blocks, clear, likeness = _search(ours, theirs, y, x, rows, 0)
-    d = np.where(clear & textured, blocks.d, np.nan).reshape(corners.shape[1:])
-    matches = _mutual(ours, theirs, blocks.where(_borne_out(d, -(-_SIDE // stride)).ravel()))
+    blocks, doubt, likeness = _search(ours, theirs, y, x, rows, 0)
+    d = np.where((doubt < _CLEAR) & textured, blocks.d, np.nan).reshape(corners.shape[1:])
+    matches = _mutual(ours, theirs, blocks.where(_agreeing(d, -(-_SIDE // stride)) >= 2))
+    nearest = step * _nearest(ours, theirs, blocks.where((doubt < _SURE) & (_agreeing(d, 1) >= 1)))
     found = len(matches.y) / max(textured.sum(), _FEWEST)
     # In a pattern that repeats, every block has its like, and none is clear.
     repeats = found < _PLENTY and np.sum(likeness[textured] < _ALIKE) > textured.sum() / 3
@@ -127,7 +130,7 @@ def _survey(left: np.ndarray, right: np.ndarray, step: int) -> PairSurvey:
         some = matches.where(slice(None, None, -(-len(matches.y) // _POLISHED)))
         dy = np.rint(offsets(offset, some.y, some.x - some.d, left.shape)).astype(int)
         offset = _fit_offset(_polished(left, right, some._replace(dy=dy), step), left.shape)
-    return PairSurvey(matches, math.nan if repeats else found, step, probes, offset)
+    return PairSurvey(matches, math.nan if repeats else found, step, probes, offset, nearest)
 
 
 def _grey(image: np.ndarray) -> np.ndarray:
@@ -154,7 +157,10 @@ def _contrast(grey: np.ndarray) -> np.ndarray:
 def _search(
     ours: np.ndarray, theirs: np.ndarray, y: np.ndarray, x: np.ndarray, rows: np.ndarray, reach: int
 ) -> tuple[Matches, np.ndarray, np.ndarray]:
-    """The best place within `reach` of `rows` for the blocks at y, x; if it is clear; and its likeness."""
+    """The best place within `reach` of `rows` for the blocks at y, x.
+
+    With it come its cost over that of the best place elsewhere, and over that of a typical place.
+    """
     places, each = ours.shape[1] - _SIDE + 1, np.arange(len(y))
     tops = np.clip(rows[:, None] + np.arange(-reach, reach + 1), 0, len(ours) - _SIDE)
     costs = np.empty((tops.size, padded(places, LANES16)), np.int16)
@@ -166,7 +172,8 @@ def _search(
     column, typical = by_column.argmin(axis=1), by_column[:, ::_SIDE].mean(axis=1)
     best, top = by_column[each, column], tops[each, costs[each, :, column].argmin(axis=1)]
     by_column[each[:, None], np.clip(column[:, None] + np.arange(-2, 3), 0, places - 1)] = 2**15 - 1
-    return Matches(y, x, x - column, top - y), best < _CLEAR * by_column.min(axis=1), best / (typical + 1)
+    doubt = (best + 1e-3) / (by_column.min(axis=1) + 1e-3)
+    return Matches(y, x, x - column, top - y), doubt, best / (typical + 1)
 
 
 @hot_kernel
@@ -193,11 +200,11 @@ def _enlarged(blocks: Matches, step: int) -> Matches:
     return Matches(y + step * _SIDE // 2, x + step * _SIDE // 2, d, dy)
 
 
-def _borne_out(d: np.ndarray, apart: int) -> np.ndarray:
-    """Where two of the eight blocks that lie `apart` from one, and so share no pixel, agree with it."""
+def _agreeing(d: np.ndarray, apart: int) -> np.ndarray:
+    """For each block of a grid, flattened, how many of the eight that lie `apart` from it agree with it."""
     around = np.pad(d, apart, constant_values=np.nan)
     others = (around[apart * i :, apart * j :][: len(d), : d.shape[1]] for i, j in np.ndindex(3, 3))
-    return np.sum([np.abs(other - d) <= 1 for other in others], axis=0) > 2
+    return np.sum([np.abs(other - d) <= 1 for other in others], axis=0).ravel() - 1
 
 
 def _mutual(ours: np.ndarray, theirs: np.ndarray, blocks: Matches) -> Matches:
@@ -207,6 +214,15 @@ def _mutual(ours: np.ndarray, theirs: np.ndarray, blocks: Matches) -> Matches:
         y, x, d, dy = blocks.where(extreme)
         kept[extreme] = np.abs(_search(theirs, ours, y + dy, x - d, y, 0)[0].d + d) <= 1
     return blocks.where(kept)
+
+
+def _nearest(ours: np.ndarray, theirs: np.ndarray, blocks: Matches) -> int:
+    """The largest disparity of those blocks that clearly lead back to where they came from, or 0."""
+    if not len(blocks.d):
+        return 0
+    y, x, d, dy = blocks.where(np.argsort(blocks.d, kind="stable")[-_FEWEST:])
+    back, doubt, _ = _search(theirs, ours, y + dy, x - d, y, 0)
+    return int(d[(np.abs(back.d + d) <= 1) & (doubt < _CLEAR)].max(initial=0))
 
 
 def _polished(left: np.ndarray, right: np.ndarray, matches: Matches, step: int) -> Matches:

@@ -22,10 +22,8 @@ from mrflearn.torch import MaxMarginLoss, decode
 SIZE, BATCH, WIDTH = 64, 4, 16
 LABELLED = 0.06
 # The truth, and the loss.
-RUNS = {
-    "masks": ("cross-entropy", "max-margin"),
-    "scribbles": ("cross-entropy", "max-margin", "max-margin with the image"),
-}
+LOSSES = ("cross-entropy", "max-margin", "max-margin with the image")
+RUNS = {"masks": LOSSES[:2], "strokes": LOSSES, "rows": LOSSES}
 
 
 class Network(nn.Module):
@@ -51,7 +49,7 @@ def load(folder: Path) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.tensor(np.array(images)).float().permute(0, 3, 1, 2), torch.tensor(np.array(masks)).long()
 
 
-def scribbled(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def strokes(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Straight strokes for each class in turn, which keep two pixels from its outline. The rest is −1."""
     scribbles = np.full(mask.shape, -1)
     insides = [distance_transform_edt(mask == label) > 2 for label in (0, 1)]
@@ -60,9 +58,17 @@ def scribbled(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
             break
         centre, angle = rng.choice(np.argwhere(inside)), rng.uniform(0, np.pi)
         half = SIZE / 6 * np.array([np.sin(angle), np.cos(angle)])
-        rows, columns = line(*np.clip([centre - half, centre + half], 0, SIZE - 1).astype(int).flat)
-        kept = inside[rows, columns]
-        scribbles[rows[kept], columns[kept]] = label
+        ys, xs = line(*np.clip([centre - half, centre + half], 0, SIZE - 1).astype(int).flat)
+        kept = inside[ys, xs]
+        scribbles[ys[kept], xs[kept]] = label
+    return scribbles
+
+
+def rows(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Every twelfth row, but for two pixels on each side of an outline. The rest is −1."""
+    inside = np.maximum(*(distance_transform_edt(mask == label) for label in (0, 1))) > 2
+    scribbles, drawn = np.full(mask.shape, -1), slice(rng.integers(3, 9), None, 12)
+    scribbles[drawn] = np.where(inside, mask, -1)[drawn]
     return scribbles
 
 
@@ -107,30 +113,32 @@ def main() -> None:
     )
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--epochs", type=int, default=30)
+    parser.add_argument("--only", nargs="+", choices=RUNS, default=RUNS)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     threads.set_count(1)
 
     images, masks = load(arguments.data / "horses" / "train")
     rng = np.random.default_rng(0)
-    truths = {"masks": masks, "scribbles": torch.tensor(np.array([scribbled(m, rng) for m in masks.numpy()]))}
-    test, means = load(arguments.data / "horses" / "test"), {}
-    print(f"scribbles cover {(truths['scribbles'] >= 0).float().mean():.1%} of the pixels")
-    for name, losses in RUNS.items():
+    truths = {"masks": masks}
+    for draw in (strokes, rows):
+        truths[draw.__name__] = torch.tensor(np.array([draw(mask, rng) for mask in masks.numpy()]))
+    test, ious, steps = load(arguments.data / "horses" / "test"), {}, {}
+    for name in (name for name in RUNS if name in arguments.only):
+        print(f"{name}, on {(truths[name] >= 0).float().mean():.1%} of the pixels")
         mirrored = [torch.cat([tensor, tensor.flip(-1)]) for tensor in (images, truths[name])]
-        for loss in losses:
+        for loss in RUNS[name]:
             runs = [train(loss, *mirrored, seed, arguments.epochs) for seed in range(arguments.seeds)]
             accuracy, iou = np.transpose([score(loss, network, *test) for network, _ in runs])
-            means[name, loss] = iou.mean(), np.median([seconds for _, seconds in runs])
+            ious[name, loss], steps[loss] = iou.mean(), np.median([seconds for _, seconds in runs])
             print(
-                f"{name}, {loss}: accuracy {accuracy.mean():.1f}, "
-                f"IoU {iou.mean():.1f} ({iou.min():.1f} to {iou.max():.1f}), "
-                f"{means[name, loss][1] / means['masks', 'cross-entropy'][1]:.1f} times the time of a step",
+                f"  {loss}: accuracy {accuracy.mean():.1f}, IoU {iou.mean():.1f} ({iou.min():.1f} to "
+                f"{iou.max():.1f}), {steps[loss] / steps[LOSSES[0]]:.1f} times the time of a step",
                 flush=True,
             )
-    least, found = (means["scribbles", RUNS["scribbles"][i]][0] for i in (0, -1))
-    most = max(means["masks", loss][0] for loss in RUNS["masks"])
-    print(f"the image closes {(found - least) / (most - least):.0%} of the gap to the best with masks")
+        if name != "masks" and "masks" in arguments.only:
+            least, found, most = ious[name, LOSSES[0]], ious[name, LOSSES[2]], ious["masks", LOSSES[0]]
+            print(f"  the image closes {(found - least) / (most - least):.0%} of the gap to masks")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mrflearn.learning.features import clique_vectors
 from mrflearn.learning.problem import Batch, Problem
 
 # Features are left alone unless the eigenvalues of their correlations differ by this factor.
@@ -152,10 +153,4 @@ def _feature_vectors(batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for unary in graph.unaries:
         yield from unary.vectors(graph.n_labels, known, batch.targets[known])
     for potential in graph.potentials:
-        index = potential.index.reshape(-1, potential.index.shape[2])
-        learned = (index >= 0).any(axis=0)
-        if len(potential) and learned.sum() > 1:
-            rows = np.unique(index[:, learned], axis=0)
-            features = np.broadcast_to(potential.features, (len(potential), *potential.features.shape[1:]))
-            features = features if learned.all() else features[:, :, learned]
-            yield rows[(rows >= 0).all(axis=1)], features.reshape(-1, rows.shape[1])
+        yield from clique_vectors(potential)

@@ -9,9 +9,10 @@ from mrflearn.graph import Graph
 from mrflearn.kernels.jit import hot_kernel
 from mrflearn.learning.losses import UNKNOWN, Example
 from mrflearn.learning.regularizers import Block, positions
+from mrflearn.potentials import Potential
 from mrflearn.runtime.ranks import Communicator
 
-# Spreads are measured on evenly spaced nodes that have about this many features together.
+# Spreads are measured on evenly spaced nodes and cliques that have about this many features together.
 _SAMPLED_VALUES = 4_000_000
 _OUTLIERS = 0.01
 _ROUNDING = 1e-6  # A feature that varies by no more than this part of itself is a constant.
@@ -75,23 +76,41 @@ def _spreads(values: np.ndarray) -> np.ndarray:
 def _sampled_features(
     examples: Sequence[Example], comm: Communicator
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Positions in w, [R, G], and some of the nodes' features, [n, G], that each row of them multiplies."""
-    size = sum(comm.gather(sum(unary.features.size for e in examples for unary in e.graph.unaries)))
+    """Positions in w, [R, G], and some of the features, [n, G], that each row of them multiplies."""
+    size = sum(unary.features.size for e in examples for unary in e.graph.unaries)
+    size += sum(potential.features.size for e in examples for potential in e.graph.potentials)
+    stride = 1 + sum(comm.gather(size)) // _SAMPLED_VALUES
     found: dict[tuple[int, bytes], list[np.ndarray]] = {}
     for example in examples:
-        nodes = np.flatnonzero(example.truth != UNKNOWN)[:: 1 + size // _SAMPLED_VALUES]
-        for unary in example.graph.unaries:
-            own = unary.take(nodes).vectors(
-                example.graph.n_labels, np.arange(len(nodes)), example.truth[nodes]
-            )
-            for rows, values in own:
-                found.setdefault((rows.shape[1], rows.astype(np.int64).tobytes()), []).append(values)
+        for rows, values in _some_vectors(example, stride):
+            found.setdefault((rows.shape[1], rows.astype(np.int64).tobytes()), []).append(values)
     parts = comm.gather(found)
     for width, key in sorted({own for part in parts for own in part if own[0]}):
         values = np.concatenate(
             [own for part in parts for own in part.get((width, key), ())], dtype=np.float32
         )
         yield np.frombuffer(key, np.int64).reshape(-1, width), values
+
+
+def _some_vectors(example: Example, stride: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    graph, nodes = example.graph, np.flatnonzero(example.truth != UNKNOWN)[::stride]
+    for unary in graph.unaries:
+        yield from unary.take(nodes).vectors(graph.n_labels, np.arange(len(nodes)), example.truth[nodes])
+    for potential in graph.potentials:
+        # Features that differ from state to state have no offset that a bias could cancel.
+        if len(potential.index) == potential.features.shape[1] == 1:
+            yield from clique_vectors(potential, stride)
+
+
+def clique_vectors(potential: Potential, stride: int = 1) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Positions in w, [R, G], and the features, [any, G], that each row multiplies, if there are several."""
+    index = potential.index.reshape(-1, potential.index.shape[2])
+    learned = (index >= 0).any(axis=0)
+    if len(potential) and learned.sum() > 1:
+        rows = np.unique(index[:, learned], axis=0)
+        features = np.broadcast_to(potential.features, (len(potential), *potential.features.shape[1:]))
+        features = features[::stride] if learned.all() else features[::stride, :, learned]
+        yield rows[(rows >= 0).all(axis=1)], features.reshape(-1, rows.shape[1])
 
 
 @hot_kernel

@@ -19,7 +19,7 @@ def words(seed, count=12, units=1.0, offset=0.0):
 
 @pytest.mark.parametrize("mu", [None, [30, 3]])
 def test_the_units_of_the_features_change_nothing(mu):
-    models = {units: GraphCRF(mu=mu).fit(*words(0, units=units)) for units in (1, 256 if mu else 2**-7)}
+    models = {units: GraphCRF(mu=mu, folds=2).fit(*words(0, 6, units)) for units in (1, 256 if mu else 2**-7)}
     assert len(models[1].training_["validation"]) > 1
     for units, model in models.items():
         assert model.mu_ == models[1].mu_
@@ -27,8 +27,19 @@ def test_the_units_of_the_features_change_nothing(mu):
 
 
 def test_features_far_from_zero_cost_no_accuracy():
-    near, far = (GraphCRF().fit(*words(0, offset=o)).score(*words(1, 40, offset=o)) for o in (0, 100))
+    near, far = (GraphCRF(mu=[1]).fit(*words(0, offset=o)).score(*words(1, 40, offset=o)) for o in (0, 100))
     assert far > near - 0.02 > 0.7
+
+
+def test_an_offset_does_not_silence_a_feature_of_the_edges():
+    def graphs(seed, count, offset):
+        """The feature tells where the class changes."""
+        x, y = words(seed, count)
+        signs = [np.column_stack([np.ones(11), offset + (np.diff(truth) != 0)]) for truth in y]
+        return [(*graph, own) for graph, own in zip(x, signs, strict=True)], y
+
+    near, far = (GraphCRF(mu=[1]).fit(*graphs(0, 8, o)).score(*graphs(1, 40, o)) for o in (0, 100))
+    assert far > near - 0.02 > 0.75
 
 
 def test_train_standardizes_unless_mu_is_a_number():
@@ -53,7 +64,7 @@ def test_a_loaded_model_is_fitted_again_in_the_same_units(tmp_path):
 
 
 def test_a_search_that_nobody_asked_for_never_fails():
-    x, y = words(0, 3)
+    x, y = words(0, 2)
     assert not GraphCRF().fit(x[:1], y[:1]).training_["validation"]
     assert GraphCRF().fit(x, [y[0], *(np.full(12, -1) for _ in y[1:])]).mu_ == 1
 

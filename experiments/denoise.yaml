@@ -7,4 +7,4 @@ model:
 data:
   synthetic: {train: 10, test: 10, size: 64, sigma: 15}
 train:
-  tolerance: 0.003  # The last tenth of a per cent of the objective would take as long again.
+  tolerance: 0.0025  # The last tenth of a per cent of the objective would take as long again.

@@ -116,7 +116,7 @@ def test_later_regions_are_painted_over_earlier_ones(form):
         (-np.log(SHARE), "one class everywhere. If it is −log p, set model.scores: costs"),
         (65535 * (SHARE - SHARE.min()), "a probability on another scale"),
         (LOGITS * np.nan, "Replace NaN"),
-        (LOGITS - np.inf, "a class that is possible"),
+        (LOGITS - np.inf, "rule out every class"),
         (np.eye(5)[LABELS][..., 1:] * 0.9 + 0.01, "none for the background.*scores: regions"),
         (np.repeat(np.uint8([0, 128, 255]), 64).reshape(12, 16), r"grey levels \[0, 128, 255\]"),
     ],

@@ -202,9 +202,9 @@ def log_probabilities(scores: np.ndarray, coding: str, source: object) -> np.nda
         logs[best == -np.inf], best[best == -np.inf] = 0, 0
     if (bad := np.isnan(best) | (best == -np.inf)).any():
         place = tuple(np.argwhere(bad)[0].tolist())
+        fault = "hold NaN" if np.isnan(best[place]) else "rule out every class"
         raise InputError(
-            f"{source}: the scores at {place} are {scores[place].tolist()}. Replace NaN, and give each pixel "
-            "a class that is possible."
+            f"{source}: the scores at {place} {fault}. Replace NaN, and give each pixel a possible class."
         )
     if (certain := best == np.inf).any():
         logs = logs.copy() if np.may_share_memory(logs, scores) else logs

@@ -111,7 +111,7 @@ def _run(label: str, job: Job, count: int) -> Outcome:
         return Outcome(label, str(error))
     outcome = Outcome(label, summary["stopped"], summary["epoch"], summary["seconds"])
     outcome.metric = model.task.main_metric[0]
-    if job.spec.train.method != "likelihood":  # Its objective is another quantity.
+    if summary.get("method", job.spec.train.method) != "likelihood":  # Its objective is another quantity.
         history = read_numbers(job.folder.history)
         outcome.objective = plots.Curve(
             label, [row["seconds"] for row in history], [row["best_objective"] for row in history]

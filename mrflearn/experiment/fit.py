@@ -89,6 +89,7 @@ def fit(
     monitor.history = trainer.history
     monitor.summary = {"stopped": trainer.stopped, "mu": mu, "validation": table, **last._asdict()} | {
         "gap": last.gap,
+        "method": trainer.options.method,
         "standardized": settings.is_standardized,
         "crops": crops and crops.model_dump(),
         "samples_used": plan.samples_used(crops),

@@ -1,11 +1,13 @@
 """Learning to segment, with either energy."""
 
+import csv
 import json
 import shutil
 import tracemalloc
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from scipy.ndimage import gaussian_filter, uniform_filter
 from scipy.special import softmax
 from sklearn import metrics
@@ -13,6 +15,7 @@ from support import model_data as data
 
 import mrflearn
 from mrflearn import InputError, Segmenter
+from mrflearn.cli import main
 from mrflearn.inference.options import InferOptions
 from mrflearn.kernels.simd import aligned
 from mrflearn.tasks.base import Prediction
@@ -53,6 +56,18 @@ def test_training_corrects_a_network_that_neglects_a_class():
     shipped = [mrflearn.refine(*pair) for pair in zip(NEW_IMAGES, NEW_SCORES + slant, strict=True)]
     model = Segmenter().fit(IMAGES, MASKS, scores=SCORES + slant)
     assert errors(model, NEW_SCORES + slant) < 0.8 * np.mean(shipped != NEW_MASKS)
+
+
+def test_compare_leaves_out_the_objective_where_the_default_method_is_likelihood(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for role, values in (("images", IMAGES), ("masks", MASKS), ("scores", SCORES)):
+        (tmp_path / "train" / role).mkdir(parents=True)
+        np.save(f"train/{role}/a.npy", values[0])
+    (tmp_path / "s.yaml").write_text("model: {kind: segment}\ndata: {train: train}\ntrain: {epochs: 3}")
+    result = CliRunner().invoke(main, "compare s.yaml -o c --vary train.method=auto,adaptive --snapshots 0")
+    assert result.exit_code == 0, result.output
+    table = csv.DictReader((tmp_path / "c/comparison.csv").read_text().splitlines())
+    assert [bool(row["best_objective"]) for row in table] == [False, True]
 
 
 def test_with_nothing_to_learn_from_the_shipped_weights_stay():

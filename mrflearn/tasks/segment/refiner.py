@@ -44,6 +44,8 @@ _INDEPENDENT, _PATCHES = 4.0, 400
 _LEAST_IOU, _RARITY = 0.5, -0.25
 # How far a class's own weights may stray from 0, where the shared ones may stray by 1 from their start.
 _OWN_SCALE = 0.25
+# With fewer samples, the shared weights stray less: what suits a few images erases the others' small classes.
+_ENOUGH_SAMPLES = 8
 # The network's own temperature is believed, unless that of its boundaries is further off than this factor.
 _BELIEVED = 2.0
 _CALIBRATION_SAMPLES = 12
@@ -56,6 +58,7 @@ class RefinerStatistics(Form):
 
     centre: np.ndarray  # The trust of all regimes that training started from, and was drawn towards.
     nodes: int  # How many pixels each training sample gives.
+    freedom: float = 1.0  # How far the trust may stray from the centre.
     blend: float = 0.5  # The model's share in the probabilities. The rest is the scores'.
 
 
@@ -67,7 +70,9 @@ def fit_statistics(options: SegmentOptions, samples: int, form: dict[str, Any]) 
             centre = shipped["w"]
     # Logits are measured anew in each sample, so any scale of them will do.
     form = {} if options.shared else form | {"spread": None}
-    return RefinerStatistics(**form, centre=centre, nodes=max(_NODES // samples, _LEAST_NODES))
+    nodes = max(_NODES // samples, _LEAST_NODES)
+    freedom = 1.0 if options.start == "scores" else math.sqrt(min(samples / _ENOUGH_SAMPLES, 1))
+    return RefinerStatistics(**form, centre=centre, nodes=nodes, freedom=freedom)
 
 
 class _Nodes(NamedTuple):
@@ -88,8 +93,8 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
 
     def blocks(self) -> list[Block]:
         ends = np.cumsum([len(evidence_names(regime)) for regime in REGIMES])
-        centres = np.split(self.statistics.centre, ends[:-1])
-        blocks = [Block(r.name, c.shape, centre=c, scale=1) for r, c in zip(REGIMES, centres, strict=True)]
+        centres = zip(REGIMES, np.split(self.statistics.centre, ends[:-1]), strict=True)
+        blocks = [Block(r.name, c.shape, centre=c, scale=self.statistics.freedom) for r, c in centres]
         own = Block("appearance", (self.statistics.labels, len(self.appearance)), scale=_OWN_SCALE)
         return [*blocks, own] if self.appearance else blocks
 

@@ -170,8 +170,8 @@ def table(data: Path, parts: list[str], older: str | None, folder: Path) -> Iter
         yield f"\nTraining takes {ratio:.2f} of the older release's time."
 
 
-def classes(data: Path) -> str:
-    """The further classes score as the network's own least likely ones do."""
+def classes(data: Path, _: Path) -> Iterator[str]:
+    """First the further classes score as the network's least likely ones do. Then all classes contend."""
     few, rng = scenes_of(data / "camvid", "test")[::3], np.random.default_rng(0)
     extra = [np.sort(s.scores, axis=-1)[..., :1] + rng.normal(size=(*s.scores.shape[:2], 139)) for s in few]
     many = [
@@ -179,7 +179,13 @@ def classes(data: Path) -> str:
         for s, e in zip(few, extra, strict=True)
     ]
     times = [figures(partial(refined, None), scenes)[1] for scenes in (few, many)]
-    return f"\n150 classes take {times[1] / times[0]:.2f} times as long as 11."
+    yield f"\n150 classes take {times[1] / times[0]:.2f} times as long as 11."
+    for name, width in (("smooth random fields", 2), ("noise", 0)):
+        field = ndimage.gaussian_filter(rng.normal(size=many[0].scores.shape), width, axes=(0, 1))
+        field = (3 * field / field.std()).astype(np.float32)
+        sets = ([replace(s, scores=field[..., :count].copy()) for s in few] for count in (11, 150))
+        times = [figures(partial(refined, None), scenes)[1] for scenes in sets]
+        yield f"If the scores are {name}, {times[1] / times[0]:.2f} times."
 
 
 def write_large(folder: Path, shape: tuple[int, ...], labels: int) -> None:
@@ -238,11 +244,11 @@ def main() -> None:
     if not chosen.data:
         parser.error("--data is needed")
     data, parts = chosen.data.resolve(), chosen.only
-    jobs: list[Callable[[Path], Iterator[str] | list[str]]] = [large] * ("large" in parts)
+    jobs: list[Callable[[Path], Iterator[str]]] = [large] * ("large" in parts)
     for name in SETS:
         if name in parts or (name == "camvid" and "holes" in parts):
             jobs.append(partial(table, data / name, parts, chosen.older))
-    jobs += [lambda _: [classes(data)]] * ("classes" in parts)
+    jobs += [partial(classes, data)] * ("classes" in parts)
     jobs += [partial(start, data, chosen.older)] * ("start" in parts)
     for job in jobs:
         with tempfile.TemporaryDirectory() as folder, threads.using(1):

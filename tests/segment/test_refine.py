@@ -102,6 +102,19 @@ def test_thin_lines_at_full_resolution_survive():
         assert np.mean(refine(image, scores) != mask) < 0.005
 
 
+def test_a_mask_on_the_edges_stays_and_a_blocky_one_improves():
+    assert np.mean(refine(IMAGE, MASK) != MASK) < 5e-4
+    blocks = MASK[2::4, 2::4].repeat(4, 0).repeat(4, 1)
+    assert np.mean(refine(IMAGE, blocks) != MASK) < 0.3 * np.mean(blocks != MASK)
+
+
+def test_scores_in_which_very_many_classes_contend_are_refined():
+    others = np.full((*LOGITS.shape[:2], 96), -9, np.float32)
+    rows, columns = np.divmod(2 * np.arange(96), 16)
+    others[rows, columns, np.arange(96)] = LOGITS[rows, columns].max(axis=-1) - 2.5
+    assert np.mean(refine(IMAGE, np.dstack([LOGITS, others])) != MASK) < 0.7 * ALONE
+
+
 @pytest.mark.parametrize("spacing", [None, (5, 1, 1)])
 def test_volumes(spacing):
     image, mask, logits = scene(shape=(16, 32, 28), labels=3, stride=4)
@@ -146,6 +159,13 @@ def test_a_click_is_kept_and_turns_its_own_region_alone():
     assert shares[40, 40].tolist() == [0, 0, 1]
 
 
+def test_a_click_of_an_impossible_class_is_kept_and_does_not_surface_far_away():
+    logits, known = np.random.default_rng(0).normal([4, 0, -1], 0.3, (12, 12, 3)), np.full((96, 96), -1)
+    logits[4:8, 4:8, 2], known[48, 48] = -np.inf, 2
+    labels = refine(np.full((96, 96, 3), 90, np.uint8), logits, known=known)
+    assert np.array_equal(labels == 2, known == 2)
+
+
 @pytest.mark.parametrize("temperature", [0.2, 1, 5])
 def test_probabilities_agree_with_the_labels_and_beat_the_scores(temperature):
     labels, shares = refine(IMAGE, LOGITS / temperature, return_probabilities=True)
@@ -186,7 +206,7 @@ def test_labels_alone_never_need_every_class_of_every_pixel():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"scores": np.full_like(LOGITS, np.nan)}, "scores.*NaN"),
+        ({"scores": np.full_like(LOGITS, np.nan)}, "scores.*hold NaN"),
         ({"scores": None}, "scores"),
         ({"known": np.zeros((4, 4), int)}, "known is 4×4"),
         ({"known": np.full(MASK.shape, 7)}, "known.*7"),

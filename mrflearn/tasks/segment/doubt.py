@@ -31,6 +31,8 @@ _STRICTNESS, _PIXEL_STRICTNESS = 1.5, 2.0
 _OPPONENT = np.array([[0.3, 0.59, 0.11], [1.5, -1.26, -0.24], [-0.51, -0.99, 1.5]], np.float32)
 # In a volume, longer steps would make a tile's margin many times its size.
 _LONGEST_IN_VOLUMES = 4
+# Filters cost cells times classes, so with more contending classes than this, cells are twice as wide.
+_CROWD = 64
 # A known pixel's class comes to lead by this much. Its pull ends at this share of the image's side, or at
 # edges whose squared contrasts add up to this. Noise, and changes below this share of the contrast, are free.
 _PULL, _REACH, _EDGES, _FREE = 2.5, 0.5, 4.0, 0.15
@@ -68,18 +70,20 @@ class Survey:
         self.scores = sample.scores
         self.sample, self.measured, self.is_picture = sample, measure(sample), is_picture
         sizes = self.measured.stride / 5 / thickness(sample)
-        self.cell = np.maximum(sizes + 0.8, 1).astype(int)
+        usual, wide = (np.maximum(times * sizes + 0.8, 1).astype(int) for times in (1, 2))
+        self.cell = wide if self.measured.contenders.sum() > _CROWD and self.measured.stride >= 3 else usual
         self.thickness = self.cell * thickness(sample) / (self.cell * thickness(sample)).min()
         self.colours = _colours(sample, is_picture)
         self.guide = cells.pooled(self.colours, self.cell)
         self.contrast = _contrast(self.guide, self.thickness)
+        shorter = float(usual.max() / self.cell.max())
         longest = math.inf if len(sample.shape) == 2 else _LONGEST_IN_VOLUMES
-        self.steps = [min(step, longest) for step in self.measured.regime.steps]
-        self.favoured, self.bonus = self._pull()
+        self.steps = [min(max(step * shorter, 1), longest) for step in self.measured.regime.steps]
         # How far behind a class must be to be impossible, or 0 if none is. A hard mask rules out none.
         self.limit = _IMPOSSIBLE * max(self.measured.temperature, 1)
         if sample.hard or float(self.scores.max()) - float(self.scores.min()) < self.limit:
             self.limit = 0
+        self.favoured, self.bonus = self._pull()
 
     def tiles(self) -> list[Tile]:
         """Of the cells."""
@@ -122,6 +126,8 @@ class Survey:
         best = cells.nearest(self.measured.best, known.shape, tuple(slice(0, n) for n in known.shape))
         logits = self.given(places, np.column_stack([best[places], known[places]]))
         behind = gaps(logits, self.measured.temperature, FAR)[:, 1]
+        if self.limit:  # A class that cannot spread where it is known must not surface far from there.
+            behind[gaps(logits)[:, 1] >= self.limit] = 0
         bonus = (behind[seeds] + _PULL) * (1 - np.square(distances / _EDGES))
         return known[places][seeds].reshape(shape), bonus.astype(np.float32).reshape(shape)
 

@@ -24,6 +24,9 @@ _POSITIONS = 8_000
 _MASK_SHARE, _MASK_PIXELS = 1 / 28, 16
 # Outlines stay where they are if many parts of the mask are thinner than this.
 _THICK = 6
+# They also stay if they lie on the image's edges: its slope there is this share of the steepest within three
+# pixels, and this many times that at two pixels.
+_ON_EDGE, _ABOVE_SIDES = 0.55, 1.25
 
 
 class Regime(NamedTuple):
@@ -96,6 +99,8 @@ def measure(sample: Scene) -> Measured:
             temperature = lead / LEAD or 1.0
             reach = min(_MASK_SHARE * max(sample.shape), _MASK_PIXELS) / stride
             run = min(run, max(reach, 3)) if stride < 3 and run * stride >= _THICK else 1
+            if run > 1 and best.shape == sample.shape:
+                run = _outline_error(sample.image, best, axes) or run
         else:
             # Probabilities may have been enlarged in place of logits.
             forms = lines, [*map(_shares, lines)]
@@ -111,6 +116,23 @@ def measure(sample: Scene) -> Measured:
     regime = next(r for r, least in (_OF_MASKS if is_mask else _OF_SCORES).items() if stride >= least)
     contenders = _contenders(sample, best, logits, temperature)
     return Measured(regime, stride, logits, scale, temperature, best, contenders)
+
+
+def _outline_error(image: np.ndarray, mask: np.ndarray, axes: Sequence[int]) -> int | None:
+    """The pixels by which a mask may be off, if that shows: its blocks' width, or 1 if it is on the edges."""
+    slopes, block = [], 0
+    for axis in axes:
+        classes, colours = np.moveaxis(mask, axis, -1), np.moveaxis(image, axis, -2)
+        found = np.argwhere(classes[..., 3:-4] != classes[..., 4:-3])
+        *rows, at = found[spread(len(found), _POSITIONS)].T[..., None]
+        across = colours[*rows, at + np.arange(8)].astype(np.float32)
+        slopes.append(np.linalg.norm(np.diff(across, axis=1), axis=-1))
+        block = np.gcd.reduce(at.ravel() + 4, initial=block)
+    if len(slope := np.concatenate(slopes)):
+        usual = slope.mean(axis=0)
+        if usual[3] > max(_ON_EDGE * slope.max(axis=1).mean(), _ABOVE_SIDES * max(usual[1], usual[5])):
+            return 1
+    return int(block) if 3 <= block <= _MASK_PIXELS else None
 
 
 def _contenders(sample: Scene, best: np.ndarray, logits: np.ndarray, temperature: float) -> np.ndarray:

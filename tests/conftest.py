@@ -1,7 +1,11 @@
+import gc
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+# As in the command: numba makes a great many lasting objects, and searching them for cycles is slow.
+gc.set_threshold(100_000)
 
 # The first example of a property test may wait for a kernel to compile.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

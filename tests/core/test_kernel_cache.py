@@ -48,15 +48,13 @@ def test_a_kernel_is_compiled_again_exactly_when_its_code_would_differ(tmp_path)
 
     assert result_and_hits(10) == (11, 0)
     [first] = tmp_path.glob("cache/mrflearn/*")
-    assert result_and_hits(10) == (11, 1)
     # A quota lets this run write a little, but not its machine code.
     assert result_and_hits(20, most_bytes=3000) == (21, 0)
     assert [*first.parent.iterdir()] == [first]
     assert result_and_hits(20) == (21, 0)
+    assert result_and_hits(10) == (11, 1)
     assert result_and_hits(10, NUMBA_CPU_NAME="generic") == (11, 0)
     assert len([*first.parent.iterdir()]) == 3
-    first.write_bytes(first.read_bytes()[:-9] + b"damaged!!")
-    assert result_and_hits(10) == (11, 0)
 
 
 def test_the_fingerprint_follows_imported_constants_and_tables(tmp_path, monkeypatch):

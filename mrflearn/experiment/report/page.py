@@ -2,9 +2,11 @@
 
 import base64
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import numpy as np
 
 from mrflearn import __version__
@@ -21,8 +23,6 @@ Colours = Mapping[str, Sequence[int]]
 
 def write_report(findings: Findings) -> dict[str, bytes]:
     """The page and its figures, by their paths in the run folder."""
-    import jinja2
-
     files: dict[str, bytes] = {}
 
     def embedded(stem: str, png: bytes) -> str:
@@ -46,9 +46,8 @@ def write_report(findings: Findings) -> dict[str, bytes]:
         ]
         pictured += [(title, strips)] if strips else []
 
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"cell": cell, "main": lambda value: summary.shown(task, key, value)}
-    page = environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8")).render(
+    page = _template().render(
+        main=partial(summary.shown, task, key),
         findings=findings,
         summary=summary,
         version=__version__,
@@ -60,6 +59,13 @@ def write_report(findings: Findings) -> dict[str, bytes]:
         nonzero=None if w is None else np.count_nonzero(w),
     )
     return files | {"report.html": page.encode("utf-8", "backslashreplace")}
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["cell"] = cell
+    return environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))
 
 
 def _ranked(findings: Findings) -> list[str]:

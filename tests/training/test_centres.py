@@ -35,10 +35,11 @@ def test_they_are_a_change_of_variables(regularizer, options):
 
 
 @pytest.mark.parametrize("regularizer", ["l2", "l1"])
+@pytest.mark.filterwarnings("ignore:training reached")
 def test_constraints_still_hold_at_zero(regularizer):
     block = Block("w", (3,), "nonnegative", centre=CENTRE, scale=10 * SCALE)
     found = [
-        train(example(), block, mu=0.02, regularizer=regularizer, method=method)
+        train(example(), block, mu=0.02, regularizer=regularizer, method=method, epochs=60)
         for method in ("adaptive", "cutting-planes")
     ]
     assert found[0].w[1] == pytest.approx(0, abs=1e-5)

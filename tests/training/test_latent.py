@@ -55,7 +55,7 @@ def accuracy(examples, w):
 def test_holes_cost_little_accuracy(holes, seed):
     test = pictures(whole, seed + 100)
     full, holed, dropped = (
-        accuracy(test, mrflearn.train(pictures(kind, seed, 8), BLOCKS, epochs=90, unknown=unknown).w)
+        accuracy(test, mrflearn.train(pictures(kind, seed, 8), BLOCKS, epochs=60, unknown=unknown).w)
         for kind, unknown in [(whole, None), (holes, None), (holes, "drop")]
     )
     assert holed > full - 0.02

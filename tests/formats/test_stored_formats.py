@@ -19,7 +19,7 @@ from mrflearn.experiment.weights import read_weights
 DATA = Path(__file__).parents[1] / "reference" / "denoise-l2"
 
 
-@pytest.fixture(params=["version-1", "version-2"])
+@pytest.fixture(params=["version-1", "version-2", "version-3"])
 def stored(request):
     return Path(__file__).with_name(request.param)
 

@@ -85,7 +85,7 @@ class Findings:
         n, word = len(gains), "better" if direction > 0 else "worse"
         count = f"{word} on {np.sum(direction * gains > 0):,} of {counted(n, 'sample')}"
         if math.isnan(self.margin):
-            return f"It did {count}, which are too few to tell a real change from chance."
+            return f"It did {count}: too few to tell a real change from chance."
         if abs(after - before) > self.margin:
             effect = "helped" if direction > 0 else "did harm"
             return f"It {effect}: {count}, by more than the spread between them explains."

@@ -42,7 +42,7 @@ def compare(vary: str, snapshots: int, **arguments: Any) -> None:
 def init(kind: str, output: Path | None, every_key: bool) -> None:
     """Write a commented spec to start from."""
     from mrflearn.experiment.starter import starter_spec
-    from mrflearn.io.atomic import write_text
+    from mrflearn.runtime.atomic import write_text
 
     if output is None:
         click.echo(starter_spec(kind, every_key).encode(), nl=False)
@@ -176,7 +176,7 @@ def _writer(path: Path, inputs: Iterable[Path]) -> Callable[[bytes], None]:
     from mrflearn.experiment import migrate
     from mrflearn.experiment.folder import Folder
     from mrflearn.experiment.formats import digest_of
-    from mrflearn.io.atomic import write_bytes
+    from mrflearn.runtime.atomic import write_bytes
 
     folder, step = Folder(path.parent), f"solution {path.name}"
     folder.protect(inputs)

@@ -24,8 +24,8 @@ from filelock import FileLock, Timeout
 
 from mrflearn.experiment import migrate
 from mrflearn.experiment.formats import MAX_BYTES, digest_of, from_json, to_json
-from mrflearn.io import atomic
 from mrflearn.io.reading import decoding, read_text
+from mrflearn.runtime import atomic
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.progress import note
 from mrflearn.runtime.ranks import Communicator

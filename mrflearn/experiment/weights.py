@@ -13,8 +13,8 @@ from mrflearn.experiment.formats import digest_of, from_json, to_json
 from mrflearn.experiment.validation import dotted, validate
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.arrays import read_npz
-from mrflearn.io.atomic import write_bytes
 from mrflearn.io.reading import decoding
+from mrflearn.runtime.atomic import write_bytes
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.tasks import KINDS, task_class
 from mrflearn.tasks.base import AnyTask, Model

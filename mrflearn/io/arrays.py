@@ -11,9 +11,9 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
-from mrflearn.io.atomic import atomic_write, write_bytes
 from mrflearn.io.reading import decoding, open_input
 from mrflearn.runtime import memory
+from mrflearn.runtime.atomic import atomic_write, write_bytes
 from mrflearn.runtime.errors import InputError
 
 MAX_HEADER_BYTES = 16384

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from mrflearn.io.atomic import write_bytes
 from mrflearn.io.images import write_png
 from mrflearn.io.raster import merge_equal_channels, read_raster
+from mrflearn.runtime.atomic import write_bytes
 from mrflearn.runtime.errors import InputError
 
 # KITTI's 16-bit PNGs hold 256ths of a pixel, and 0 where the disparity is unknown.

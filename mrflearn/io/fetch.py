@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from mrflearn.io.atomic import write_bytes
 from mrflearn.io.raster import read_raster
+from mrflearn.runtime.atomic import write_bytes
 from mrflearn.runtime.errors import InputError
 
 BASE_URL = "https://vision.middlebury.edu/stereo/data/scenes2001/data"

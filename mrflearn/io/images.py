@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mrflearn.io.atomic import write_bytes
 from mrflearn.io.raster import Raster, merge_equal_channels, read_raster
 from mrflearn.io.tiff import write_tiff
+from mrflearn.runtime.atomic import write_bytes
 from mrflearn.runtime.errors import InputError
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrflearn.io.atomic import write_text
 from mrflearn.io.reading import decoding, read_text
+from mrflearn.runtime.atomic import write_text
 from mrflearn.runtime.errors import InputError
 
 LANDMARK_SUFFIXES = (".csv", ".pts")

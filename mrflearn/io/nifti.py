@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mrflearn.io.atomic import write_bytes
 from mrflearn.io.grids import Space, turned_like
 from mrflearn.io.reading import decoding, open_input
 from mrflearn.runtime import memory
+from mrflearn.runtime.atomic import write_bytes
 from mrflearn.runtime.errors import InputError
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")

@@ -13,8 +13,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from mrflearn.io.atomic import write_bytes
 from mrflearn.runtime import memory
+from mrflearn.runtime.atomic import write_bytes
 from mrflearn.runtime.errors import InputError
 
 MAGIC = (b"II", b"MM")

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from mrflearn.io.atomic import atomic_write, remove_leftovers, write_text
+from mrflearn.runtime.atomic import atomic_write, remove_leftovers, write_text
 
 
 def run(script, path):
@@ -48,7 +48,8 @@ def test_a_full_disk_keeps_the_old_file_and_names_it(tmp_path, call):
     path.write_text("old")
     script = f"""
 import resource, sys, numpy
-from mrflearn.io import arrays, atomic, images
+from mrflearn.io import arrays, images
+from mrflearn.runtime import atomic
 path, noise = sys.argv[1], numpy.random.default_rng(0).integers(256, size=(20, 20))
 resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
 {call}
@@ -64,7 +65,7 @@ def test_what_a_killed_writer_leaves_is_hidden_and_removable(tmp_path):
     write_text(path.with_name(".mine.tmp"), "kept")
     script = """
 import os, sys
-from mrflearn.io.atomic import atomic_write
+from mrflearn.runtime.atomic import atomic_write
 with atomic_write(sys.argv[1]) as file:
     file.write(bytes(100_000))
     os.kill(os.getpid(), 9)

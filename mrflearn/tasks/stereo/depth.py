@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrflearn.io.atomic import write_bytes
 from mrflearn.io.reading import decoding, read_text
+from mrflearn.runtime.atomic import write_bytes
 from mrflearn.runtime.errors import InputError
 
 # KITTI's projections of the left and right camera, in 2015 and the raw data, and in 2012 and odometry.

@@ -116,11 +116,11 @@ def _is_copy(path: Path, original: Path) -> bool:
 @options.quiet
 def fetch_data(output: Path, url: str | None, quiet: bool) -> None:
     """Download and check the Middlebury 2001 stereo scenes."""
-    from mrflearn.io import fetch
+    from mrflearn.io import middlebury
     from mrflearn.runtime import progress
 
-    with progress.showing(not quiet), progress.Progress("fetching", len(fetch.CHECKSUMS), "file") as bar:
-        root = fetch.fetch_middlebury(output, url or fetch.BASE_URL, bar.advance)
+    with progress.showing(not quiet), progress.Progress("fetching", len(middlebury.CHECKSUMS), "file") as bar:
+        root = middlebury.fetch_middlebury(output, url or middlebury.BASE_URL, bar.advance)
     click.echo(f"Data: {root}")
 
 

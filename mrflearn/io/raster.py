@@ -11,7 +11,7 @@ import numpy as np
 
 from mrflearn.io import netpbm, nifti, tiff
 from mrflearn.io.arrays import read_npy, read_npz
-from mrflearn.io.grids import Space
+from mrflearn.io.nifti import Space
 from mrflearn.io.reading import decoding, open_input
 from mrflearn.io.tiff import TiffHeader
 from mrflearn.runtime import memory

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mrflearn.io import fetch
+from mrflearn.io import middlebury
 from mrflearn.runtime.errors import InputError
 
 IMAGE = b"P5 2 1 255\nab"
@@ -38,16 +38,16 @@ def two_files(site, tmp_path, monkeypatch):
     (tmp_path / "image").write_bytes(IMAGE)
     site.files = {"map/a.pgm": IMAGE, "map/b.pgm": b"P2\n# the same pixels\n2 1 255 97 98"}
     monkeypatch.setattr(
-        fetch, "CHECKSUMS", dict.fromkeys(site.files, fetch.pixel_checksum(tmp_path / "image"))
+        middlebury, "CHECKSUMS", dict.fromkeys(site.files, middlebury.pixel_checksum(tmp_path / "image"))
     )
 
 
 def test_only_missing_or_damaged_files_are_fetched(site, two_files, tmp_path):
     done = []
-    root = fetch.fetch_middlebury(tmp_path, site.url, done.append)
+    root = middlebury.fetch_middlebury(tmp_path, site.url, done.append)
     assert done == site.requests == ["map/a.pgm", "map/b.pgm"]
     (root / "map/a.pgm").write_bytes(IMAGE[:-1])
-    fetch.fetch_middlebury(tmp_path, site.url)
+    middlebury.fetch_middlebury(tmp_path, site.url)
     assert site.requests[2:] == ["map/a.pgm"]
     assert (tmp_path / "middlebury2001/map/a.pgm").read_bytes() == IMAGE
 
@@ -57,7 +57,7 @@ def test_a_file_of_the_users_is_not_replaced(site, two_files, tmp_path, content)
     (path := tmp_path / "middlebury2001/map/b.pgm").parent.mkdir(parents=True)
     path.write_bytes(content)
     with pytest.raises(InputError, match=r"b.pgm: is not Middlebury's"):
-        fetch.fetch_middlebury(tmp_path, site.url)
+        middlebury.fetch_middlebury(tmp_path, site.url)
     assert path.read_bytes() == content
 
 
@@ -65,11 +65,11 @@ def test_a_file_of_the_users_is_not_replaced(site, two_files, tmp_path, content)
 def test_a_bad_download_is_named_and_not_kept(site, two_files, tmp_path, content):
     site.files = {"map/a.pgm": IMAGE} | ({"map/b.pgm": content} if content else {})
     with pytest.raises(InputError, match=f"map/b.pgm: .*{'checksum' if content else 404}"):
-        fetch.fetch_middlebury(tmp_path, site.url)
+        middlebury.fetch_middlebury(tmp_path, site.url)
     assert [path.name for path in (tmp_path / "middlebury2001/map").iterdir()] == ["a.pgm"]
 
 
 def test_the_checksums_are_those_of_the_real_scenes(site, shared_data, tmp_path):
-    site.files = {name: (shared_data / "middlebury2001" / name).read_bytes() for name in fetch.CHECKSUMS}
-    root = fetch.fetch_middlebury(tmp_path, site.url)
+    site.files = {name: (shared_data / "middlebury2001" / name).read_bytes() for name in middlebury.CHECKSUMS}
+    root = middlebury.fetch_middlebury(tmp_path, site.url)
     assert [len(list(scene.iterdir())) for scene in root.iterdir()] == [3] * 6

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support.training_runs import contents, names, weights_bytes
 
-from mrflearn.io import fetch
+from mrflearn.io import middlebury
 from mrflearn.io.arrays import read_npz, write_npz
 
 REFERENCE = Path(__file__).parents[1] / "reference"
@@ -323,6 +323,8 @@ def test_solve(spec, cli):
 
 def test_fetch_data_keeps_files_that_are_good(spec, cli, monkeypatch):
     scene = Path(shutil.copytree("data/test/clean", "data/middlebury2001/scene"))
-    monkeypatch.setattr(fetch, "CHECKSUMS", {"scene/004.png": fetch.pixel_checksum(scene / "004.png")})
+    monkeypatch.setattr(
+        middlebury, "CHECKSUMS", {"scene/004.png": middlebury.pixel_checksum(scene / "004.png")}
+    )
     monkeypatch.setattr(fetch, "_download", None)
     assert cli("fetch-data", "middlebury").stdout == "Data: data/middlebury2001\n"

@@ -13,11 +13,10 @@ from pydantic import Field, NonNegativeFloat, model_validator
 
 from mrflearn.graph import Graph
 from mrflearn.inference.options import InferOptions
-from mrflearn.io.entries import Entry
+from mrflearn.io.entries import Entry, Role
 from mrflearn.io.folders import IMAGE_SUFFIXES
 from mrflearn.io.images import require_same_size
 from mrflearn.io.raster import read_raster
-from mrflearn.io.sources import Role
 from mrflearn.kernels.simd import padded
 from mrflearn.learning.losses import Example
 from mrflearn.learning.regularizers import Block, Constraint, positions

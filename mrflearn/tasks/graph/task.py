@@ -13,9 +13,8 @@ from pydantic import Field
 from mrflearn.graph import Graph, without_offsets
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.arrays import read_npy, write_npy
-from mrflearn.io.entries import Entry
+from mrflearn.io.entries import Entry, Role
 from mrflearn.io.graphs import GraphFile, read_graph_file, split
-from mrflearn.io.sources import Role
 from mrflearn.learning.losses import UNKNOWN, Example
 from mrflearn.learning.regularizers import Block, Constraint, positions
 from mrflearn.potentials.unary import LabelFeatures, NodeFeatures, UnaryFeatures

@@ -9,9 +9,8 @@ import numpy as np
 from pydantic import PositiveInt
 
 from mrflearn.inference.options import InferOptions
-from mrflearn.io.entries import Entry
+from mrflearn.io.entries import Entry, Role
 from mrflearn.io.images import read_mask, require_same_size, write_png
-from mrflearn.io.sources import Role
 from mrflearn.learning.losses import Example
 from mrflearn.learning.regularizers import Block, Constraint
 from mrflearn.runtime.errors import InputError

@@ -7,12 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from mrflearn.io.entries import Entry, distinct
+from mrflearn.io.entries import Entry, Role, Source, distinct, find_files, source_type
 from mrflearn.io.folders import IMAGE_SUFFIXES, NAME, PathPattern, composed, existing, split_suffix
-from mrflearn.io.grids import difference, turned_like
-from mrflearn.io.nifti import NIFTI_SUFFIXES, from_nnunet, space_of
+from mrflearn.io.nifti import NIFTI_SUFFIXES, difference, from_nnunet, space_of, turned_like
 from mrflearn.io.raster import Raster, merge_equal_channels, read_array, read_raster, upright
-from mrflearn.io.sources import Role, Source, find_files, source_type
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError

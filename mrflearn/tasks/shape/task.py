@@ -8,11 +8,10 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
 
 from mrflearn.inference.options import InferOptions
-from mrflearn.io.entries import Entry, distinct
+from mrflearn.io.entries import Entry, Role, distinct
 from mrflearn.io.folders import IMAGE_SUFFIXES
 from mrflearn.io.images import write_png
 from mrflearn.io.landmarks import LANDMARK_SUFFIXES, read_landmarks, write_landmarks
-from mrflearn.io.sources import Role
 from mrflearn.learning.losses import Example
 from mrflearn.learning.regularizers import Block
 from mrflearn.runtime import threads

@@ -11,12 +11,11 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 
 from mrflearn.io.disparity import KITTI_SCALE, read_disparity, write_pfm
-from mrflearn.io.entries import Entry, distinct, located
+from mrflearn.io.entries import Entry, Role, distinct, find_files, located
 from mrflearn.io.folders import IMAGE_SUFFIXES, NAME, list_files, visible_files
 from mrflearn.io.images import require_same_size, write_png
 from mrflearn.io.middlebury import find_scene, read_nonocc, scene_name
 from mrflearn.io.raster import read_raster
-from mrflearn.io.sources import Role, find_files
 from mrflearn.runtime.errors import InputError, MissingTruth
 from mrflearn.runtime.settings import Settings
 from mrflearn.tasks.base import Origin

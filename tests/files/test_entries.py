@@ -4,7 +4,7 @@ import pytest
 import yaml
 from pydantic import TypeAdapter
 
-from mrflearn.io.sources import Role, find_files, source_type
+from mrflearn.io.entries import Role, find_files, source_type
 from mrflearn.runtime.errors import InputError, ResultWarning
 
 PICTURES = (".png", ".jpg", ".nii", ".nii.gz")

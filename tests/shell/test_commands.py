@@ -326,5 +326,5 @@ def test_fetch_data_keeps_files_that_are_good(spec, cli, monkeypatch):
     monkeypatch.setattr(
         middlebury, "CHECKSUMS", {"scene/004.png": middlebury.pixel_checksum(scene / "004.png")}
     )
-    monkeypatch.setattr(fetch, "_download", None)
+    monkeypatch.setattr(middlebury, "_download", None)
     assert cli("fetch-data", "middlebury").stdout == "Data: data/middlebury2001\n"

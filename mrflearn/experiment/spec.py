@@ -16,7 +16,7 @@ from mrflearn.io.yaml_text import KeyPath, Lines, load_yaml, read_yaml
 from mrflearn.learning.options import TrainOptions
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.settings import Settings
-from mrflearn.tasks import KINDS, task_class
+from mrflearn.tasks import KINDS, task_class, task_of
 from mrflearn.tasks.base import ModelOptions
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -94,8 +94,8 @@ class Spec(Settings):
 
 def spec_class(kind: str, options: ModelOptions | None = None) -> type[Spec]:
     """The schema of one kind, whose defaults are those that go with `options`."""
-    model = task_class(kind)
-    return _spec_class(kind, json.dumps(model.defaults(options or model.options_type(kind=kind))))
+    options = options or task_class(kind).options_type(kind=kind)
+    return _spec_class(kind, json.dumps(task_of(options).defaults(options)))
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from mrflearn.io.arrays import read_npz
 from mrflearn.io.reading import decoding
 from mrflearn.runtime.atomic import write_bytes
 from mrflearn.runtime.errors import InputError, warn
-from mrflearn.tasks import KINDS, task_class
+from mrflearn.tasks import KINDS, task_class, task_of
 from mrflearn.tasks.base import AnyTask, Model
 
 _FITTED = "fitted."
@@ -69,10 +69,11 @@ def read_weights(
         meta, kind = stored.meta, stored.meta["model"]["kind"]
         if kind not in KINDS:
             raise InputError(f"{name}: is for a '{kind}' model, which this mrflearn lacks. Upgrade mrflearn.")
-        kind = task_class(kind)
-        options = validate(kind.options_type, meta["model"], lambda key: f"{name}: model.{dotted(key)}")
+        options = validate(
+            task_class(kind).options_type, meta["model"], lambda key: f"{name}: model.{dotted(key)}"
+        )
         settings = validate(InferOptions, meta["infer"], lambda key: f"{name}: infer.{dotted(key)}")
-        task = kind(options, kind.statistics_type.of(stored.fitted))
+        task = task_of(options, stored.fitted)
         model = Model(task, stored.w, float(meta["mu"]), settings, meta["finished"], "standardized" in meta)
         if _layout(task) != [(block["name"], tuple(block["shape"])) for block in meta["blocks"]]:
             raise ValueError("its blocks are not those of its settings")

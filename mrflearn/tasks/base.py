@@ -162,6 +162,11 @@ class Task(ABC, Generic[Options, Sample, Stats]):
         return type(self)(self.options, replace(self.statistics, **changes))
 
     @classmethod
+    def variant(cls, options: Options, fitted: Mapping[str, np.ndarray]) -> "type[AnyTask]":
+        """In a kind with several energies, the subclass for these options and any stored statistics."""
+        return cls
+
+    @classmethod
     def defaults(cls, options: Options) -> Mapping[str, Mapping[str, Any]]:
         """Under `train` and `infer`, where this kind's defaults differ from the general ones."""
         return {}
@@ -198,7 +203,7 @@ class Task(ABC, Generic[Options, Sample, Stats]):
 
     @classmethod
     @abstractmethod
-    def prepare(cls, options: Options, samples: Sequence[Sample]) -> Self:
+    def prepare(cls, options: Options, samples: Sequence[Sample]) -> "AnyTask":
         """The task for a training set. Each visit to a sample may read it from disk, so keep none."""
 
     @abstractmethod

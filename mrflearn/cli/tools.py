@@ -29,7 +29,7 @@ from mrflearn.tasks import KINDS
 def compare(vary: str, snapshots: int, **arguments: Any) -> None:
     """Train variants of a spec and compare them."""
     from mrflearn.experiment import comparison
-    from mrflearn.experiment.report.tables import text_table
+    from mrflearn.experiment.report.summary import text_table
 
     job = options.open_job(**arguments)
     click.echo(f"{text_table(comparison.compare(job, vary, snapshots))}\nResults: {job.folder.path}")
@@ -58,7 +58,7 @@ def init(kind: str, output: Path | None, every_key: bool) -> None:
 def check(**arguments: Any) -> None:
     """Validate a spec and its data, without training."""
     from mrflearn.experiment import steps
-    from mrflearn.experiment.report.tables import text_table
+    from mrflearn.experiment.report.summary import text_table
 
     job = options.open_job(**arguments)
     click.echo(f"{text_table(steps.check(job))}\n{job.request.path}: OK")
@@ -82,7 +82,7 @@ def make_denoise_data(output: Path, quiet: bool, **settings: Any) -> None:
     """
     from mrflearn.experiment.folder import Folder, files_below
     from mrflearn.experiment.job import require_no_other_samples
-    from mrflearn.experiment.validation import dotted, validate
+    from mrflearn.runtime.settings import dotted, validate
     from mrflearn.tasks.denoise.synthetic import DenoiseData, make_data, usual_counts
 
     if source := settings["source"]:
@@ -150,7 +150,7 @@ def solve(
 ) -> None:
     """Find the most probable labelling of a UAI model."""
     from mrflearn.experiment.formats import to_json
-    from mrflearn.experiment.report.tables import text_table
+    from mrflearn.experiment.report.summary import text_table
     from mrflearn.experiment.spec import infer_options, override_tree
     from mrflearn.inference.solve import solve_uai
     from mrflearn.io.uai import mpe_text

@@ -14,12 +14,12 @@ import numpy as np
 import mrflearn
 from mrflearn.estimators.calls import FilePath, file_path, plain, predict_each, working
 from mrflearn.experiment.spec import TrainSettings, spec_class
-from mrflearn.experiment.validation import dotted, suggestion, validate
 from mrflearn.experiment.weights import adjusted, read_weights, weights_bytes, write_weights
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.entries import Samples
 from mrflearn.learning.regularizers import positions
 from mrflearn.runtime.errors import InputError, warn
+from mrflearn.runtime.settings import dotted, suggestion, validate
 from mrflearn.tasks import task_class, task_of
 from mrflearn.tasks.base import Model, ModelOptions, Prediction
 

@@ -162,10 +162,8 @@ def model_used(job: Job) -> Model | None:
 
 def require_same_inputs(folder: Folder, entries: Sequence[Entry]) -> None:
     """Refuse predictions of ours whose samples have changed since."""
-    entries, again = (
-        [entry for entry in entries if folder[SAMPLE + entry.name]],
-        "Run `mrflearn infer` again.",
-    )
+    entries = [entry for entry in entries if folder[SAMPLE + entry.name]]
+    again = "Run `mrflearn infer` again."
     for entry, inputs in zip(entries, threads.each(inputs_of, entries), strict=True):
         record = folder[SAMPLE + entry.name]
         if "coming" in record:

@@ -133,9 +133,8 @@ def _cross_validate(plan: Plan, crops: Crops | None, mus: list[float], monitor: 
         if sum(trial["fold"] == i for trial in monitor.trials) < len(mus):
             rest = replace(fold, items=[item for other in folds if other is not fold for item in other.items])
             with suppress(MissingTruth):
-                with (
-                    muted()
-                ):  # A fold may well lack a class. What is wrong with the whole set is said of that.
+                # A fold may well lack a class. What is wrong with the whole set is said of that.
+                with muted():
                     own = Plan.of(task, rest, settings, plan.infer, plan.comm)
                     trainer = own.trainer(crops, mus[0])
                 _try(own, trainer, rest, fold, mus, i, f"fold {i + 1}/{len(folds)}", monitor)

@@ -30,7 +30,7 @@ from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.progress import note
 from mrflearn.runtime.ranks import Communicator
 
-Record = dict[str, Any]
+Step = dict[str, Any]
 
 SAMPLE = "sample "
 # Each step's results are made from those before it, and never outlive them.
@@ -44,7 +44,7 @@ class Folder:
 
     spec:        the experiment as a `tree`, with every default filled in.
     synthetic:   the `inputs` of generated data, and the `sources` that name it.
-    training:    the `request`, the `inputs` and `limits`, and once training has ended its `summary`.
+    training:    the `request` and the keys that it `stated`, the `inputs` and `limits`, and at last a `summary`.
     prediction:  the `request`, the `weights` file, and as `inputs` its digest and the settings.
     sample NAME: the `inputs` of one prediction, and its `figures`.
 
@@ -70,13 +70,13 @@ class Folder:
     # The steps.
 
     @cached_property
-    def steps(self) -> dict[str, Record]:
+    def steps(self) -> dict[str, Step]:
         if not self._journal.exists():
             return self._read()
         with self._lock("manifest", wait=True):
             return self._read()
 
-    def __getitem__(self, step: str) -> Record:
+    def __getitem__(self, step: str) -> Step:
         return self.steps.get(step, {})
 
     def reload(self) -> None:
@@ -133,20 +133,20 @@ class Folder:
                 atomic.write_text(self.manifest, to_json({"steps": self._read()}, migrate.MANIFEST))
                 self._journal.unlink(missing_ok=True)
 
-    def _read(self) -> dict[str, Record]:
-        content: Record = {}
+    def _read(self) -> dict[str, Step]:
+        content: Step = {}
         version = 0
         if os.path.lexists(self.manifest):
             content, version = from_json(read_text(self.manifest, MAX_BYTES), self.manifest, migrate.MANIFEST)
         with decoding(self.manifest if version else self.path, "of mrflearn's making"):
-            steps: dict[str, Record] = migrate.manifest(content, version, self.path)["steps"]
+            steps: dict[str, Step] = migrate.manifest(content, version, self.path)["steps"]
         for line in self._journal.read_bytes().splitlines() if self._journal.exists() else ():
             with suppress(ValueError):  # A full disk may cut a line short. What it announced never happened.
                 step, record = json.loads(line)
                 steps[step] = record
         return {step: record for step, record in steps.items() if record}
 
-    def _record(self, step: str, record: Record | None) -> None:
+    def _record(self, step: str, record: Step | None) -> None:
         steps, line = self.steps, f"\n{json.dumps([step, record])}"
         self._private.mkdir(parents=True, exist_ok=True)
         with self._appending, self._lock("manifest", wait=True):

@@ -26,7 +26,8 @@ from mrflearn.tasks.base import AnyTask
 LIMITS = ("epochs", "max_seconds")
 _LIMIT_KEYS = tuple(f"train.{name}" for name in LIMITS)
 # What makes two experiments different.
-_TRAINING = ("model", "train", "data.root", "data.train", "data.validation", "data.synthetic")
+_LEARNING = ("model", "train")
+_TRAINING = (*_LEARNING, "data.root", "data.train", "data.validation", "data.synthetic")
 
 
 @dataclass(frozen=True)
@@ -187,24 +188,25 @@ class Job:
             ignored.append("data.root")
         return _describe(saved, self.spec.plain(), ignored)
 
+    def stated(self) -> list[str]:
+        """The keys that the request does not leave to their defaults."""
+        spec = self.request.load()
+        return [f"{name}.{key}" for name in _LEARNING for key in sorted(getattr(spec, name).model_fields_set)]
+
     def _as_begun(self) -> "Job":
-        """If an earlier release began with this spec, keys that it leaves out keep that one's defaults."""
+        """Keys that are still left out keep the defaults that the run began with, even after an upgrade."""
         record, saved = self.folder["training"], self.saved_spec()
-        if not (record.get("former_defaults") and saved and saved.model.kind == self.spec.model.kind):
+        if not (record and saved and saved.model.kind == self.spec.model.kind):
             return self
         if not self.resume and Path(record["request"]["spec"]).name != self.request.path.name:
             return self
-        tree, were_set = (
-            self.spec.model_dump(mode="json", exclude_unset=True),
-            _keys(record["request"]["set"]),
-        )
-        for name in ("model", "train"):
-            kept = {
-                key: value for key, value in saved.plain()[name].items() if f"{name}.{key}" not in were_set
-            }
-            tree[name] = kept | tree[name]
+        tree = self.spec.model_dump(mode="json", exclude_unset=True)
+        for name in _LEARNING:
+            defaults = {k: v for k, v in saved.plain()[name].items() if f"{name}.{k}" not in record["stated"]}
+            tree[name] = defaults | tree[name]
         with suppress(InputError):  # The keys that it does give belong to another experiment.
-            return replace(self, spec=Request(self.request.path).build(tree))
+            if (spec := Request(self.request.path).build(tree)).plain() != self.spec.plain():
+                return replace(self, spec=spec)
         return self
 
     def _refuse(self, reason: str) -> None:

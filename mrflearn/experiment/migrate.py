@@ -89,9 +89,10 @@ class Weights:
     meta: Tree
     w: np.ndarray
     fitted: Arrays
+    is_empty: bool = False  # Whether nothing was learned, though w is not exactly zero.
 
 
-def weights(stored: Weights, version: int) -> None:
+def weights(stored: Weights, version: int, source: Path | bytes) -> None:
     """A kind's step sees today's `model` section."""
     tree = settings({name: stored.meta.get(name, {}) for name in ("model", "infer")}, version)
     stored.meta |= {
@@ -102,16 +103,15 @@ def weights(stored: Weights, version: int) -> None:
     for steps in (_WEIGHTS_FROM_1, _WEIGHTS_FROM_2)[version - 1 :]:
         if step := steps.get(tree["model"]["kind"]):
             step(stored)
+    stored.is_empty = version < 3 and stored.w.size > 0 and _were_called_zero(stored, source)
 
 
-def were_called_zero(stored: Weights, version: int, source: Path | bytes) -> bool:
+def _were_called_zero(stored: Weights, source: Path | bytes) -> bool:
     """Whether training warned that it had learned nothing, in a version that did not then store exact zeros.
 
     It judged by the features' sizes, which are not stored. Away from its training.json, we go by weights
     that are both tiny and unpenalised: large features and a μ to match make only the first true.
     """
-    if version > 2:
-        return False
     if (
         isinstance(source, Path)
         and source.name == "weights.npz"
@@ -252,14 +252,12 @@ def _manifest_from_1(content: Tree, folder: Path) -> None:
             {"inputs": inputs, "sources": synthetic["sources"]} if "sources" in synthetic else {}
         )
     if training:
-        steps["training"] = {
-            "request": training["request"],
-            "inputs": training["data"],
-            "former_defaults": True,
-        }
-        steps["training"] |= {"limits": training["limits"]} | (
-            {"summary": training} if "stopped" in training else {}
-        )
+        steps["training"] = {key: training[key] for key in ("request", "limits")}
+        # Which keys the spec's file had is not known.
+        stated = [override.partition("=")[0].strip() for override in training["request"]["set"]]
+        steps["training"] |= {"stated": stated, "inputs": training["data"]}
+        if "stopped" in training:
+            steps["training"]["summary"] = training
         steps["snapshots"] = {}
     if made:
         tree = settings({"model": made["model"], "infer": made["infer"]}, 1)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mrflearn.experiment.folder import SAMPLE, Folder, Record, files_below
+from mrflearn.experiment.folder import SAMPLE, Folder, Step, files_below
 from mrflearn.experiment.job import Job, differences, inputs_of
 from mrflearn.experiment.sizing import Budget
 from mrflearn.experiment.spec import Spec, spec_class
@@ -188,7 +188,7 @@ def changes(folder: Folder, model: Model, weights: Path) -> list[tuple[str, Any,
     return [*differences(made | {name: wanted[name] | made[name] for name in ("model", "infer")}, wanted)]
 
 
-def _inputs(model: Model, weights: Path) -> Record:
+def _inputs(model: Model, weights: Path) -> Step:
     options, infer = (section.model_dump(mode="json") for section in (model.task.options, model.infer))
     return {"digest": digest(weights), "model": options, "infer": infer}
 

@@ -10,12 +10,11 @@ from typing import Annotated, Any, Generic, TypeVar
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, create_model
 
 from mrflearn.experiment import migrate
-from mrflearn.experiment.validation import dotted, suggestion, validate
 from mrflearn.inference.options import InferOptions
-from mrflearn.io.yaml_text import KeyPath, Lines, load_yaml, read_yaml
+from mrflearn.io.yaml_text import Lines, load_yaml, read_yaml
 from mrflearn.learning.options import TrainOptions
 from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.settings import Settings
+from mrflearn.runtime.settings import KeyPath, Settings, dotted, suggestion, validate
 from mrflearn.tasks import KINDS, task_class, task_of
 from mrflearn.tasks.base import ModelOptions
 
@@ -110,13 +109,13 @@ def _spec_class(kind: str, defaults: str) -> type[Spec]:
             )
         return create_model(base.__name__, __base__=base, **fields), ...
 
-    dataset = task_class(kind)
+    task = task_class(kind)
     data: Any = DataSettings
     return create_model(
         "Spec",
         __base__=Spec,
-        model=(task_class(kind).options_type, ...),
-        data=(data[dataset.source_type, dataset.synthetic[0] if dataset.synthetic else None], ...),
+        model=(task.options_type, ...),
+        data=(data[task.source_type, task.synthetic[0] if task.synthetic else None], ...),
         train=section("train", TrainSettings),
         infer=section("infer", InferOptions),
     )
@@ -143,16 +142,15 @@ class Request:
         draft = _Draft(self.path, tree, lines or {})
         for override in self.overrides:
             draft.override(override)
-        draft.check_version()
+        version = draft.version()
         for section in ("model", "data", "train", "infer"):
             tree[section] = tree.get(section) or {}
         tree["name"] = tree.get("name") or self.path.stem
         if isinstance(tree["data"], dict):
             self._resolve_paths(tree["data"])
         kind = draft.kind()
-        version = str(tree.get("format_version"))
-        if version in ("1", "2") and all(isinstance(tree[name], dict) for name in ("data", "train", "infer")):
-            migrate.settings(tree, int(version))["format_version"] = migrate.SPEC
+        if version and all(isinstance(tree[name], dict) for name in ("data", "train", "infer")):
+            migrate.settings(tree, version)["format_version"] = migrate.SPEC
         draft.share_labels()
         model = validate(spec_class(kind), tree, draft.locate).model
         return validate(spec_class(kind, model), tree, draft.locate)
@@ -239,13 +237,15 @@ class _Draft:
         line = next((self.lines[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.lines), None)
         return f"{self.path}{f', line {line}' if line else ''}: {dotted(key)}"
 
-    def check_version(self) -> None:
+    def version(self) -> int:
+        """The version of the format, or 0 if the spec names none."""
         version = str(self.tree.get("format_version"))
         if version.isdecimal() and float(version) > migrate.SPEC:
             raise InputError(
                 f"{self.locate(('format_version',))}: {version} is newer than this mrflearn reads "
                 f"({migrate.SPEC}). Upgrade mrflearn."
             )
+        return int(float(version)) if version.isdecimal() else 0
 
     def kind(self) -> str:
         """Which model the spec is for. The rest of the schema depends on it."""

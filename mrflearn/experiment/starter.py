@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from mrflearn.experiment.spec import spec_class
-from mrflearn.experiment.validation import sections_in
+from mrflearn.runtime.settings import sections_in
 from mrflearn.tasks import task_class
 
 

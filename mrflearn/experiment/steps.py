@@ -26,10 +26,8 @@ from mrflearn.tasks.base import Model
 if TYPE_CHECKING:
     from mrflearn.experiment.report.summary import Findings
 
-Summary = dict[str, Any]
 
-
-def run(job: Job, trained: Callable[[Model, Summary], object]) -> "Findings | None":
+def run(job: Job, trained: Callable[[Model, dict[str, Any]], object]) -> "Findings | None":
     """Train, then predict, write and score each test sample, and report. Only rank 0 gets the findings."""
     from mrflearn.experiment import evaluation, training
 
@@ -60,7 +58,7 @@ def run(job: Job, trained: Callable[[Model, Summary], object]) -> "Findings | No
         return scoring.report(test.items, {e.name: scores[e.name] for e in truths}, warnings, started)
 
 
-def train(job: Job) -> tuple[Model, Summary]:
+def train(job: Job) -> tuple[Model, dict[str, Any]]:
     from mrflearn.experiment import training
 
     with job.folder.locked(job.comm):

@@ -15,7 +15,7 @@ from mrflearn.experiment.checkpoints import (
     require_room_for_checkpoints,
 )
 from mrflearn.experiment.fit import Monitor, fit
-from mrflearn.experiment.folder import Record
+from mrflearn.experiment.folder import Step
 from mrflearn.experiment.formats import digest_of, to_csv, to_json
 from mrflearn.experiment.job import LIMITS, Job, inputs_of
 from mrflearn.experiment.sizing import peak_bytes
@@ -65,12 +65,17 @@ def train(job: Job, test: Samples | None = None, watch: Watch | None = None) -> 
     return model, summary
 
 
-def _records(job: Job, train: Sequence[Entry], validation: Sequence[Entry]) -> tuple[Record, Record]:
+def _records(job: Job, train: Sequence[Entry], validation: Sequence[Entry]) -> tuple[Step, Step]:
     """This training's record, and that of the one to go on from, which is empty if it starts afresh."""
     sets = [[*zip(entries, threads.each(inputs_of, entries), strict=True)] for entries in (train, validation)]
     inputs = digest_of(ascii([[(entry.name, own) for entry, own in pairs] for pairs in sets]).encode())
     limits = {name: getattr(job.spec.train, name) for name in LIMITS}
-    record: Record = {"request": job.request.describe(), "inputs": inputs, "limits": limits}
+    record: Step = {
+        "request": job.request.describe(),
+        "stated": job.stated(),
+        "inputs": inputs,
+        "limits": limits,
+    }
     earlier = job.folder["training"] if job.resume and not job.objection() else {}
     if not earlier or not (
         checkpoint_parts(job.folder) or ("summary" in earlier and job.folder.weights.exists())
@@ -83,10 +88,10 @@ def _records(job: Job, train: Sequence[Entry], validation: Sequence[Entry]) -> t
             f"{job.folder.path}: cannot resume, because the training data has changed, or the validation "
             "data has. Restore it, or leave out --resume to start afresh."
         )
-    return record | {"former_defaults": earlier.get("former_defaults", False)}, earlier
+    return record, earlier
 
 
-def _has_finished(job: Job, earlier: Record, record: Record) -> bool:
+def _has_finished(job: Job, earlier: Step, record: Step) -> bool:
     if "summary" not in earlier or not job.folder.weights.exists():
         return False
     return earlier["summary"]["stopped"] not in LIMITS or earlier["limits"] == record["limits"]
@@ -107,7 +112,7 @@ def _finish(job: Job, model: Model, monitor: Monitor, summary: Summary) -> None:
 class _Checkpointing(Monitor):
     """Shows progress, and saves the validation results so far with the trainer that came after them."""
 
-    def __init__(self, job: Job, record: Record, resuming: bool, watch: Watch | None) -> None:
+    def __init__(self, job: Job, record: Step, resuming: bool, watch: Watch | None) -> None:
         self.job, self.record, self.resuming, self.watch = job, record, resuming, watch
         self.checkpoints = Checkpoints(job.folder, job.comm)
         self.pending = self.checkpoints.load() if resuming else None

@@ -10,12 +10,12 @@ import numpy as np
 
 from mrflearn.experiment import migrate
 from mrflearn.experiment.formats import digest_of, from_json, to_json
-from mrflearn.experiment.validation import dotted, validate
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.arrays import read_npz
 from mrflearn.io.reading import decoding
 from mrflearn.runtime.atomic import write_bytes
 from mrflearn.runtime.errors import InputError, warn
+from mrflearn.runtime.settings import dotted, validate
 from mrflearn.tasks import KINDS, task_class, task_of
 from mrflearn.tasks.base import AnyTask, Model
 
@@ -65,7 +65,7 @@ def read_weights(
     """The model in a file, or in what `weights_bytes` gave, `adjusted` by keys of `model` and `infer`."""
     name, stored, version = _read(source)
     with decoding(name, "a weights file"):
-        migrate.weights(stored, version)
+        migrate.weights(stored, version, source)
         meta, kind = stored.meta, stored.meta["model"]["kind"]
         if kind not in KINDS:
             raise InputError(f"{name}: is for a '{kind}' model, which this mrflearn lacks. Upgrade mrflearn.")
@@ -84,7 +84,7 @@ def read_weights(
     model = adjusted(model, changes or {}, infer or {}, name)
     if not model.finished:
         warn(f"{name}: holds the best weights of a run that was stopped early. Finish it with --resume.")
-    if model.w.size and (not model.w.any() or migrate.were_called_zero(stored, version, source)):
+    if stored.is_empty or (model.w.size and not model.w.any()):
         warn(f"{name}: all weights are zero, so nothing was learned. Train again with a smaller train.mu.")
     return model
 

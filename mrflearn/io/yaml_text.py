@@ -13,12 +13,12 @@ import yaml
 
 from mrflearn.io.reading import read_text
 from mrflearn.runtime.errors import InputError
+from mrflearn.runtime.settings import KeyPath
 
 MAX_BYTES = 2**20
 MAX_VALUES = 100_000
 MAX_DEPTH = 32
 
-KeyPath = tuple[str | int, ...]
 Lines = dict[KeyPath, int]
 
 _TAG = "tag:yaml.org,2002:"

@@ -7,7 +7,6 @@ import logging
 import pickle
 import re
 import sys
-import uuid
 from collections.abc import Iterator
 from enum import Enum
 from pathlib import Path
@@ -19,6 +18,8 @@ import numpy as np
 from numba.core import serialize
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.runtime import rtsys
+
+from mrflearn.runtime.atomic import write_bytes
 
 
 def cached(dispatcher: Any) -> Any:
@@ -67,14 +68,7 @@ class _Cache(FunctionCache):
         with contextlib.suppress(Exception):  # A full disk costs only time.
             if self._impl.check_cachable(compiled):
                 code = serialize.dumps(self._impl.reduce(compiled))
-                path = self._file(signature, compiled.codegen)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                partial = path.with_suffix(f".{uuid.uuid4().hex}")
-                try:
-                    partial.write_bytes(hashlib.sha256(code).digest() + code)
-                    partial.replace(path)
-                finally:
-                    partial.unlink(missing_ok=True)
+                write_bytes(self._file(signature, compiled.codegen), hashlib.sha256(code).digest() + code)
 
     def _file(self, signature: Any, codegen: Any) -> Path:
         function, (_, processor, code) = self._py_func, self._index_key(signature, codegen)

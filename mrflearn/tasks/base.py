@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, Type
 import numpy as np
 
 from mrflearn.inference.options import InferOptions
-from mrflearn.io.entries import Entry, distinct, files_in
-from mrflearn.io.sources import Role, find_files, source_type
+from mrflearn.io.entries import Entry, Role, distinct, files_in, find_files, source_type
 from mrflearn.learning.losses import Example
 from mrflearn.learning.regularizers import Block
 from mrflearn.runtime.settings import Settings

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from mrflearn.experiment.spec import DataSettings, Spec, TrainSettings, spec_class
 from mrflearn.experiment.starter import keys_of
-from mrflearn.experiment.validation import sections_in
 from mrflearn.inference.options import InferOptions
+from mrflearn.runtime.settings import sections_in
 from mrflearn.tasks import KINDS, task_class
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "spec.md"

@@ -11,8 +11,7 @@ import numpy as np
 
 from mrflearn import __version__
 from mrflearn.experiment.report import plots, summary
-from mrflearn.experiment.report.summary import Findings
-from mrflearn.experiment.report.tables import cell
+from mrflearn.experiment.report.summary import Findings, cell
 from mrflearn.io.folders import safe_name
 
 # Of a larger set, the report pictures this many of the best samples and as many of the worst.

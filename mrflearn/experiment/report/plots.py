@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from mrflearn.experiment.report.tables import cell
+from mrflearn.experiment.report.summary import cell
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -44,7 +44,7 @@ class Folder:
 
     spec:        the experiment as a `tree`, with every default filled in.
     synthetic:   the `inputs` of generated data, and the `sources` that name it.
-    training:    the `request` and the keys that it `stated`, the `inputs` and `limits`, and at last a `summary`.
+    training:    the `request`, the keys that it `stated`, the `inputs` and `limits`, and later a `summary`.
     prediction:  the `request`, the `weights` file, and as `inputs` its digest and the settings.
     sample NAME: the `inputs` of one prediction, and its `figures`.
 

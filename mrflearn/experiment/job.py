@@ -133,7 +133,7 @@ class Job:
         return None
 
     def save_spec(self, spec: Spec) -> None:
-        folder, tree, text = self.folder, spec.plain(), spec_text(spec).encode()
+        folder, tree = self.folder, spec.plain()
         if folder.is_input(folder.spec.name):
             if self.request.overrides or self.request.data:
                 note(f"note: {folder.spec} is an input, so it stays without this command's changes")
@@ -142,7 +142,7 @@ class Job:
         elif not (
             folder["spec"].get("tree") == tree and folder["spec"]["files"] and folder.is_intact("spec")
         ):
-            folder.write("spec", {folder.spec.name: text}, tree=tree)
+            folder.write("spec", {folder.spec.name: spec_text(spec).encode()}, tree=tree)
 
     def require_room_for_spec(self) -> None:
         """A spec that mrflearn saved may be edited and run where it lies. It is then left as it is."""

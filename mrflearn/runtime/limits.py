@@ -48,7 +48,7 @@ def cgroup_memory() -> Iterator[int]:
     """The bytes left under each limit. The page cache can be dropped, so is not counted."""
     for group in _groups("memory"):
         limit = (_read(group / "memory.max") or _read(group / "memory.limit_in_bytes")).strip()
-        if limit.isdecimal():
+        if limit.isdecimal() and int(limit) < 2**60:  # No limit is "max", or nearly 2⁶³.
             stat = dict(re.findall(r"^(\w+) (\d+)$", _read(group / "memory.stat"), re.MULTILINE))
             used = ("anon", "shmem") if "anon" in stat else ("total_rss", "total_shmem")
             yield int(limit) - sum(int(stat.get(name, 0)) for name in used)

@@ -10,6 +10,9 @@ import psutil
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.limits import cgroup_memory, number
 
+# Reading the limits takes about this much memory itself.
+_TRIFLE = 2**14
+
 
 def available() -> int:
     """Bytes left under the tightest limit: the machine's, a cgroup's, `ulimit -v` or SLURM's."""
@@ -25,6 +28,8 @@ def give_back() -> None:
 
 def require(n_bytes: float, what: str, advice: str = "") -> None:
     """Refuse `what` (the subject of the message) if it needs more memory than is left."""
+    if n_bytes < _TRIFLE:
+        return
     left, limit = _tightest()
     if n_bytes > left:
         raise InputError(

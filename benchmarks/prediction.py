@@ -26,7 +26,7 @@ from mrflearn.inference.options import InferOptions
 from mrflearn.inference.predict import predict
 from mrflearn.runtime import threads
 from mrflearn.tasks import task_of
-from mrflearn.tasks.stereo import Stereo, paper
+from mrflearn.tasks.stereo.paper import PaperStereo
 
 Result = TypeVar("Result")
 
@@ -56,10 +56,10 @@ def run_gco(graph: Graph, f: np.ndarray) -> tuple[np.ndarray, float]:
 def compare(scene: Path, weights_file: Path, output: Path) -> None:
     weights = read_weights(weights_file)
     model, f = weights.task, weights.w
-    assert isinstance(model, Stereo)
+    assert isinstance(model, PaperStereo)
     dataset = task_of(model.options)
     pair = dataset.load(dataset.from_paths([scene])[0])
-    graph = paper.graph(model.options, pair, range(pair.labels))
+    graph = model.graph(pair, range(pair.labels))
 
     rows = {}  # name: energy, seconds
     for method in METHODS:

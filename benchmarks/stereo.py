@@ -22,13 +22,13 @@ from scipy import ndimage
 import mrflearn
 from mrflearn.io.disparity import read_disparity
 from mrflearn.runtime.limits import allowed_cores
+from mrflearn.tasks import task_of
 from mrflearn.tasks.base import Prediction
-from mrflearn.tasks.stereo import Stereo
-from mrflearn.tasks.stereo.options import StereoOptions
 from mrflearn.tasks.stereo.pair import Pair
 from mrflearn.tasks.stereo.refinement import fill_from_background
+from mrflearn.tasks.stereo.task import StereoOptions
 
-TASK = Stereo(StereoOptions())
+TASK = task_of(StereoOptions())
 Matcher = Callable[[np.ndarray, np.ndarray], mrflearn.Match]
 
 

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from mrflearn.tasks import task_of
 from mrflearn.tasks.base import Prediction
-from mrflearn.tasks.stereo import Stereo
-from mrflearn.tasks.stereo.options import StereoOptions
 from mrflearn.tasks.stereo.pair import Pair
 from mrflearn.tasks.stereo.refinement import fill_from_background
+from mrflearn.tasks.stereo.task import StereoOptions
 
 PAPER_SCENES = [f"middlebury2001/{name}" for name in ("venus", "sawtooth", "bull", "poster")]
 HARDER_SCENES = ["middlebury2003/teddy", "middlebury2005/Art", "middeval3/Motorcycle"]
@@ -45,7 +45,7 @@ def sgbm(pair: Pair) -> Prediction:
 
 
 def compare_stereo(folder: Path, data: Path) -> None:
-    scenes, task = PAPER_SCENES + HARDER_SCENES, Stereo(StereoOptions())
+    scenes, task = PAPER_SCENES + HARDER_SCENES, task_of(StereoOptions())
     entries = task.find(scenes, data, True)
     arguments = ["--data", str(data), "--set", f"data.test={scenes}"]
     arguments += ["--set", "data.train=[middlebury2001/tsukuba, middlebury2001/map]"]

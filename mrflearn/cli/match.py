@@ -41,9 +41,8 @@ def match(
     maps and point clouds.
     """
     from mrflearn.estimators.match import SHIPPED
-    from mrflearn.tasks.stereo.depth import Camera
-    from mrflearn.tasks.stereo.pair import stated_range
     from mrflearn.tasks.stereo.reading import entries_to_match
+    from mrflearn.tasks.stereo.rig import Camera
 
     if (focal is None) != (baseline is None) or (calib and focal is not None):
         raise click.UsageError("Give either --calib, or both --focal and --baseline.")
@@ -57,7 +56,7 @@ def match(
             raise click.UsageError(
                 f"{weights} holds the weights of a {task.options.kind} model, not of stereo."
             )
-        first, labels = stated_range(min_disparity, max_disparity, task.options)
+        first, labels = task.options.stated_range(min_disparity, max_disparity)
         return entries_to_match(left, right, calib, {"min_disparity": first, "labels": labels, **camera})
 
     steps.predict_files(find, weights or SHIPPED, **arguments)

@@ -11,8 +11,8 @@ from mrflearn.estimators.calls import FilePath, predict_one
 from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import AnyTask, Origin, Prediction
-from mrflearn.tasks.stereo.depth import Camera
-from mrflearn.tasks.stereo.pair import Pair, pair_of, stated_range
+from mrflearn.tasks.stereo.pair import Pair, pair_of
+from mrflearn.tasks.stereo.rig import Camera
 
 SHIPPED = Path(__file__).parents[1] / "shipped" / "match.npz"
 
@@ -75,5 +75,5 @@ def one_pair(
         batches.channels_last(batches.array(*named)) for named in (("left", left), ("right", right))
     )
     pair = pair_of(ours, theirs, None, Origin(left="left", right="right"))
-    first, labels = stated_range(min_disparity, max_disparity, task.options)
+    first, labels = task.options.stated_range(min_disparity, max_disparity)
     return replace(pair, min_disparity=first, labels=labels)

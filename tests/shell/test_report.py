@@ -11,14 +11,14 @@ from scipy.stats import ttest_rel
 
 from mrflearn.experiment.report import summary
 from mrflearn.experiment.report.page import write_report
-from mrflearn.tasks import KINDS, task_class
+from mrflearn.tasks import KINDS, task_class, task_of
 from mrflearn.tasks.base import means
 
 MEANS = SimpleNamespace(metrics=means, main_metric=("mae", -1))
 
 
 def findings(gains, kind="segment", metrics=None):
-    task = task_class(kind)(task_class(kind).options_type(kind=kind))
+    task = task_of(task_class(kind).options_type(kind=kind))
     key, sign = task.main_metric
     samples = {f"s{i}": (0.5, 0.5 + sign * gain) for i, gain in enumerate(gains)}
     sides = {"baseline": {key: 0.5}, "total": {key: 0.5 + sign * float(np.mean(gains))}}

@@ -8,16 +8,23 @@ from support.stereo_scenes import scene
 from mrflearn import NONE, Distance, Graph, predict
 from mrflearn.kernels.simd import LANES16, aligned, padded
 from mrflearn.tasks.grid import Grid
-from mrflearn.tasks.stereo.bands import PADDING, Bands, sweep
-from mrflearn.tasks.stereo.costs import AT_CAP, DESCRIPTORS, Matching, describe, features, match_bands
-from mrflearn.tasks.stereo.solver import coarse_to_fine, integer_scale
+from mrflearn.tasks.stereo.costs import (
+    AT_CAP,
+    DESCRIPTORS,
+    PADDING,
+    Matching,
+    describe,
+    features,
+    match_bands,
+)
+from mrflearn.tasks.stereo.solver import Bands, coarse_to_fine, integer_scale, sweep
 
 JUMPS = np.array([[[1, 2, 3], [0.5, 0.7, 2]], [[1.5, 1, 1.5], [1, 2, 2]]])
 
 
 def all_costs(view, shape):
     costs = aligned(shape[0] * shape[1], padded(view.labels, LANES16), np.int16)
-    match_bands(view, np.zeros(shape, np.int16), costs, 0, shape[0])
+    match_bands(view, np.zeros(len(costs), np.int16), costs, 0, shape[0])
     return costs
 
 
@@ -33,9 +40,7 @@ def test_the_energy_is_the_graphs_and_near_the_general_bound(shape, labels):
     graph = Graph(np.float32(all_costs(view, shape)[:, :labels]), [edges])
     bound = predict(graph, jumps.ravel()).lower_bound
     for passes, excess in ((8, 0.03), (1, 0.1)):
-        found, energy, _ = coarse_to_fine(
-            view, left, jumps[:, np.digitize(np.arange(256), [20])], passes, True
-        )
+        found, energy = coarse_to_fine(view, left, jumps[:, np.digitize(np.arange(256), [20])], passes, True)
         assert energy == graph.energy(found.ravel(), jumps.ravel())
         assert bound - 1 <= energy <= (1 + excess) * bound
 

@@ -13,8 +13,7 @@ import mrflearn
 from mrflearn import InferOptions, InputError, ResultWarning, StereoMatcher
 from mrflearn.io.disparity import read_disparity
 from mrflearn.tasks.base import Origin, Prediction
-from mrflearn.tasks.stereo import Stereo, paper, refinement
-from mrflearn.tasks.stereo.options import StereoOptions
+from mrflearn.tasks.stereo import paper, refinement
 from mrflearn.tasks.stereo.pair import Pair, pair_of, visible_pixels
 
 BEND = np.linspace(-1, 1, 96, dtype=np.float32) ** 2
@@ -27,7 +26,7 @@ def pair(*arguments, **named):
 
 
 def prepared(samples, **options):
-    return Stereo.prepare(StereoOptions(**options), samples)
+    return data.Kind("stereo", **options).fit(samples)
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +134,7 @@ def test_changed_windows_keep_their_truth_and_repeat(learned):
 
 def test_the_papers_energy():
     left, right = np.array([[10, 250, 30]], np.float32), np.array([[200, 0, 35]], np.float32)
-    graph = paper.graph(StereoOptions(energy="paper"), Pair(left[..., None], right[..., None]), range(5))
+    graph = data.Kind("stereo", energy="paper").task.graph(Pair(left[..., None], right[..., None]), range(5))
     assert graph.costs.dtype == np.uint8
     assert graph.energy(np.array([4, 1, 1]), 1000.0 * np.arange(256)) == 190 + 50 + 30 + 240_000
 
@@ -180,7 +179,7 @@ def test_an_outline_moves_to_the_images():
 
 
 def test_the_benchmarks_figures():
-    image, task = np.zeros((1, 6, 1)), Stereo(StereoOptions())
+    image, task = np.zeros((1, 6, 1)), data.Kind("stereo").task
     truth, errors = np.array([[100, 10, 10, 10, 10, np.nan]]), np.array([[4.5, -3.5, 1.5, 0.75, 0.25, 9]])
     sample = Pair(image, image, truth=truth, visible=np.array([[0, 1, 1, 1, 1, 1]], bool))
     counts = task.counts(sample, Prediction(truth + errors))

@@ -11,7 +11,7 @@ from mrflearn.graph import grid_edges
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.disparity import write_pfm
 from mrflearn.io.images import write_png
-from mrflearn.tasks import task_class
+from mrflearn.tasks import task_class, task_of
 from mrflearn.tasks.base import means
 
 
@@ -20,7 +20,7 @@ class Kind:
 
     def __init__(self, kind, **options):
         self.options = task_class(kind).options_type(kind=kind, **options)
-        self.task = task_class(kind)(self.options)
+        self.task = task_of(self.options)
 
     def fit(self, samples):
         self.task = self.task.prepare(self.options, samples)

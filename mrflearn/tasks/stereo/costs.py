@@ -15,6 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from mrflearn.kernels.jit import hot_kernel, inline
 from mrflearn.kernels.simd import (
     LANES16,
+    aligned,
     distance,
     exceeds,
     hamming,
@@ -27,8 +28,9 @@ from mrflearn.kernels.simd import (
     store,
 )
 from mrflearn.runtime import threads
-from mrflearn.tasks.stereo.bands import PADDING, Bands
 
+# What a label costs that only fills its vector. Every real cost is less.
+PADDING = 2**14 - 1
 # Those of the census are compared by the bits in which they differ, and the others as numbers.
 NAMES = (
     "census, inner 16",
@@ -41,7 +43,7 @@ NAMES = (
     "gradient across, 7×7",
     "contrast, 11×11",
 )
-DESCRIPTORS, _CENSUS = len(NAMES), 3
+DESCRIPTORS, _CENSUS, _GRADIENT = len(NAMES), 3, NAMES.index("gradient across, 3×3")
 # Distances are cut off here, where two pixels are no more alike than any two.
 _CENSUS_CAP, _NUMBER_CAP = 8, 32
 _CAPS = np.where(np.arange(DESCRIPTORS) < _CENSUS, _CENSUS_CAP, _NUMBER_CAP)
@@ -174,6 +176,7 @@ class Matching(NamedTuple):
     theirs: np.ndarray
     own: int
     other: int
+    width: int
     labels: int
     weights: tuple[int, ...] = (0,) * DESCRIPTORS
     shift: int = 0
@@ -183,7 +186,7 @@ class Matching(NamedTuple):
         """The left view of two images, and the right one in a mirror, where it looks like a left one."""
         width, lanes = left.shape[1], padded(len(disparities), LANES16)
         first = min(max(disparities.start, -width - lanes), width)  # Further out, all matches are the edge.
-        before, after = max(1 - first, 0), max(first + lanes + LANES16, 0)  # With room for `fit_vees`.
+        before, after = max(1 - first, 0), max(first + lanes + LANES16, 0)  # With room for `vees`.
         a, b = threads.each(
             lambda side: (
                 np.ascontiguousarray(describe(right, after, before)[..., ::-1])
@@ -192,7 +195,7 @@ class Matching(NamedTuple):
             ).reshape(len(left) * DESCRIPTORS, -1),
             range(2),
         )
-        layout = before, before + width - 1 + first, len(disparities)
+        layout = before, before + width - 1 + first, width, len(disparities)
         return cls(a, b, *layout), cls(b, a, *layout)
 
     def weighted(self, at_caps: np.ndarray) -> "Matching":
@@ -200,6 +203,31 @@ class Matching(NamedTuple):
         shift = int(math.log2(_FULL / max(at_caps.sum(), 1)))
         weights = np.rint(2**shift * at_caps / _CAPS).astype(int)
         return self._replace(weights=tuple(weights.tolist()), shift=shift)
+
+    def gradients(self) -> np.ndarray:
+        """One of our descriptors, int16 [H, W], which exposure changes little."""
+        return self.ours[_GRADIENT::DESCRIPTORS, self.own : self.own + self.width]
+
+    def costs(self, top: int, bottom: int) -> np.ndarray:
+        """Of all labels in some rows, int16 [pixels, labels]."""
+        costs = aligned((bottom - top) * self.width, padded(self.labels, LANES16), np.int16)
+        match_bands(self, np.zeros(len(costs), np.int16), costs, top, bottom)
+        return costs[:, : self.labels]
+
+    def vees(self, labels: np.ndarray) -> np.ndarray:
+        """A symmetric V through the costs of each of the `labels` [H, W] and of the two beside it.
+
+        float32 [3, H, W]: its tip, which stays within half a label; its slope, which shows how certain that
+        is; and the label's own cost, or −1 for a blank patch, which fits the labels beside it just as well.
+        The first and the last label stay whole.
+        """
+        vees = np.empty((3, *labels.shape), np.float32)
+
+        def fit(top: int, bottom: int) -> None:
+            _fit_vees(self, labels, vees, aligned(self.width, LANES16, np.int16), top, bottom)
+
+        threads.split(fit, len(labels), labels.size)
+        return vees
 
 
 @inline
@@ -232,45 +260,38 @@ def _pad(costs: np.ndarray, p: int, labels: int) -> None:
 
 @hot_kernel
 def match_bands(matching: Matching, first: np.ndarray, costs: np.ndarray, top: int, bottom: int) -> None:
-    """Fill `costs` [pixels, band] of the rows `top` to `bottom` alone, from the labels `first` [H, W] on."""
-    width = first.shape[1]
+    """Fill `costs` [pixels, band] from the labels `first` [pixels] on. Both begin with the row `top`."""
     for y in range(top, bottom):
-        for x in range(width):
-            p, own = (y - top) * width + x, _own(matching, y, x)
+        for x in range(matching.width):
+            p, own = np.uintp((y - top) * matching.width + x), _own(matching, y, x)
             for j in range(0, costs.shape[1], LANES16):
-                store(costs, p, j, _costs(matching, own, y, x, first[y, x] + j))
-            _pad(costs, p, matching.labels - first[y, x])
+                store(costs, p, j, _costs(matching, own, y, x, first[p] + j))
+            _pad(costs, np.intp(p), matching.labels - first[p])
 
 
 @hot_kernel
-def match_blocks(matching: Matching, width: int, power: int, blocks: Bands, top: int, bottom: int) -> None:
-    """Fill some rows with the mean costs of 2^power pixels of each block of 2×2, for all labels."""
-    height, costs = len(matching.ours) // DESCRIPTORS, blocks.costs
+def match_blocks(matching: Matching, power: int, costs: np.ndarray, top: int, bottom: int) -> None:
+    """Fill some rows of blocks of 2×2 with the mean costs of 2^power of their pixels, for all labels."""
+    height, width = len(matching.ours) // DESCRIPTORS, matching.width
     for row in range(top, bottom):
-        for column in range(blocks.width):
-            block = row * blocks.width + column
+        for column in range((width + 1) // 2):
+            block = row * ((width + 1) // 2) + column
             for corner in range(1 << power):  # The first two lie on a diagonal.
                 y = min(2 * row + (corner & 1), height - 1)
                 x = min(2 * column + (corner + 1 >> 1 & 1), width - 1)
                 own = _own(matching, y, x)
                 for j in range(0, costs.shape[1], LANES16):
-                    total = _costs(matching, own, y, x, j) + (
-                        load(costs, block, j) if corner else splat(power)
-                    )
+                    before = load(costs, block, j) if corner else splat(power)
+                    total = before + _costs(matching, own, y, x, j)
                     store(costs, block, j, total >> splat(power if corner + 1 == 1 << power else 0))
             _pad(costs, block, matching.labels)
 
 
 @hot_kernel
-def fit_vees(
+def _fit_vees(
     matching: Matching, labels: np.ndarray, vees: np.ndarray, costs: np.ndarray, top: int, bottom: int
 ) -> None:
-    """Lay a symmetric V through the costs of each of the `labels` [H, W] and of the two beside it.
-
-    `vees` [3, H, W] gets its tip, which stays within half a label; its slope, which shows how certain that
-    is; and the label's own cost, or −1 for a blank patch, which fits the labels beside it just as well. The
-    first and the last label stay whole. `costs` is scratch for a row.
-    """
+    """`costs` is scratch for a row."""
     for y in range(top, bottom):
         for x in range(labels.shape[1]):
             store(costs, x, 0, _costs(matching, _own(matching, y, x), y, x, labels[y, x] - 1))
@@ -279,7 +300,6 @@ def fit_vees(
             below, above = labels[y, x] > 0, labels[y, x] < matching.labels - 1
             inside, worst = below & above, max(lower if below else own, upper if above else own)
             slope = np.float32(max(worst - own, 1) if inside else 1)
-            vees[0, y, x] = labels[y, x] + inside * min(
-                max(np.float32(lower - upper) / (2 * slope), -0.5), 0.5
-            )
+            tip = min(max(np.float32(lower - upper) / (2 * slope), -0.5), 0.5)
+            vees[0, y, x] = labels[y, x] + inside * tip
             vees[1, y, x], vees[2, y, x] = slope, own if worst > 1 or own else -1

@@ -1,10 +1,10 @@
 """The energy Σ matching cost(p, l_p) + Σ f(|left_p − left_q|)·[l_p ≠ l_q], and its richer forms.
 
-In the paper's model the matching cost is fixed, and w[g] is f(g). Label l stands for `disparities[l]`.
+In the paper's model the matching cost is fixed, and w[g] is f(g).
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -16,91 +16,90 @@ from mrflearn.learning.losses import UNKNOWN, Example
 from mrflearn.learning.regularizers import Block, positions
 from mrflearn.potentials import NONE, Distance
 from mrflearn.potentials.unary import LabelFeatures
-from mrflearn.tasks.base import Prediction, Region, Size
+from mrflearn.tasks.base import Region, Size
 from mrflearn.tasks.grid import Grid
 from mrflearn.tasks.solving import solve, unary_labels
-from mrflearn.tasks.stereo.options import StereoOptions
+from mrflearn.tasks.stereo import results
 from mrflearn.tasks.stereo.pair import Pair, visible_pixels
-from mrflearn.tasks.stereo.refinement import confidence, disagreement, fill_from_background
+from mrflearn.tasks.stereo.refinement import Maps, confidence, disagreement, fill_from_background
+from mrflearn.tasks.stereo.task import Stereo, StereoOptions, StereoStatistics
 
-DEFAULTS = {"train": {"mu": 0.001}}
-# The share of a pair's truth that may lie above its stated range.
-TOLERATED = 0.0
-# Rows that are less far apart than this stay as they are, as in the paper.
-ALIGNED = 0.5
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _CENSUS_RADIUS = 2
 
 
-def blocks(options: StereoOptions) -> list[Block]:
-    bins = options.gradient_bins or 256
-    shape = (2, bins) if options.small_jumps else (bins,)
-    if not options.matching:
-        return [Block("f", shape, options.constraint)]
-    # Sparse truth is first completed with these: equal matching costs, and mild smoothing.
-    count, jumps = len(feature_names(options.matching)), [[0.3], [1]] if options.small_jumps else 0.5
-    return [
-        Block("f", shape, options.constraint, np.array(jumps)),
-        Block("matching", (count,), "nonnegative", 2 / 255 / count),
-    ]
+class PaperStereo(Stereo[StereoStatistics]):
+    tolerated, aligned = 0.0, 0.5
 
+    @classmethod
+    def defaults(cls, options: StereoOptions) -> Mapping[str, Mapping[str, Any]]:
+        return {"train": {"mu": 0.001}}
 
-def thresholds(options: StereoOptions) -> np.ndarray:
-    """The gradient at which each bin but the first begins."""
-    bins = options.gradient_bins
-    return np.arange(1, 256) if bins is None else np.geomspace(2, 128, bins + 1)[1:-1]
+    def blocks(self) -> list[Block]:
+        options, bins = self.options, self.options.gradient_bins or 256
+        shape = (2, bins) if options.small_jumps else (bins,)
+        if not options.matching:
+            return [Block("f", shape, options.constraint)]
+        # Sparse truth is first completed with these: equal matching costs, and mild smoothing.
+        count, jumps = len(feature_names(options.matching)), [[0.3], [1]] if options.small_jumps else 0.5
+        return [
+            Block("f", shape, options.constraint, np.array(jumps)),
+            Block("matching", (count,), "nonnegative", 2 / 255 / count),
+        ]
 
+    def _thresholds(self) -> np.ndarray:
+        """The gradient at which each bin but the first begins."""
+        bins = self.options.gradient_bins
+        return np.arange(1, 256) if bins is None else np.geomspace(2, 128, bins + 1)[1:-1]
 
-def size(options: StereoOptions, pair: Pair, disparities: range) -> Size:
-    volumes = 1 + len(feature_names(options.matching))
-    return Grid(pair.shape).size(len(disparities), volumes * len(disparities) + 8)
+    def size(self, sample: Pair) -> Size:
+        labels, volumes = len(self._ranges(sample)[1]), 1 + len(feature_names(self.options.matching))
+        return Grid(sample.shape).size(labels, volumes * labels + 8)
 
+    def graph(self, pair: Pair, disparities: range) -> Graph:
+        at, grid = positions(self.blocks()), Grid(pair.shape)
+        penalties = np.atleast_2d(at["f"]).T
+        index = np.column_stack([np.full(len(penalties), NONE), penalties])[..., None]
+        edges = Distance(grid.edges(), index, bins=grid.contrast_bins(grey(pair.left), self._thresholds()))
+        if not self.options.matching:
+            return Graph(absolute_differences(pair.left, pair.right, disparities), [edges])
+        features = matching_features(pair.left, pair.right, disparities, self.options.matching)
+        costs = np.zeros((len(features), len(disparities)), np.uint8)
+        return Graph(costs, [edges], [LabelFeatures(features, at["matching"][0])])
 
-def graph(options: StereoOptions, pair: Pair, disparities: range) -> Graph:
-    at, grid = positions(blocks(options)), Grid(pair.shape)
-    penalties = np.atleast_2d(at["f"]).T
-    index = np.column_stack([np.full(len(penalties), NONE), penalties])[..., None]
-    edges = Distance(grid.edges(), index, bins=grid.contrast_bins(grey(pair.left), thresholds(options)))
-    if not options.matching:
-        return Graph(absolute_differences(pair.left, pair.right, disparities), [edges])
-    features = matching_features(pair.left, pair.right, disparities, options.matching)
-    costs = np.zeros((len(features), len(disparities)), np.uint8)
-    return Graph(costs, [edges], [LabelFeatures(features, at["matching"][0])])
+    def examples(self, sample: Pair, regions: Sequence[Region] | None = None) -> Iterable[Example]:
+        assert sample.truth is not None
+        disparities = self._training_range(sample)
+        truth = np.nan_to_num(np.rint(sample.truth) - disparities.start, nan=UNKNOWN).astype(np.int32)
+        if self.options.occlusions:
+            truth[~sample.unoccluded()] = UNKNOWN
+        whole = Example(self.graph(self._aligned(sample), disparities), truth.ravel())
+        for region in [np.s_[:, :]] if regions is None else regions:
+            inside = np.zeros(sample.shape, bool)
+            inside[region] = True
+            yield whole.subgraph(inside.ravel())
 
+    def match(self, pair: Pair, disparities: range, w: np.ndarray, options: InferOptions) -> Maps:
+        found = solve(self.graph(pair, disparities), w, options, pair.shape)
+        disparity = (found.values + disparities.start).astype(np.float32)
+        if self.options.occlusions:
+            mirrored = self.graph(Pair(pair.right[:, ::-1], pair.left[:, ::-1]), disparities)
+            from_right = solve(mirrored, w, options, pair.shape).values
+            valid = np.abs(disagreement(found.values, from_right, disparities.start)) <= 1
+            disparity = fill_from_background(disparity, valid)
+        else:
+            valid = visible_pixels(disparity)
+        return Maps(disparity, valid, confidence(disparity, valid, 1), found.figures)
 
-def examples(
-    options: StereoOptions, pair: Pair, disparities: range, regions: Sequence[Region]
-) -> Iterable[Example]:
-    assert pair.truth is not None
-    truth = np.nan_to_num(np.rint(pair.truth) - disparities.start, nan=UNKNOWN).astype(np.int32)
-    if options.occlusions:
-        truth[~pair.unoccluded()] = UNKNOWN
-    whole = Example(graph(options, pair, disparities), truth.ravel())
-    for region in regions:
-        inside = np.zeros(pair.shape, bool)
-        inside[region] = True
-        yield whole.subgraph(inside.ravel())
+    def best_matches(self, pair: Pair, disparities: range, w: np.ndarray) -> np.ndarray:
+        return unary_labels(self.graph(pair, disparities), w).reshape(pair.shape)
 
-
-def match(
-    options: StereoOptions, pair: Pair, disparities: range, w: np.ndarray, infer: InferOptions
-) -> Prediction:
-    found = solve(graph(options, pair, disparities), w, infer, pair.shape)
-    disparity = (found.values + disparities.start).astype(np.float32)
-    if options.occlusions:
-        mirrored = graph(options, Pair(pair.right[:, ::-1], pair.left[:, ::-1]), disparities)
-        from_right = solve(mirrored, w, infer, pair.shape).values
-        valid = np.abs(disagreement(found.values, from_right, disparities.start)) <= 1
-        disparity = fill_from_background(disparity, valid)
-    else:
-        valid = visible_pixels(disparity)
-    return Prediction(
-        disparity, found.figures, {"valid": valid, "confidence": confidence(disparity, valid, 1)}
-    )
-
-
-def best_matches(options: StereoOptions, pair: Pair, disparities: range, w: np.ndarray) -> np.ndarray:
-    """Each pixel's label of least matching cost, [H, W]."""
-    return unary_labels(graph(options, pair, disparities), w).reshape(pair.shape)
+    def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
+        jumps = w[positions(self.blocks())["f"]]
+        caps = dict(zip(feature_names(self.options.matching), 255 * w[jumps.size :], strict=True))
+        results.plot_weights(figure, jumps, self._thresholds(), caps)
 
 
 def grey(image: np.ndarray) -> np.ndarray:

@@ -19,9 +19,9 @@ from mrflearn.io.raster import read_raster
 from mrflearn.runtime.errors import InputError, MissingTruth
 from mrflearn.runtime.settings import Settings
 from mrflearn.tasks.base import Origin
-from mrflearn.tasks.stereo.depth import Camera, read_camera
-from mrflearn.tasks.stereo.options import FURTHEST, StereoOptions
-from mrflearn.tasks.stereo.pair import Pair, images_of
+from mrflearn.tasks.stereo.pair import FURTHEST, Pair, images_of
+from mrflearn.tasks.stereo.rig import Camera, read_camera
+from mrflearn.tasks.stereo.survey import shrunk
 
 # KITTI's left and right images of 2015, of 2012, and of 2012 in grey.
 _KITTI_VIEWS = (("image_2", "image_3"), ("colored_0", "colored_1"), ("image_0", "image_1"))
@@ -213,7 +213,8 @@ def entries_to_match(
     return [Entry(name, files, settings) for name, files in pairs.items()]
 
 
-def load_pair(entry: Entry, options: StereoOptions) -> Pair:
+def load_pair(entry: Entry, min_disparity: int | None, all_labels: int | None) -> Pair:
+    """A Middlebury scene states its own range, unless `all_labels` are stated for every pair."""
     files, settings = entry.files, entry.settings
     left, right = images_of({role: read_raster(files[role]) for role in ("left", "right")}, Origin(files))
     arrays = {"left": left, "right": right}
@@ -228,9 +229,9 @@ def load_pair(entry: Entry, options: StereoOptions) -> Pair:
     visible = np.isfinite(arrays["unoccluded truth"]) if "unoccluded truth" in files else arrays.get("mask")
 
     labels = settings.get("labels")
-    if settings.get("middlebury") and not options.labels:
+    if settings.get("middlebury") and not all_labels:
         stop = settings["ndisp"] or _MIDDLEBURY_LABELS.get(files["left"].stem.lower(), {}).get(len(left))
-        labels = stop and max(stop - (options.min_disparity or 0), 2)
+        labels = stop and max(stop - (min_disparity or 0), 2)
     camera = Camera(settings["focal"], settings["baseline"]) if "focal" in settings else None
     if "calibration" in files:
         camera = read_camera(files["calibration"], left.shape)
@@ -250,7 +251,8 @@ class MotorcycleData(Settings):
 def make_motorcycle(settings: MotorcycleData, folder: Path) -> dict[str, Any]:
     from skimage.data import stereo_motorcycle
 
-    left, right, truth = (_shrunk(array, settings.shrink) for array in stereo_motorcycle())
+    # One unknown disparity makes its whole block unknown.
+    left, right, truth = (shrunk(array.astype(float), settings.shrink) for array in stereo_motorcycle())
     sources: dict[str, Any] = {"train": [], "test": []}
     for i, rows in enumerate(np.array_split(np.arange(len(left)), settings.strips)):
         part, name = "test" if i % 2 else "train", f"motorcycle-{i + 1}"
@@ -261,12 +263,3 @@ def make_motorcycle(settings: MotorcycleData, folder: Path) -> dict[str, Any]:
         write_pfm(folder / files["truth"], truth[rows] / settings.shrink)
         sources[part].append({"name": name, **files})
     return sources
-
-
-def _shrunk(array: np.ndarray, factor: int) -> np.ndarray:
-    """The means of square blocks. One unknown disparity makes its whole block unknown."""
-    height, width = array.shape[0] // factor, array.shape[1] // factor
-    blocks = array[: height * factor, : width * factor].reshape(
-        height, factor, width, factor, *array.shape[2:]
-    )
-    return blocks.mean(axis=(1, 3))

@@ -1,23 +1,81 @@
 """From the two views' labels to a map: fractions of a pixel, filled holes, outlines, and confidence."""
 
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from mrflearn.kernels.jit import hot_kernel
 from mrflearn.runtime import threads
-from mrflearn.tasks.stereo.costs import box_sums
+from mrflearn.tasks.grid import Tile, tiles
+from mrflearn.tasks.stereo.costs import PADDING, box_sums
 
-# Neighbours count as one surface up to this difference.
-_SAME_SURFACE = np.float32(1.5)
-# And opposite ones as one plane up to this.
-_STEEPEST = np.float32(5)
+# Neighbours count as one surface up to this difference, and opposite ones as one plane up to this.
+_SAME_SURFACE, _STEEPEST = 1.5, 5
 _RADIUS = 2
+_WINDOW: np.ndarray = np.array(list(np.ndindex(2 * _RADIUS + 1, 2 * _RADIUS + 1)))
 # A median is taken within this distance, of pixels weighted by the sum of their three channels' differences.
 _MEDIAN_RADIUS = 3
 _LIKENESS = np.exp(-np.arange(3 * 255 + 1) / 15)
 # With this much doubt, half of the pixels of Middlebury's scenes are wrong.
 _EVEN_DOUBT = 8
-# A confidence depends on the pixels up to this far away.
-CONFIDENCE_REACH = 8
+# Chance matches cost about 0.85 of the most. A window is taken for such if its mean is above this, and in
+# a noisy pair also this much above the usual cost.
+_CHANCE, _UNUSUAL = 0.78, 0.2
+# A refined pixel depends on the rows up to this far away.
+_REACH = _RADIUS + _MEDIAN_RADIUS + 8
+
+
+class Maps(NamedTuple):
+    """What matching gives, [H, W] each. `lacking` is how many labels the range lacked for a near thing."""
+
+    disparity: np.ndarray
+    valid: np.ndarray
+    confidence: np.ndarray
+    figures: Mapping[str, float] = {}
+    lacking: int = 0
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Maps"], strips: Sequence[Tile]) -> "Maps":
+        """The arrays of overlapping strips of rows, put together."""
+        if len(parts) == 1:
+            return parts[0]
+        kept = ([array[strip.kept] for array in part[:3]] for part, strip in zip(parts, strips, strict=True))
+        return cls(*map(np.concatenate, zip(*kept, strict=True)))
+
+
+def refined(
+    image: np.ndarray, labels: np.ndarray, mirrored: np.ndarray, vees: np.ndarray, first: int, slack: int
+) -> Maps:
+    """The left view's maps. The arguments are those of the steps below, and `vees` is from `Matching`."""
+    chance = max(_CHANCE * PADDING, _UNUSUAL * PADDING + float(np.median(vees[2, ::8, ::8])))
+
+    def refine(strip: Tile) -> Maps:
+        rows = strip.outer[0]
+        tips, slopes, costs = vees[:, rows]
+        apart = disagreement(labels[rows], mirrored[rows], first)
+        valid, own = np.abs(apart) <= 1, smoothed(tips, slopes, stride=1)
+        filled = fill_from_background(own, valid)
+        # Views that nearly agree see a plain surface, and no occlusion.
+        np.add(own, np.minimum(apart, 0), out=filled, where=~valid & (np.abs(apart) <= slack))
+        filled = with_outlines_of(image[rows], filled)
+        # A high cost, a label that was moved, and a blank patch that fits anywhere all speak against a match.
+        misfit = costs * (2 / PADDING) + 2 * np.minimum(np.abs(filled - tips), 1)
+        misfit[costs < 0] += 10
+        trust = confidence(filled, valid, misfit)
+        # The views agree also where nothing was matched: on a blank patch, and on a thing so small that both
+        # gave it the labels around it.
+        unmatched = _window_sums(_window_sums(costs, 5) > 25 * chance, 5)
+        trust[unmatched] /= 2
+        return Maps(filled + first, valid & (costs >= 0) & ~unmatched, trust)
+
+    strips = tiles(labels.shape, (max(-(-len(labels) // threads.count()), _REACH), labels.shape[1]), _REACH)
+    return Maps.stacked(threads.each(refine, strips), strips)
+
+
+def _window_sums(values: np.ndarray, side: int) -> np.ndarray:
+    """Around each pixel. Of booleans, whether any is true."""
+    return box_sums(np.pad(values, side // 2, "edge"), side)
 
 
 def confidence(disparity: np.ndarray, valid: np.ndarray, misfit: np.ndarray | float) -> np.ndarray:
@@ -26,12 +84,9 @@ def confidence(disparity: np.ndarray, valid: np.ndarray, misfit: np.ndarray | fl
     Errors lie where the surface bends, where the views disagree, and where the matches fit badly: `misfit`
     is about 1 for a good match.
     """
-
-    def nearby(values: np.ndarray) -> np.ndarray:
-        return box_sums(np.pad(values, 4, "edge"), 9) / 81
-
-    bend, filled = np.minimum(np.abs(disparity - nearby(disparity)), 4), (~valid).astype(np.float32)
-    doubt = bend + filled / 4 + nearby(bend + 1.5 * filled + misfit)
+    bend = np.minimum(np.abs(disparity - _window_sums(disparity, 9) / 81), 4)
+    filled = (~valid).astype(np.float32)
+    doubt = bend + filled / 4 + _window_sums(bend + 1.5 * filled + misfit, 9) / 81
     return 1 / (1 + (doubt / _EVEN_DOUBT) ** 2)
 
 
@@ -71,38 +126,16 @@ def _fill(values: np.ndarray, trusted: np.ndarray) -> None:
             if x == width or trusted[y, x]:
                 if start < x < start + width:
                     before, after = start - 1 if start else x, x if x < width else start - 1
-                    values[y, start:x] = min(values[y, before], values[y, after])
+                    farther = min(values[y, before], values[y, after])
+                    for hole in range(start, x):
+                        values[y, hole] = farther
                 start = x + 1
 
 
 def smoothed(values: np.ndarray, weights: np.ndarray, stride: int) -> np.ndarray:
     """Each pixel's weighted mean over those of 5×5, `stride` apart, that lie on its surface."""
-    out, (values, weights) = np.empty_like(values), (np.pad(a, _RADIUS * stride) for a in (values, weights))
-    threads.split(
-        lambda lo, hi: _smooth(values[lo:], weights[lo:], stride, out[lo:hi], np.empty_like(out[0])),
-        len(out),
-        out.size,
-    )
-    return out
-
-
-@hot_kernel
-def _smooth(values: np.ndarray, weights: np.ndarray, stride: int, out: np.ndarray, total: np.ndarray) -> None:
-    """`values` and `weights` have a margin around `out`. `total` is scratch for a row."""
-    margin = _RADIUS * stride
-    for y in range(len(out)):
-        own, sums = values[y + margin, margin:], out[y]
-        sums[:], total[:] = 0, 0
-        for v in range(y, y + 2 * margin + 1, stride):
-            for u in range(0, 2 * margin + 1, stride):
-                others, theirs = values[v, u:], weights[v, u:]
-                for x in range(len(sums)):
-                    change = others[x] - own[x]
-                    weight = theirs[x] * np.float32(abs(change) <= _SAME_SURFACE)
-                    sums[x] += weight * change
-                    total[x] += weight
-        for x in range(len(sums)):
-            sums[x] = own[x] + sums[x] / total[x]
+    values, weights = (np.pad(array, _RADIUS * stride) for array in (values, weights))
+    return _averaged(values, weights, stride * np.hstack([_WINDOW, _WINDOW]), _SAME_SURFACE, 0)
 
 
 def flattened(values: np.ndarray, bend: float) -> np.ndarray:
@@ -110,31 +143,51 @@ def flattened(values: np.ndarray, bend: float) -> np.ndarray:
 
     Unlike `smoothed`, this leaves a slanted plane as it is, also at its edge.
     """
-    out, around = np.empty_like(values), np.pad(values, 2 * _RADIUS, constant_values=1e6)
-    threads.split(
-        lambda lo, hi: _flatten(around[lo:], np.float32(bend), out[lo:hi], np.empty_like(out[0])),
-        len(out),
-        out.size,
-    )
+    values, opposite = np.pad(values, 2 * _RADIUS, constant_values=1e6), np.hstack([_WINDOW, _WINDOW[::-1]])
+    return _averaged(values, np.ones_like(values), 2 * opposite[: len(opposite) // 2], bend, 0.5)
+
+
+def _averaged(
+    values: np.ndarray, weights: np.ndarray, pairs: np.ndarray, near: float, own: float
+) -> np.ndarray:
+    """The weighted mean of the middles of `pairs` of neighbours, where those are `near` the pixel's value.
+
+    `pairs` [n, 4] are y, x and y, x from the corner of a window. The images have a margin for it, which the
+    result lacks. The pixel itself counts with the weight `own`.
+    """
+    margin = int(pairs.max()) // 2
+    out = np.zeros((len(values) - 2 * margin, values.shape[1] - 2 * margin), np.float32)
+
+    def average(top: int, bottom: int) -> None:
+        sums, total = out[top:bottom], np.full_like(out[top:bottom], own)
+        _add_middles(values[top:], weights[top:], pairs.astype(np.uintp), np.float32(near), sums, total)
+        sums /= total
+        sums += values[top + margin : bottom + margin, margin:-margin]
+
+    threads.split(average, len(out), out.size)
     return out
 
 
 @hot_kernel
-def _flatten(values: np.ndarray, bend: np.float32, out: np.ndarray, total: np.ndarray) -> None:
-    margin, half = 2 * _RADIUS, np.float32(0.5)
-    for y in range(len(out)):
-        own, sums = values[y + margin, margin:], out[y]
-        sums[:], total[:] = 0, half
-        for i in range(12):  # Half of 5×5.
-            v, u = 2 * (i // 5), 2 * (i % 5)
-            first, second = values[y + v, u:], values[y + 2 * margin - v, 2 * margin - u :]
-            for x in range(len(sums)):
-                change = half * (first[x] + second[x]) - own[x]
-                weight = np.float32((abs(change) <= bend) & (abs(first[x] - second[x]) < _STEEPEST))
-                sums[x] += weight * change
-                total[x] += weight
-        for x in range(len(sums)):
-            sums[x] = own[x] + sums[x] / total[x]
+def _add_middles(
+    values: np.ndarray,
+    weights: np.ndarray,
+    pairs: np.ndarray,
+    near: float,
+    sums: np.ndarray,
+    total: np.ndarray,
+) -> None:
+    margin = np.uintp((values.shape[1] - sums.shape[1]) // 2)
+    for y in range(np.uintp(len(sums))):
+        for i in range(len(pairs)):
+            v, u, v2, u2 = y + pairs[i, 0], pairs[i, 1], y + pairs[i, 2], pairs[i, 3]
+            for x in range(np.uintp(sums.shape[1])):
+                a, b = values[v, x + u], values[v2, x + u2]
+                change = np.float32(0.5) * (a + b) - values[y + margin, x + margin]
+                counts = (abs(change) <= near) & (abs(a - b) < np.float32(_STEEPEST))
+                weight = weights[v, x + u] * np.float32(counts)
+                sums[y, x] += weight * change
+                total[y, x] += weight
 
 
 def with_outlines_of(image: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -143,21 +196,18 @@ def with_outlines_of(image: np.ndarray, labels: np.ndarray) -> np.ndarray:
     Supports that straddle an outline widen the nearer surface, and filling leaves streaks. The image is
     uint8 [H, W, channels], and the labels are in fractions.
     """
-    out, bins = labels.copy(), int(labels.max()) + 2
-    colours = np.ascontiguousarray(np.broadcast_to(image, (*labels.shape, 3)))
-    threads.split(
-        lambda lo, hi: _follow_colours(labels, colours, out, np.zeros((bins, 2)), lo, hi), len(out), out.size
-    )
+    out, colours = labels.copy(), image if image.shape[2] == 3 else image.repeat(3, axis=2)
+    _follow_colours(labels, colours, _LIKENESS, out, np.zeros((int(labels.max()) + 2, 2)))
     return out
 
 
 @hot_kernel
 def _follow_colours(
-    values: np.ndarray, image: np.ndarray, out: np.ndarray, histogram: np.ndarray, top: int, bottom: int
+    values: np.ndarray, image: np.ndarray, likeness: np.ndarray, out: np.ndarray, histogram: np.ndarray
 ) -> None:
     """`histogram` is [labels, 2], for their weights and weighted sums."""
     (height, width), r = values.shape, _MEDIAN_RADIUS
-    for y in range(top, bottom):
+    for y in range(height):
         above, below = values[max(y - _RADIUS, 0)], values[min(y + _RADIUS, height - 1)]
         for x in range(width):
             own, a, b = values[y, x], np.uintp(max(x - _RADIUS, 0)), np.uintp(min(x + _RADIUS, width - 1))
@@ -170,7 +220,7 @@ def _follow_colours(
                     u, change = np.uintp(column), 0
                     for channel in range(3):
                         change += abs(np.int64(colours[u, channel]) - image[y, x, channel])
-                    weight, label = _LIKENESS[np.uintp(change)], int(row[u] + 0.5)
+                    weight, label = likeness[np.uintp(change)], int(row[u] + 0.5)
                     histogram[np.uintp(label), 0] += weight
                     histogram[np.uintp(label), 1] += weight * row[u]
                     low, high, total = min(low, label), max(high, label), total + weight
@@ -180,4 +230,5 @@ def _follow_colours(
                 lighter += histogram[median, 0]
             if abs(median - own) > 1:
                 out[y, x] = histogram[median, 1] / histogram[median, 0]
-            histogram[low : high + 1] = 0
+            for label in range(low, high + 1):
+                histogram[label, 0] = histogram[label, 1] = 0

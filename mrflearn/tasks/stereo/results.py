@@ -1,15 +1,18 @@
-"""The benchmarks' figures for a map of disparities, and its pictures."""
+"""The benchmarks' figures for a map of disparities, its points in space, and pictures."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mrflearn.runtime.atomic import write_bytes
 from mrflearn.tasks.pictures import grey_picture, rainbow_picture
 from mrflearn.tasks.stereo.pair import Pair
+from mrflearn.tasks.stereo.rig import Camera
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # For each metric, the sum over the pixels and how many they are.
 Counts = dict[str, tuple[float, int]]
@@ -48,6 +51,26 @@ def pooled(counts: Sequence[Counts]) -> dict[str, float]:
     return {name: float(value / count) for name, (value, count) in sums.items() if count}
 
 
+def write_points(path: Path, camera: Camera, depth: np.ndarray, image: np.ndarray) -> None:
+    """A PLY file of the pixels whose depth is finite: x to the right, y downwards and z ahead."""
+    y, x = np.nonzero(np.isfinite(depth))
+    middle_y, middle_x = camera.centre or ((size - 1) / 2 for size in depth.shape)
+    points, z = np.empty(len(y), [("place", "<f4", 3), ("colour", "u1", 3)]), depth[y, x]
+    points["place"] = np.column_stack(
+        [(x - middle_x) * z / camera.focal, (y - middle_y) * z / camera.focal, z]
+    )
+    points["colour"] = np.rint(image[y, x])
+    header = [
+        "ply",
+        "format binary_little_endian 1.0",
+        f"element vertex {len(points)}",
+        *(f"property float {axis}" for axis in "xyz"),
+        *(f"property uchar {channel}" for channel in ("red", "green", "blue")),
+        "end_header\n",
+    ]
+    write_bytes(path, "\n".join(header).encode() + points.tobytes())
+
+
 def pictures_of(sample: Pair, disparity: np.ndarray) -> dict[str, np.ndarray]:
     shown = np.concatenate([v[np.isfinite(v)] for v in (disparity, sample.truth) if v is not None])
     low, high = np.percentile(shown, [0.1, 99.9]) if shown.size else (0, 0)
@@ -71,8 +94,12 @@ def pictures_of(sample: Pair, disparity: np.ndarray) -> dict[str, np.ndarray]:
     return pictures
 
 
-def plot_jumps(axes: "Axes", jumps: np.ndarray, thresholds: np.ndarray) -> None:
-    """`jumps` is the paper's f, [bins] or [2, bins], or [across and down, bins, 3]."""
+def plot_weights(figure: "Figure", jumps: np.ndarray, thresholds: np.ndarray, caps: dict[str, float]) -> None:
+    """`jumps` is the paper's f, [bins] or [2, bins], or [across and down, bins, 3]. `caps` may be empty."""
+    axes, *others = figure.subplots(1, 2 if caps else 1, squeeze=False)[0]
+    for panel in others:
+        panel.barh(list(caps), list(caps.values()))
+        panel.set(title="The matching costs", xlabel="cost at the cap")
     bins = np.digitize(np.arange(256), thresholds)
     if jumps.ndim == 3:
         for direction, style, costs in zip(("across", "down"), ("-", "--"), jumps, strict=True):

@@ -14,6 +14,7 @@ from mrflearn.kernels.jit import hot_kernel
 from mrflearn.kernels.simd import LANES16, distance, load, padded, splat, store
 from mrflearn.runtime import threads
 from mrflearn.tasks.stereo.costs import box_sums
+from mrflearn.tasks.stereo.rig import fit_rows, row_offsets
 
 # The copies have at most this many pixels, in which about this many blocks of this side are matched.
 _PIXELS, _BLOCKS, _SIDE = 160_000, 3000, 8
@@ -33,8 +34,9 @@ _FEWEST, _FEWEST_PROBES = 32, 12
 _PLENTY = 0.15
 # A range reaches this much beyond the matches, which miss thin and plain things.
 _HEADROOM = 1.25
-# So many pixels of a row move up or down together.
-_RUN = 16
+# On a second look, this share of the blocks is looked for, up to so many labels beyond the range. A match
+# must be this sure both ways, since among so many there are always some that chance makes clear.
+_SUSPECTS, _FURTHER, _CERTAIN = 0.01, 1024, 0.55
 
 
 class Matches(NamedTuple):
@@ -48,6 +50,9 @@ class Matches(NamedTuple):
     def where(self, chosen: np.ndarray | slice) -> "Matches":
         return Matches(*(values[chosen] for values in self))
 
+    def surface(self, shape: tuple[int, ...]) -> np.ndarray:
+        return fit_rows(self.dy, self.y, self.x - self.d, shape)
+
 
 class PairSurvey(NamedTuple):
     """In pixels of the pair itself.
@@ -56,7 +61,7 @@ class PairSurvey(NamedTuple):
     found:   their share of the blocks that have texture. It is NaN if the pair gives nothing to judge by.
     step:    the side of a pixel of the copies, which is how closely `matches` are known.
     probes:  a few matches that were looked for in other rows too, to a fraction of a pixel.
-    offset:  the surface through their `dy`, for `offsets`. Right (y + offset, x) belongs in row y.
+    offset:  the surface through their `dy`, for `row_offsets`.
     nearest: the largest disparity that is sure, even of a thing too small for `matches`; or 0.
     """
 
@@ -80,7 +85,7 @@ class PairSurvey(NamedTuple):
     def rows_apart(self, shape: tuple[int, ...]) -> float:
         """The root of the offset's mean square, over images of this shape."""
         y, x = np.meshgrid(*(np.linspace(0, side, 8) for side in shape))
-        return float(np.sqrt(np.mean(offsets(self.offset, y, x, shape) ** 2)))
+        return float(np.sqrt(np.mean(row_offsets(self.offset, y, x, shape) ** 2)))
 
 
 def survey(left: np.ndarray, right: np.ndarray) -> PairSurvey:
@@ -96,7 +101,7 @@ def survey(left: np.ndarray, right: np.ndarray) -> PairSurvey:
 
 
 def _survey(left: np.ndarray, right: np.ndarray, step: int) -> PairSurvey:
-    ours, theirs = threads.each(lambda grey: _contrast(_shrunk(grey, step)), (left, right))
+    ours, theirs = threads.each(lambda grey: _contrast(shrunk(grey, step)), (left, right))
     stride = max(round(math.sqrt(ours.size / _BLOCKS)), _SIDE // 2)
     corners = np.mgrid[: len(ours) - _SIDE + 1 : stride, : ours.shape[1] - _SIDE + 1 : stride]
     across, down, their_across = (
@@ -115,31 +120,53 @@ def _survey(left: np.ndarray, right: np.ndarray, step: int) -> PairSurvey:
     probes, doubt, _ = _search(ours, theirs, y[chosen], x[chosen], y[chosen], _ROWS)
     probes = _polished(left, right, _enlarged(probes.where(doubt < _CLEAR), step), step)
     probes = probes.where(slice(None if len(probes.y) >= _FEWEST_PROBES else 0))
-    offset = _fit_offset(probes, left.shape)
+    offset = probes.surface(left.shape)
 
-    rows = y + np.rint(offsets(offset, step * y, step * x, left.shape) / step).astype(int)
+    rows = y + np.rint(row_offsets(offset, step * y, step * x, left.shape) / step).astype(int)
     blocks, doubt, likeness = _search(ours, theirs, y, x, rows, 0)
     d = np.where((doubt < _CLEAR) & textured, blocks.d, np.nan).reshape(corners.shape[1:])
     matches = _mutual(ours, theirs, blocks.where(_agreeing(d, -(-_SIDE // stride)) >= 2))
-    nearest = step * _nearest(ours, theirs, blocks.where((doubt < _SURE) & (_agreeing(d, 1) >= 1)))
+    sure = blocks.where((doubt < _SURE) & (_agreeing(d, 1) >= 1))
+    nearest = step * int(_confirmed(ours, theirs, sure, _CLEAR).max(initial=0))
     found = len(matches.y) / max(textured.sum(), _FEWEST)
     # In a pattern that repeats, every block has its like, and none is clear.
     repeats = found < _PLENTY and np.sum(likeness[textured] < _ALIKE) > textured.sum() / 3
     if len((matches := _enlarged(matches, step)).y) > len(probes.y) > 0:
         # These are more than the probes, and lie in plainer places too.
         some = matches.where(slice(None, None, -(-len(matches.y) // _POLISHED)))
-        dy = np.rint(offsets(offset, some.y, some.x - some.d, left.shape)).astype(int)
-        offset = _fit_offset(_polished(left, right, some._replace(dy=dy), step), left.shape)
+        dy = np.rint(row_offsets(offset, some.y, some.x - some.d, left.shape)).astype(int)
+        offset = _polished(left, right, some._replace(dy=dy), step).surface(left.shape)
     return PairSurvey(matches, math.nan if repeats else found, step, probes, offset, nearest)
+
+
+def lacking_labels(ours: np.ndarray, theirs: np.ndarray, costs: np.ndarray, disparities: range) -> int:
+    """A second look, at full size, for near things that were too small for the copies.
+
+    The blocks whose matches cost most are looked for along their whole rows, in int16 images of contrast.
+    Returns how many labels the range lacks to hold what is found. All arrays are [H, W].
+    """
+    if min(costs.shape) < 2 * _SIDE:
+        return 0
+    misfit = box_sums(shrunk(costs, stride := _SIDE // 2), 2)
+    count = min(int(_SUSPECTS * misfit.size) + _FEWEST, misfit.size)
+    y, x = stride * np.array(
+        np.unravel_index(np.argpartition(-misfit, count - 1, None)[:count], misfit.shape)
+    )
+    ours, theirs = map(np.ascontiguousarray, (ours, theirs))
+    blocks, doubt, _ = _search(ours, theirs, y, x, y, 0)
+    beyond = (doubt < _CERTAIN) & (blocks.d >= disparities.stop) & (blocks.d < disparities.stop + _FURTHER)
+    found = _confirmed(ours, theirs, blocks.where(beyond), _CERTAIN)
+    return padded(int(found.max()) + _SIDE - disparities.stop, LANES16) if len(found) else 0
 
 
 def _grey(image: np.ndarray) -> np.ndarray:
     return image[..., 0] if image.shape[2] == 1 else (image[..., 0] + image[..., 1] + image[..., 2]) / 3
 
 
-def _shrunk(grey: np.ndarray, step: int) -> np.ndarray:
-    height, width = (size // step * step for size in grey.shape)
-    rows = reduce(np.add, (grey[i:height:step] for i in range(step)))
+def shrunk(image: np.ndarray, step: int) -> np.ndarray:
+    """The means of square blocks of an image of floats."""
+    height, width = (size // step * step for size in image.shape[:2])
+    rows = reduce(np.add, (image[i:height:step] for i in range(step)))
     return reduce(np.add, (rows[:, i:width:step] for i in range(step))) / step**2
 
 
@@ -216,13 +243,13 @@ def _mutual(ours: np.ndarray, theirs: np.ndarray, blocks: Matches) -> Matches:
     return blocks.where(kept)
 
 
-def _nearest(ours: np.ndarray, theirs: np.ndarray, blocks: Matches) -> int:
-    """The largest disparity of those blocks that clearly lead back to where they came from, or 0."""
+def _confirmed(ours: np.ndarray, theirs: np.ndarray, blocks: Matches, most_doubt: float) -> np.ndarray:
+    """The disparities of those of the nearest blocks that lead back to where they came from."""
     if not len(blocks.d):
-        return 0
+        return blocks.d
     y, x, d, dy = blocks.where(np.argsort(blocks.d, kind="stable")[-_FEWEST:])
     back, doubt, _ = _search(theirs, ours, y + dy, x - d, y, 0)
-    return int(d[(np.abs(back.d + d) <= 1) & (doubt < _CLEAR)].max(initial=0))
+    return d[(np.abs(back.d + d) <= 1) & (doubt < most_doubt)]
 
 
 def _polished(left: np.ndarray, right: np.ndarray, matches: Matches, step: int) -> Matches:
@@ -249,66 +276,8 @@ def _polished(left: np.ndarray, right: np.ndarray, matches: Matches, step: int) 
         vv, vu, uu, vc, uc = (
             np.einsum("ijn,ijn->n", *f) for f in ((v, v), (v, u), (u, u), (v, change), (u, change))
         )
-        down, along = (np.array([uu * vc - vu * uc, vv * uc - vu * vc]) / (vv * uu - vu * vu + 1e-3)).clip(
-            -1, 1
-        )
+        move = np.array([uu * vc - vu * uc, vv * uc - vu * vc]) / (vv * uu - vu * vu + 1e-3)
+        down, along = move.clip(-1, 1)
     corners = np.array([(y, x), (y + dy, x - d)]) - _PATCH // 2
     inside = ((corners >= 0) & (corners <= last[:, None])).all(axis=(0, 1))
     return Matches(y, x, d - along, dy + down).where(inside)
-
-
-def offsets(offset: np.ndarray, y: np.ndarray, x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The height of a surface at some pixels of the right image."""
-    return _terms(y, x, shape) @ offset
-
-
-def _terms(y: np.ndarray, x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Those of a quadratic surface, [n, 6], for coordinates that run from −1 to 1 along the longer side."""
-    v, u = ((2 * a - size) / max(shape) for a, size in zip((y, x), shape, strict=True))
-    return np.stack([np.ones_like(u), v, u, u * v, v * v, u * u], axis=-1)
-
-
-def _fit_offset(probes: Matches, shape: tuple[int, ...]) -> np.ndarray:
-    """A camera that is tilted, rolled, turned or zoomed a little moves the rows by a quadratic surface."""
-    offset, terms = np.zeros(6), _terms(probes.y, probes.x - probes.d, shape)
-    if not len(terms):
-        return offset
-    offset[0] = np.median(probes.dy)
-    # Wrong matches count for ever less. The ridge keeps the surface flat where no probe says otherwise.
-    for reach in (4, 2.5, 1.5, 0.8, 0.5, 0.3, 0.3):
-        weighted = terms.T / (1 + ((probes.dy - terms @ offset) / reach) ** 2) ** 2
-        offset = np.linalg.solve(
-            weighted @ terms + np.diag([1e-6, 0.1, 0.1, 0.3, 0.3, 0.3]), weighted @ probes.dy
-        )
-    chance = 4 * np.median(np.abs(probes.dy - terms @ offset)) * math.sqrt(len(offset) / len(terms))
-    return offset * (np.sqrt(np.mean((terms @ offset) ** 2)) > chance)
-
-
-def aligned_rows(right: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    """The right image, float32 [H, W, channels], with its rows where the left one has them."""
-    (height, width, channels), out = right.shape, np.empty(right.shape, np.float32)
-    y, x = np.mgrid[:height, _RUN // 2 : width + _RUN - 1 + _RUN // 2 : _RUN]
-    sources = y + offsets(offset, y, x, (height, width))
-    image, rows = np.ascontiguousarray(right, np.float32).reshape(height, -1), out.reshape(height, -1)
-    threads.split(
-        lambda lo, hi: _resample(image, sources[lo:hi], _RUN * channels, rows[lo:hi]), height, out.size
-    )
-    return out
-
-
-@hot_kernel
-def _resample(image: np.ndarray, sources: np.ndarray, run: int, out: np.ndarray) -> None:
-    """Take each run of values from its row in `sources`. Linear weights would blur, so these are cubic."""
-    last = len(image) - 1
-    for y in range(len(out)):
-        for j in range(sources.shape[1]):
-            row = math.floor(sources[y, j])
-            t = sources[y, j] - row
-            a, d = np.float32(-0.75 * t * (1 - t) ** 2), np.float32(-0.75 * t * t * (1 - t))
-            b = np.float32((1.25 * t - 2.25) * t * t + 1)
-            c = np.float32(1) - a - b - d
-            p, q = image[min(max(row - 1, 0), last)], image[min(max(row, 0), last)]
-            r, s = image[min(max(row + 1, 0), last)], image[min(max(row + 2, 0), last)]
-            for i in range(np.uintp(j * run), np.uintp(min((j + 1) * run, out.shape[1]))):
-                value = a * p[i] + b * q[i] + c * r[i] + d * s[i]
-                out[y, i] = min(max(value, np.float32(0)), np.float32(255))

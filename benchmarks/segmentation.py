@@ -27,13 +27,12 @@ from skimage.morphology import skeletonize
 
 import mrflearn
 from mrflearn.runtime import threads
-from mrflearn.tasks import confusion
+from mrflearn.tasks import confusion, task_of
 from mrflearn.tasks.segment.cells import resized
-from mrflearn.tasks.segment.options import SegmentOptions
 from mrflearn.tasks.segment.results import scores_alone
 from mrflearn.tasks.segment.scene import Scene
 from mrflearn.tasks.segment.synthetic import simulated_logits
-from mrflearn.tasks.segment.task import SegmentTask
+from mrflearn.tasks.segment.task import SegmentOptions
 
 Method = Callable[[Scene], np.ndarray]
 OURS = (sys.executable, "-m", "mrflearn")
@@ -45,7 +44,7 @@ HEADER = "| accuracy, % | mIoU, % | Dice | log loss | seconds | times the dense 
 
 
 def scenes_of(data: Path, split: str) -> list[Scene]:
-    task = SegmentTask(SegmentOptions(ignore=VOID.get(data.name, 255)))
+    task = task_of(SegmentOptions(ignore=VOID.get(data.name, 255)))
     scenes, rng = [task.load(entry) for entry in task.find(split, data, truth=True)], np.random.default_rng(0)
     if data.name != "horses":
         return scenes

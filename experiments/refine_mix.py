@@ -14,11 +14,11 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from mrflearn.io.arrays import write_npy
+from mrflearn.tasks import task_of
 from mrflearn.tasks.segment.cells import resized, resized_labels
 from mrflearn.tasks.segment.measures import gaps
-from mrflearn.tasks.segment.options import SegmentOptions
 from mrflearn.tasks.segment.scene import Scene
-from mrflearn.tasks.segment.task import SegmentTask
+from mrflearn.tasks.segment.task import SegmentOptions
 
 Change = Callable[[Scene], Scene]
 RANDOM = np.random.default_rng(0)
@@ -119,8 +119,8 @@ MIX: dict[str, list[tuple[str, int, list[Change]]]] = {
 
 
 def main(data: Path, out: Path) -> None:
-    tasks = {name: SegmentTask(SegmentOptions()) for name in ("clothes", "vessels", "hippocampus")}
-    tasks["camvid"] = SegmentTask(SegmentOptions(ignore=11))
+    tasks = {name: task_of(SegmentOptions()) for name in ("clothes", "vessels", "hippocampus")}
+    tasks["camvid"] = task_of(SegmentOptions(ignore=11))
     entries = {name: task.find("train", data / name, truth=True) for name, task in tasks.items()}
     for folder, recipes in MIX.items():
         for number, (name, step, changes) in enumerate(recipes):

@@ -10,11 +10,9 @@ from mrflearn.estimators import batches
 from mrflearn.estimators.base import Estimator
 from mrflearn.io.entries import Samples
 from mrflearn.runtime.errors import InputError
-from mrflearn.tasks.segment.energy import Form
 from mrflearn.tasks.segment.masks import stored_mask
-from mrflearn.tasks.segment.options import SegmentOptions
 from mrflearn.tasks.segment.scene import make_scene, survey
-from mrflearn.tasks.segment.task import SegmentTask
+from mrflearn.tasks.segment.task import Form, SegmentOptions, SegmentTask
 from mrflearn.tasks.segment.writing import output_mask
 
 
@@ -52,7 +50,7 @@ class Segmenter(Estimator):
     def predict_proba(self, images: Any, *, scores: Any = None, known: Any = None) -> Any:
         """For each image, float32 [H, W, L] or [D, H, W, L]."""
         task, samples = self._task(), self._samples(images, None, scores, known)
-        asking = SegmentTask(task.options.model_copy(update={"confidence": True}), task.statistics)
+        asking = type(task)(task.options.model_copy(update={"confidence": True}), task.statistics)
         model = replace(self._fitted(), task=asking)
         return batches.like(images, self._predict(samples, lambda _, p: p.extras["probabilities"], model))
 
@@ -66,7 +64,7 @@ class Segmenter(Estimator):
         self._score(found)  # Refuses masks of which nothing is known.
         return float(found["accuracy"])
 
-    def _task(self) -> SegmentTask:
+    def _task(self) -> SegmentTask[Any]:
         task = self._fitted().task
         assert isinstance(task, SegmentTask)
         return task

@@ -186,7 +186,7 @@ def test_windows_and_the_summed_graph_have_the_energy_of_the_whole():
     task = kind.fit([sample := make_scene(kind.options, IMAGES[0], SCORES[0], MASKS[0])])
     w, labels = rng.normal(size=sum(b.size for b in task.blocks())), rng.integers(0, 3, 24 * 30)
     whole, windows = task.examples(sample)[0].graph, [np.s_[2:8, 3:10], np.s_[15:21, 20:27]]
-    [summed] = task.energy.graphs_at(sample, [w])
+    summed = task.graph_at(sample, w)
     assert summed.energy(labels, w) == pytest.approx(whole.energy(labels, w), rel=1e-4)
     nodes = Patches.of((24, 30), windows).nodes.ravel()
     expected = whole.subgraph(np.isin(np.arange(24 * 30), nodes)).energy(labels[nodes], w)
@@ -340,4 +340,4 @@ def test_slices_pass_through_the_object_in_true_proportions():
     labels = np.zeros((4, 10, 12), int)
     labels[1, 7, 2] = 1
     view = slices_through(labels, (3, 1, 1))
-    assert view(labels)[~view.outside].sum() == 1 + 3 + 3
+    assert labels[view][view[0] >= 0].sum() == 1 + 3 + 3

@@ -1,5 +1,5 @@
 """Labelling the pixels of images, from a network's scores or from the image alone."""
 
-from mrflearn.tasks.segment.task import SegmentTask
+from mrflearn.tasks.segment.refiner import Refiner
 
-TASK = SegmentTask
+TASK = Refiner

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -14,6 +14,7 @@ from mrflearn.tasks.segment import kernels
 
 # Along one axis: the positions [n, taps] that each of n others reads, and their weights.
 Axis = tuple[np.ndarray, np.ndarray]
+_BLUR = 0.8  # In steps of the grid that is read.
 
 
 def cell_grid(shape: Sequence[int], max_size: int | None) -> tuple[int, ...]:
@@ -64,14 +65,10 @@ def pooled(values: np.ndarray, block: Sequence[int] | np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values)
 
 
-def centres(part: slice, scale: float) -> np.ndarray:
-    """Where the centres of some positions lie on a grid whose steps are `scale` times as long."""
-    return (np.arange(part.start, part.stop) + 0.5) / scale - 0.5
-
-
-def nearest(values: np.ndarray, shape: Sequence[int], region: Region) -> np.ndarray:
-    """A region of `values` [*own shape], enlarged to `shape` without interpolation."""
-    for axis, (part, length) in enumerate(zip(region, shape, strict=True)):
+def nearest(values: np.ndarray, shape: Sequence[int], region: Region | None = None) -> np.ndarray:
+    """`values` [*own shape, ...] enlarged to `shape` without interpolation, or a region of that."""
+    for axis, length in enumerate(shape):
+        part = region[axis] if region else slice(0, length)
         if (own := values.shape[axis]) == length:
             values = values[(slice(None),) * axis + (part,)]
         else:
@@ -79,23 +76,28 @@ def nearest(values: np.ndarray, shape: Sequence[int], region: Region) -> np.ndar
     return values
 
 
-def linear(places: np.ndarray) -> Axis:
-    below = np.floor(places)
-    if (below == places).all():
-        return below[:, None].astype(int), np.ones((len(places), 1))
-    return below.astype(int)[:, None] + [0, 1], np.column_stack([1 - places + below, places - below])
-
-
-def gaussian(places: np.ndarray, width: float = 0.8) -> Axis:
-    near = np.rint(places).astype(int)[:, None] + [-1, 0, 1]
-    weights = np.exp(-0.5 * np.square((near - places[:, None]) / width))
-    return near, weights / weights.sum(axis=1, keepdims=True)
+def reading(region: Region, scales: Iterable[float], blurs: Sequence[bool] = (False,) * 3) -> list[Axis]:
+    """How a region reads a grid whose steps are `scales` times as long: linearly, or with `blurs`."""
+    axes = []
+    for part, scale, is_blurred in zip(region, scales, blurs, strict=False):
+        places = (np.arange(part.start, part.stop) + 0.5) / scale - 0.5
+        below = np.floor(places)
+        if is_blurred:
+            near = np.rint(places)[:, None] + [-1, 0, 1]
+            weights = np.exp(-0.5 * ((near - places[:, None]) / _BLUR) ** 2)
+            weights /= weights.sum(axis=1, keepdims=True)
+        elif (below == places).all():
+            near, weights = below[:, None], np.ones((len(places), 1))
+        else:
+            near, weights = below[:, None] + [0, 1], np.column_stack([1 - places + below, places - below])
+        axes.append((near.astype(int), weights.astype(np.float32)))
+    return axes
 
 
 def span(axes: Sequence[Axis], shape: Sequence[int]) -> Region:
     """The region of a grid that is read."""
     return tuple(
-        slice(int(np.clip(near.min(), 0, n - 1)), int(np.clip(near.max() + 1, 1, n)))
+        slice(min(max(int(near[0, 0]), 0), n - 1), min(max(int(near[-1, -1]) + 1, 1), n))
         for (near, _), n in zip(axes, shape, strict=False)
     )
 
@@ -105,7 +107,7 @@ def taps_in(region: Region, axes: Sequence[Axis]) -> kernels.Taps:
     offsets, weights, step = [], [], 1
     for part, (near, own) in reversed([*zip(region, axes, strict=True)]):
         offsets.append((step * (near.clip(part.start, part.stop - 1) - part.start)).astype(np.uint32))
-        weights.append(own.astype(np.float32))
+        weights.append(own)
         step *= part.stop - part.start
     if len(axes) == 2:
         offsets.append(np.zeros((1, 1), np.uint32))
@@ -113,15 +115,27 @@ def taps_in(region: Region, axes: Sequence[Axis]) -> kernels.Taps:
     return kernels.Taps(tuple(offsets[::-1]), tuple(weights[::-1]))
 
 
-def interpolated(values: np.ndarray, region: Region, axes: Sequence[Axis]) -> np.ndarray:
-    """float32 [..., K], from the `values` [..., K] of a region of the source."""
-    for axis, (part, (near, weights)) in enumerate(zip(region, axes, strict=True)):
+def interpolated(
+    values: np.ndarray, scales: np.ndarray, region: Region, form: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """A region of `form(values)` [..., K], enlarged by `scales`. Only what is read is put in that form."""
+    axes = reading(region, scales)
+    read = span(axes, values.shape)
+    values = form(values[read])
+    for axis, (part, (near, weights)) in enumerate(zip(read, axes, strict=True)):
         near = near.clip(part.start, part.stop - 1) - part.start
-        shares = weights.astype(np.float32).reshape(*near.shape, *[1] * (values.ndim - axis - 1))
+        shares = weights.reshape(*near.shape, *[1] * (values.ndim - axis - 1))
         source, values = values, values.take(near[:, 0], axis) * shares[:, 0]
         for tap in range(1, near.shape[1]):
             values += source.take(near[:, tap], axis) * shares[:, tap]
     return values
+
+
+def contrast(guide: np.ndarray, axes: Iterable[int]) -> float:
+    """The mean squared difference of a `guide` [*shape, C] between neighbours along some axes."""
+    steps = (np.diff(guide, axis=axis) for axis in axes if guide.shape[axis] > 1)
+    squares = [float(np.square(step).mean(dtype=float)) for step in steps]
+    return guide.shape[-1] * (sum(squares) / max(len(squares), 1))
 
 
 def filtered(
@@ -140,10 +154,9 @@ def filtered(
 def along_lines(values: np.ndarray, guide: np.ndarray, thickness: np.ndarray) -> np.ndarray:
     """The largest mean of `values` on any line through each cell that reaches 6 cells each way."""
     steps = np.array([*itertools.product(range(-2, 3, guide.ndim - 2), repeat=guide.ndim - 1)])
-    steps = np.unique(np.rint(steps[np.abs(steps).max(axis=1) == 2] / thickness).astype(int), axis=0)
-    steps = np.pad(
-        steps[(len(steps) + 1) // 2 :], [(0, 0), (4 - guide.ndim, 0)]
-    )  # One of each opposite pair.
+    rim = steps[np.abs(steps).max(axis=1) == 2] / thickness
+    steps = np.unique(rim.round().astype(int), axis=0)
+    steps = np.pad(steps[(len(steps) + 1) // 2 :], [(0, 0), (4 - guide.ndim, 0)])  # No two are opposite.
     return reduce(np.maximum, (_averaged(values, guide, 0, np.outer(range(-3, 4), step)) for step in steps))
 
 

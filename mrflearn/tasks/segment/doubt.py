@@ -7,7 +7,7 @@ about a class depends on which others its tile has, so tiles show no seams.
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -40,13 +40,8 @@ _PULL, _REACH, _EDGES, _FREE = 2.5, 0.5, 4.0, 0.15
 
 def evidence_names(regime: Regime) -> list[str]:
     filters = [f"{how}, {step}" for how in ("edge-aware", "blurred") for step in regime.steps]
-    return [
-        "logit",
-        "mask" if regime.is_mask else "probability",
-        "cell",
-        *filters,
-        *["line"] * regime.follows_lines,
-    ]
+    second = "mask" if regime.is_mask else "probability"
+    return ["logit", second, "cell", *filters, *["line"] * regime.follows_lines]
 
 
 def appearance_names(channels: int, dimensions: int) -> list[str]:
@@ -75,7 +70,8 @@ class Survey:
         self.thickness = self.cell * thickness(sample) / (self.cell * thickness(sample)).min()
         self.colours = _colours(sample, is_picture)
         self.guide = cells.pooled(self.colours, self.cell)
-        self.contrast = _contrast(self.guide, self.thickness)
+        # Across thick slices, everything is an edge.
+        self.contrast = max(cells.contrast(self.guide, np.flatnonzero(self.thickness < 2)), 1e-12)
         shorter = float(usual.max() / self.cell.max())
         longest = math.inf if len(sample.shape) == 2 else _LONGEST_IN_VOLUMES
         self.steps = [min(max(step * shorter, 1), longest) for step in self.measured.regime.steps]
@@ -123,7 +119,7 @@ class Survey:
         for turn in range(12):  # Each pair of passes gets round one more bend.
             if not kernels.sweep(guide, *grid, (-1) ** turn, distances, seeds) and turn:
                 break
-        best = cells.nearest(self.measured.best, known.shape, tuple(slice(0, n) for n in known.shape))
+        best = cells.nearest(self.measured.best, known.shape)
         logits = self.given(places, np.column_stack([best[places], known[places]]))
         behind = gaps(logits, self.measured.temperature, FAR)[:, 1]
         if self.limit:  # A class that cannot spread where it is known must not surface far from there.
@@ -192,24 +188,15 @@ class Doubt:
     def pixel_evidence(self) -> tuple[np.ndarray, np.ndarray]:
         """The first two of `evidence_names`, as costs [n, K]."""
         survey = self.survey
-        behind = self.logit_gaps.copy()
-        if survey.bonus[self.tile.outer].any():
-            favoured, bonus = (
-                part[self.tile.outer].reshape(-1, 1) for part in (survey.favoured, survey.bonus)
-            )
+        behind = self._read(self._gaps, cells.taps_in(self._source, self._pixel_axes), 0, self.candidates)
+        if (bonus := survey.bonus[self.tile.outer].reshape(-1, 1)).any():
+            favoured = survey.favoured[self.tile.outer].reshape(-1, 1)
             behind -= self.upsampled(np.where(favoured == self.classes, bonus, 0))
-        behind -= _least(behind)
+        behind -= reduce(np.minimum, behind.T)[:, None]  # NumPy is slow to reduce a short axis.
         if survey.measured.regime.is_mask:
             return behind, (self._given_gaps > 0).astype(np.float32)
         shares = np.exp(-behind) * self.allowed
         return behind, -shares / (shares @ np.ones((CANDIDATES, 1), np.float32))
-
-    @cached_property
-    def logit_gaps(self) -> np.ndarray:
-        """The scores of the candidates, interpolated, in the model's units: [n, K]."""
-        scales = zip(self.region, self.survey.measured.scale, strict=True)
-        taps = cells.taps_in(self._source, [cells.linear(cells.centres(*scale)) for scale in scales])
-        return self._read(self._gaps, taps, 0, self.candidates)
 
     def cell_evidence(self) -> Iterator[np.ndarray]:
         """The rest of `evidence_names`, as negated costs [cells, padded classes]. They share one array.
@@ -246,9 +233,8 @@ class Doubt:
         for column, plane in enumerate([light, *slopes]):
             here[:, column] = cells.pooled(plane[..., None], survey.cell).ravel() / math.sqrt(survey.contrast)
         around = cells.filtered(here, self._planes, 0, 1, survey.thickness)
-        ridge = 3 * np.tanh(
-            around[:, :1] - cells.filtered(around, self._planes, 0, 2, survey.thickness)[:, :1]
-        )
+        further = cells.filtered(around, self._planes, 0, 2, survey.thickness)
+        ridge = 3 * np.tanh(around[:, :1] - further[:, :1])
         textures = [0.5 * np.log(values[:, 1 : 1 + light.ndim] + 0.03) + 0.9 for values in (here, around)]
         colours = self.guide.reshape(len(here), -1)
         if survey.is_picture:  # A model for pictures takes grey ones too.
@@ -265,19 +251,11 @@ class Doubt:
     def _shortlist(self) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's best classes, and how far each is behind the first: [cells, K] both."""
         survey, outer, measured = self.survey, self.tile.outer, self.survey.measured
-        places = [cells.centres(*pair) for pair in zip(outer, measured.scale / survey.cell, strict=True)]
-        axes = [
-            cells.gaussian(at) if measured.regime.is_speckled and own < 2 else cells.linear(at)
-            for at, own in zip(places, survey.thickness, strict=True)
-        ]
-        pixels = zip(self.region, measured.scale, strict=True)
-        spans = [
-            cells.span(own, measured.logits.shape)
-            for own in (axes, [cells.linear(cells.centres(*p)) for p in pixels])
-        ]
-        self._source = tuple(
-            slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(*spans, strict=True)
-        )
+        blurs = measured.regime.is_speckled & (survey.thickness < 2)
+        axes = cells.reading(outer, measured.scale / survey.cell, blurs)
+        self._pixel_axes = cells.reading(self.region, measured.scale)
+        spans = zip(*(cells.span(a, measured.logits.shape) for a in (axes, self._pixel_axes)), strict=True)
+        self._source = tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in spans)
         self._gaps = measured.gaps(self._source).reshape(-1, measured.logits.shape[-1])
         pull = survey.favoured[outer].ravel(), survey.bonus[outer].ravel()
         classes = np.zeros((len(pull[0]), CANDIDATES), np.int16)
@@ -303,11 +281,8 @@ class Doubt:
 
     @cached_property
     def _taps(self) -> kernels.Taps:
-        sizes = zip(self.region, self.survey.cell, strict=True)
-        axes = [
-            (cells.gaussian if size > 1 else cells.linear)(cells.centres(part, size)) for part, size in sizes
-        ]
-        return cells.taps_in(self.tile.outer, axes)
+        cell = self.survey.cell
+        return cells.taps_in(self.tile.outer, cells.reading(self.region, cell, cell > 1))
 
     @cached_property
     def _planes(self) -> np.ndarray:
@@ -325,11 +300,6 @@ class Doubt:
         return self._columns.take(self.candidates)
 
 
-def _least(costs: np.ndarray) -> np.ndarray:
-    """[n, 1] of [n, K]. NumPy is slow to reduce a short axis."""
-    return np.minimum(np.minimum(costs[:, 0], costs[:, 1]), np.minimum(costs[:, 2], costs[:, 3]))[:, None]
-
-
 def _colours(sample: Scene, is_picture: bool) -> np.ndarray:
     """float32 [*shape, C]."""
     if is_picture and sample.white:
@@ -337,13 +307,6 @@ def _colours(sample: Scene, is_picture: bool) -> np.ndarray:
     else:
         colours = np.ascontiguousarray(sample.stretched(sample.image))
         colours.clip(-0.5, 1.5, out=colours)
-    return (
-        (colours.reshape(-1, 3) @ _OPPONENT.T).reshape(colours.shape) if colours.shape[-1] == 3 else colours
-    )
-
-
-def _contrast(guide: np.ndarray, thickness: np.ndarray) -> float:
-    """The mean squared difference between neighbouring cells, not counting those across thick slices."""
-    axes = [axis for axis, own in enumerate(thickness) if own < 2 and guide.shape[axis] > 1]
-    squares = [np.square(np.diff(guide, axis=axis)).mean(dtype=float) for axis in axes]
-    return max(guide.shape[-1] * float(np.mean(squares or 0)), 1e-12)
+    if colours.shape[-1] != 3:
+        return colours
+    return (colours.reshape(-1, 3) @ _OPPONENT.T).reshape(colours.shape)

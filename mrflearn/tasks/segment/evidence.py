@@ -1,12 +1,10 @@
 """The grid energy's sources of evidence. Each gives every cell a cost for each class.
 
-How far to trust each is learned with the other weights.
+These are float32 [N, L or more]. How far to trust each source is learned with the other weights.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from mrflearn.kernels.simd import aligned, padded
 from mrflearn.tasks.calibration import fit_temperature
 from mrflearn.tasks.segment.cells import resized
 from mrflearn.tasks.segment.guide import Guide
+from mrflearn.tasks.segment.measures import are_logits, gaps
 from mrflearn.tasks.segment.scene import Scene
 
 # A classifier that says 0 is still sometimes wrong.
@@ -31,121 +30,75 @@ PRIOR_CELLS = 1.0
 COLOUR_STEP = 5.0
 
 
-@dataclass(frozen=True)
-class View:
-    """A sample on the grid of cells, with what several sources need."""
-
-    sample: Scene
-    guide: Guide
-    score_temperature: float  # The temperature of the scores.
-
-    @cached_property
-    def costs(self) -> np.ndarray:
-        """float32 [N, L]: −log of each label's probability over the best one's."""
-        scores, cells = as_stored(self.sample), self.guide.shape
-        is_finer = scores[..., 0].size > np.prod(cells)
-        costs = gaps(self.sample, scores if is_finer else resized(scores, cells)) / np.float32(
-            self.score_temperature
-        )
-        return resized(np.minimum(costs, MAX_COST, out=costs), cells).reshape(-1, costs.shape[-1])
-
-    @cached_property
-    def shares(self) -> np.ndarray:
-        """The probabilities, as the filters take them: [N, padded L]."""
-        weights = np.exp(-self.costs)
-        shares = aligned(len(weights), padded(weights.shape[1]))
-        shares[:, : weights.shape[1]] = weights / np.einsum("nl->n", weights)[:, None]
-        return shares
-
-
-class Source(NamedTuple):
-    name: str
-    costs: Callable[[View], np.ndarray]  # float32 [N, L, or more]
-
-
 # From a network's scores.
 
 
-def plain_scores(scale: float) -> list[Source]:
-    """Divided by their mean, so that μ means the same for any classifier."""
-
-    def costs(view: View) -> np.ndarray:
-        own = plain_costs(view.sample) / np.float32(scale)
-        return resized(own, view.guide.shape).reshape(-1, own.shape[-1])
-
-    return [Source("scores", costs)]
+def filter_names(widths: Sequence[float]) -> list[str]:
+    filters = [f"{how}, {width:g}" for width in widths for how in ("edge-aware", "blurred")]
+    return ["scores", "probability", *filters]
 
 
-def filtered_scores(widths: Sequence[float]) -> list[Source]:
-    def smoothed(width: float, edge_aware: bool, view: View) -> np.ndarray:
-        return np.log(view.guide.smoothed(view.shares, width, edge_aware) + FLOOR) * (-1 / UNIT)
-
-    return [
-        Source("scores", lambda view: view.costs / UNIT),
-        Source("probability", lambda view: 1 - view.shares),
-        *(
-            Source(f"{how}, {width:g}", partial(smoothed, width, how == "edge-aware"))
-            for width in widths
-            for how in ("edge-aware", "blurred")
-        ),
-    ]
+def filtered_costs(costs: np.ndarray, guide: Guide, widths: Sequence[float]) -> Iterator[np.ndarray]:
+    """Those of `filter_names`, from the `cell_costs`."""
+    yield costs / UNIT
+    weights, shares = np.exp(-costs), aligned(len(costs), padded(costs.shape[1]))
+    shares[:, : costs.shape[1]] = weights / np.einsum("nl->n", weights)[:, None]
+    del weights
+    yield 1 - shares
+    for width in widths:
+        for edge_aware in (True, False):
+            yield np.log(guide.smoothed(shares, width, edge_aware) + FLOOR) * (-1 / UNIT)
 
 
-def as_stored(sample: Scene) -> np.ndarray:
-    """Probabilities or finite logits. They are interpolated in the form in which they came."""
+def cell_costs(sample: Scene, cells: tuple[int, ...], temperature: float) -> np.ndarray:
+    """[N, L]: −log of each class's probability over the best one's, up to `MAX_COST`."""
     assert sample.scores is not None
-    if not _are_logits(sample):
-        return np.exp(sample.scores)
-    best = sample.scores.max(axis=-1, keepdims=True)
-    widest = np.max(best - sample.scores, where=np.isfinite(sample.scores), initial=30)
-    return np.maximum(sample.scores, best - widest)
+    own = sample.scores.shape[:-1]
+    costs = costs_at(sample, own if np.prod(own) > np.prod(cells) else cells, MIN_PROBABILITY**3)
+    costs /= np.float32(temperature)
+    return resized(np.minimum(costs, MAX_COST, out=costs), cells).reshape(-1, costs.shape[-1])
 
 
-def _are_logits(sample: Scene) -> bool:
-    return sample.coding in ("logits", "costs", "log-probabilities")
-
-
-def gaps(sample: Scene, scores: np.ndarray, least: float = MIN_PROBABILITY**3) -> np.ndarray:
-    """How far each label's logit is below the best. No probability is below `least` times the best."""
-    best = np.take_along_axis(scores, scores.argmax(axis=-1)[..., None], -1)  # Quicker than `max`.
-    if _are_logits(sample):
-        return best - scores
-    return -np.log(np.maximum(scores / np.where(best > 0, best, 1), least))
-
-
-def plain_costs(sample: Scene, least: float = MIN_PROBABILITY) -> np.ndarray:
-    """The `gaps` of each pixel."""
-    return gaps(sample, resized(as_stored(sample), sample.shape), least)
+def costs_at(sample: Scene, shape: tuple[int, ...], least: float = MIN_PROBABILITY) -> np.ndarray:
+    """[*shape, L]: how far each logit is below the best. No probability is below `least` times the best."""
+    scores = sample.scores
+    assert scores is not None
+    if are_logits(sample):
+        best = scores.max(axis=-1, keepdims=True)
+        widest = np.max(best - scores, where=np.isfinite(scores), initial=30)
+        return gaps(resized(np.maximum(scores, best - widest), shape))
+    shares = resized(np.exp(scores), shape)
+    best = np.take_along_axis(shares, shares.argmax(axis=-1)[..., None], -1)  # Quicker than `max`.
+    shares = shares / np.where(best > 0, best, 1)
+    return -np.log(np.maximum(shares, least))
 
 
 def fit_score_temperature(costs: np.ndarray, truth: np.ndarray) -> float:
-    """The temperature under which `gaps` [N, L] give the probabilities of the `truth` [N].
+    """The temperature under which `costs` [N, L] give the probabilities of the `truth` [N].
 
     Pixels whose truth costs more than `MAX_COST` are left out, or saturated scores would decide the matter.
     """
     runners_up = np.sort(costs, axis=1)[:, 1]
-    score_temperature = float(np.median(runners_up[runners_up > 0])) / UNIT if runners_up.any() else 1.0
+    temperature = float(np.median(runners_up[runners_up > 0])) / UNIT if runners_up.any() else 1.0
     for _ in range(3):
-        believed = costs[np.arange(len(truth)), truth] < score_temperature * MAX_COST
-        score_temperature = fit_temperature(
-            np.minimum(costs[believed], score_temperature * MAX_COST), truth[believed]
-        )
-    return score_temperature
+        most = temperature * MAX_COST
+        believed = costs[np.arange(len(truth)), truth] < most
+        temperature = fit_temperature(np.minimum(costs[believed], most), truth[believed])
+    return temperature
 
 
 # From the image alone. A cue describes a cell by a few numbers, and a histogram of the training set turns
 # them into costs.
 
 
-def cues(channels: int, histograms: Mapping[str, np.ndarray]) -> list[Source]:
-    def costs(name: str, cue: Callable[[np.ndarray], np.ndarray], view: View) -> np.ndarray:
-        from scipy.ndimage import map_coordinates
+def cue_costs(image: np.ndarray, histograms: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
+    """Those of the `cues`, for a guide's values."""
+    from scipy.ndimage import map_coordinates
 
-        values, tables = cue(view.guide.values), np.moveaxis(histograms[f"{name} costs"], -1, 0)
+    for name, cue in cues(image.shape[-1]).items():
+        values, tables = cue(image), np.moveaxis(histograms[f"{name} costs"], -1, 0)
         bins = _in_bins(values.reshape(-1, values.shape[-1]), histograms[f"{name} range"]).T
-        return np.column_stack([map_coordinates(table, bins, order=1) for table in tables])
-
-    return [Source(name, partial(costs, name, cue)) for name, cue in _cues_for(channels).items()]
+        yield np.column_stack([map_coordinates(table, bins, order=1) for table in tables])
 
 
 def fit_cues(
@@ -157,7 +110,7 @@ def fit_cues(
     """
     from scipy.ndimage import gaussian_filter
 
-    found, spans, counts = _cues_for(channels), dict[str, np.ndarray](), dict[str, np.ndarray]()
+    found, spans, counts = cues(channels), dict[str, np.ndarray](), dict[str, np.ndarray]()
     for image, truth in pairs():
         for name, cue in found.items():
             values = np.vstack([cue(image).reshape(truth.size, -1), *spans.get(name, ())])
@@ -178,16 +131,11 @@ def fit_cues(
     return fitted
 
 
-def _cues_for(channels: int) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
+def cues(channels: int) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
     """Each takes a guide [*cells, C] to at most three numbers a cell."""
     further = {f"channels from {c + 1}": partial(_colour, first=c) for c in range(3, channels, 3)}
-    return {
-        "colour": _colour,
-        **further,
-        "texture": _texture,
-        "position": _position,
-        "colour layout": _colour_layout,
-    }
+    others = {"texture": _texture, "position": _position, "colour layout": _colour_layout}
+    return {"colour": _colour} | further | others
 
 
 def _colour(lab: np.ndarray, first: int = 0) -> np.ndarray:

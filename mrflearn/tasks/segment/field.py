@@ -6,7 +6,6 @@ Every cell has every class. It segments images that have no scores, and scores w
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -27,11 +26,9 @@ from mrflearn.tasks.grid import Grid, place_windows
 from mrflearn.tasks.pictures import Panel
 from mrflearn.tasks.segment import evidence, guide
 from mrflearn.tasks.segment.cells import cell_grid, nearest, resized, resized_labels
-from mrflearn.tasks.segment.energy import Form, SegmentEnergy
-from mrflearn.tasks.segment.evidence import Source, View
 from mrflearn.tasks.segment.guide import Guide, Patches
-from mrflearn.tasks.segment.options import SegmentOptions
 from mrflearn.tasks.segment.scene import Scene
+from mrflearn.tasks.segment.task import Form, SegmentOptions, SegmentTask, Shapes, form_of
 from mrflearn.tasks.solving import solve, unary_labels
 
 # The cues' windows are fixed in cells, and see too little of an image that has many more.
@@ -68,57 +65,53 @@ class FieldStatistics(Form):
         return replace(super().of({name: arrays[name] for name in own}), histograms=histograms)
 
 
-def fit_statistics(
-    options: SegmentOptions, samples: Sequence[Scene], shapes: Sequence[tuple[int, ...]], form: dict[str, Any]
-) -> FieldStatistics:
-    bare, grids = FieldStatistics(**form), [cell_grid(shape, options.max_size) for shape in shapes]
-    energy = Field(options, bare)
-    if not bare.scores:
+class RandomField(SegmentTask[FieldStatistics]):
+    statistics_type = FieldStatistics
+
+    @classmethod
+    def defaults(cls, options: SegmentOptions) -> Mapping[str, Mapping[str, Any]]:
+        return {"train": {"mu": 1.0}} if options.filters == [] else super().defaults(options)
+
+    @classmethod
+    def prepare(cls, options: SegmentOptions, samples: Sequence[Scene]) -> Self:
+        return cls.fitted_to(options, samples, *form_of(options, samples))
+
+    @classmethod
+    def fitted_to(cls, options: SegmentOptions, samples: Sequence[Scene], form: Form, shapes: Shapes) -> Self:
+        task = cls(options, FieldStatistics(**vars(form)))
 
         def pairs() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            return ((energy.view(sample).guide.values, energy.cell_truth(sample)) for sample in samples)
+            return ((task._guide(sample).values, task._cell_truth(sample)) for sample in samples)
 
-        return replace(bare, histograms=evidence.fit_cues(pairs, bare.channels, bare.labels))
-    if options.filters == []:
-        means = threads.each(
-            lambda i: evidence.plain_costs(samples[i]).mean(dtype=float), range(len(samples))
+        def mean_cost(i: int) -> float:
+            return float(evidence.costs_at(task._seen(samples[i]), shapes[i]).mean(dtype=float))
+
+        def pixels(i: int) -> tuple[np.ndarray, np.ndarray]:
+            truth = task._truth(sample := task._seen(samples[i])).ravel()
+            known, most = np.flatnonzero(truth != UNKNOWN), _PIXELS // min(len(samples), _SAMPLES)
+            known = np.random.default_rng(i).choice(known, min(len(known), most), replace=False)
+            return evidence.costs_at(sample, shapes[i], 1e-12).reshape(truth.size, -1)[known], truth[known]
+
+        if not form.scores:
+            return task.having(histograms=evidence.fit_cues(pairs, form.channels, form.labels))
+        if options.filters == []:
+            return task.having(scale=float(np.median(threads.each(mean_cost, range(len(samples))))) or 1.0)
+        grids = [cell_grid(shape, options.max_size) for shape in shapes]
+        widest = max(np.median([max(grid) for grid in grids]) / 10, 1)
+        nodes = min(sum(map(math.prod, grids)), _MOST_NODES) / len(samples)
+        costs, truth = zip(*threads.each(pixels, _evenly(len(samples), _SAMPLES)), strict=True)
+        return task.having(
+            widths=np.array(options.filters or [width for width in _WIDTHS if width <= widest][-3:]),
+            feature_scale=min(1.0, math.sqrt(_INDEPENDENT / nodes)),
+            score_temperature=evidence.fit_score_temperature(np.concatenate(costs), np.concatenate(truth)),
         )
-        return replace(bare, scale=float(np.median(means)) or 1.0)
-    chosen = _evenly(len(samples), _SAMPLES)
 
-    def pixels(i: int) -> tuple[np.ndarray, np.ndarray]:
-        truth = energy.truth(sample := samples[i]).ravel()
-        known = np.flatnonzero(truth != UNKNOWN)
-        known = np.random.default_rng(i).choice(known, min(len(known), _PIXELS // len(chosen)), replace=False)
-        return evidence.plain_costs(sample, 1e-12).reshape(truth.size, -1)[known], truth[known]
-
-    side = np.median([max(grid) for grid in grids])
-    nodes = min(float(np.mean([math.prod(grid) for grid in grids])), _MOST_NODES / len(samples))
-    return replace(
-        bare,
-        widths=np.array(options.filters or [width for width in _WIDTHS if width <= max(side / 10, 1)][-3:]),
-        feature_scale=min(1.0, math.sqrt(_INDEPENDENT / nodes)),
-        score_temperature=evidence.fit_score_temperature(
-            *map(np.concatenate, zip(*threads.each(pixels, chosen), strict=True))
-        ),
-    )
-
-
-def _evenly(n: int, count: int) -> list[int]:
-    return np.linspace(0, n - 1, min(count, n)).astype(int).tolist()
-
-
-class Field(SegmentEnergy[FieldStatistics]):
-    @cached_property
-    def sources(self) -> list[Source]:
-        found = self.statistics
-        if not found.scores:
-            return evidence.cues(found.channels, found.histograms)
-        return (
-            evidence.filtered_scores(found.widths.tolist())
-            if self.has_context
-            else evidence.plain_scores(found.scale)
-        )
+    @property
+    def sources(self) -> list[str]:
+        """The names of the evidence."""
+        if not self.statistics.scores:
+            return [*evidence.cues(self.statistics.channels)]
+        return evidence.filter_names(self.statistics.widths.tolist()) if self.has_context else ["scores"]
 
     @property
     def has_context(self) -> bool:
@@ -154,23 +147,12 @@ class Field(SegmentEnergy[FieldStatistics]):
         ]
         return [block for block in blocks if block.size]
 
-    def cells(self, sample: Scene) -> tuple[int, ...]:
-        return cell_grid(
-            sample.shape, self.options.max_size or (None if self.statistics.scores else _CUE_SIZE)
-        )
-
-    def view(self, sample: Scene) -> View:
-        found = self.statistics
-        return View(sample, Guide.of(sample, self.cells(sample), found.colour), found.score_temperature)
-
-    def cell_truth(self, sample: Scene) -> np.ndarray:
-        return resized_labels(self.truth(sample), self.cells(sample))
+    def class_names(self) -> Sequence[str]:
+        return self.options.class_names(self.statistics.labels)
 
     def size(self, sample: Scene) -> Size:
-        grid, labels = (
-            Grid(self.cells(sample), self.options.neighbours, sample.spacing),
-            self.statistics.labels,
-        )
+        grid = Grid(self._cells(sample), self.options.neighbours, sample.spacing)
+        labels = self.statistics.labels
         features = (4 * len(self.sources) + 1) * labels + 4 * len(self.appearance) + 4
         size = grid.size(labels, features + 12 * len(grid.offsets))
         places = size.nodes * (len(self.options.superpixels) + 2 * len(grid.shape) * bool(self.reach))
@@ -193,136 +175,144 @@ class Field(SegmentEnergy[FieldStatistics]):
         """
         from scipy.ndimage import maximum_filter
 
-        truth = self.cell_truth(sample)
+        truth = self._cell_truth(sample)
         known = truth != UNKNOWN
         if not self.has_context:
             return known
-        rivals = self.view(sample).costs < np.log(_SURE_ODDS)
+        costs = evidence.cell_costs(self._seen(sample), truth.shape, self.statistics.score_temperature)
+        rivals = costs < np.log(_SURE_ODDS)
         rivals[np.arange(truth.size), truth.ravel()] = False
         is_open = known & rivals.any(axis=1).reshape(truth.shape)
-        window = self.windows(truth.ndim)[1] or (128 if truth.ndim == 2 else 32)
-        chosen = known & maximum_filter(is_open, np.minimum(window, truth.shape))
+        chosen = known & maximum_filter(is_open, np.minimum(self.window_size(truth.ndim), truth.shape))
         others = np.flatnonzero(known & ~chosen)
         chosen.flat[others[:: max(_SPRINKLING, _SPRINKLING * len(others) // max(chosen.sum(), 1))]] = True
         return chosen if is_open.any() else known
 
-    def windows(self, dimensions: int) -> tuple[int | None, list[int] | None]:
-        """The filters bring in the surroundings, so many small windows teach more than a few large ones."""
-        if not self.has_context:
-            return None, None
-        small = [8, 8] if dimensions == 2 else [5, 5, 5]
-        return _MOST_NODES, None if self.reach or self.options.superpixels else small
+    def most_nodes(self) -> int | None:
+        return _MOST_NODES if self.has_context else None
 
-    def examples(self, sample: Scene, regions: Sequence[Region] | None) -> Iterable[Example]:
+    def window_size(self, dimensions: int) -> list[int]:
+        """The filters bring in the surroundings, so many small windows teach more than a few large ones."""
+        if not self.has_context or self.reach or self.options.superpixels:
+            return super().window_size(dimensions)
+        return [8, 8] if dimensions == 2 else [5, 5, 5]
+
+    def examples(self, sample: Scene, regions: Sequence[Region] | None = None) -> Iterable[Example]:
         if regions is not None and not regions:
             return []
-        patches = Patches.of(self.cells(sample), regions)
+        patches = Patches.of(self._cells(sample), regions)
         if regions:  # Where little is left to learn, windows pile up. Seeing each node twice is enough.
             enough = -(-2 * len(np.unique(patches.nodes)) // patches.nodes[0].size)
             patches = Patches(patches.nodes[_evenly(len(regions), enough)])
         return [self._example(sample, patches)]
 
-    def predict(
-        self, sample: Scene, weights: Sequence[np.ndarray], options: InferOptions
-    ) -> list[Prediction]:
-        cells, predictions = self.cells(sample), []
-        for graph, w in zip(self.graphs_at(sample, weights), weights, strict=True):
-            coarse = solve(
-                graph, w, options, cells, polish=not self.has_context or bool(self.options.superpixels)
-            )
-            labels, extras = resized_labels(coarse.values, sample.shape), {}
-            if self.options.confidence:
-                beliefs = self._beliefs(graph, w, coarse.values.ravel()).reshape(*cells, -1)
-                shares = probabilities(beliefs, self.statistics.temperature)
-                confidence = resized(np.take_along_axis(shares, coarse.values[..., None], -1), sample.shape)
-                extras = {"probabilities": resized(shares, sample.shape), "confidence": confidence[..., 0]}
-            predictions.append(Prediction(_obeying(sample, labels), coarse.figures, extras))
-        return predictions
+    def predict(self, sample: Scene, w: np.ndarray, options: InferOptions) -> Prediction:
+        cells, graph = self._cells(sample), self.graph_at(sample, w)
+        polish = not self.has_context or bool(self.options.superpixels)
+        coarse = solve(graph, w, options, cells, polish=polish)
+        labels, extras = resized_labels(coarse.values, sample.shape), {}
+        if self.options.confidence:
+            beliefs = self._beliefs(graph, w, coarse.values.ravel()).reshape(*cells, -1)
+            shares = probabilities(beliefs, self.statistics.temperature)
+            confidence = resized(np.take_along_axis(shares, coarse.values[..., None], -1), sample.shape)
+            extras = {"probabilities": resized(shares, sample.shape), "confidence": confidence[..., 0]}
+        return Prediction(_obeying(self._seen(sample), labels), coarse.figures, extras)
 
-    def without_cliques(self, sample: Scene, w: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        [graph] = self.graphs_at(sample, [w])
-        return resized_labels(unary_labels(graph, w).reshape(self.cells(sample)), sample.shape)
+    def graph_at(self, sample: Scene, w: np.ndarray) -> Graph:
+        """The graph for this w alone. Summing up the evidence saves most of the memory."""
+        image, labels = self._guide(sample), self.statistics.labels
+        total, whole = _forbidden(self._seen(sample), image.shape, labels), Patches.of(image.shape)
+        trusts = w[positions(self.blocks())["trust"]].tolist()
+        for trust, costs in zip(trusts, self._evidence(sample, image), strict=True):
+            total += trust * costs[:, :labels]
+        del costs
+        return Graph(total, self._potentials(image, whole), self._looks(image, whole))
 
-    def graphs_at(self, sample: Scene, weights: Sequence[np.ndarray]) -> list[Graph]:
-        """The graph for each w alone. Summing up the evidence saves most of the memory."""
-        view, labels, trust = self.view(sample), self.statistics.labels, positions(self.blocks())["trust"]
-        totals = [_forbidden(sample, view.guide.shape, labels) for _ in weights]
-        for at, source in zip(trust, self.sources, strict=True):
-            costs = source.costs(view)[:, :labels]
-            for total, w in zip(totals, weights, strict=True):
-                total += float(w[at]) * costs
-        image, whole = view.guide, Patches.of(view.guide.shape)
-        del view, costs
-        potentials, looks = self._potentials(image, whole), self._looks(image, whole)
-        return [Graph(total, potentials, looks) for total in totals]
-
-    def calibrated(self, samples: Sequence[Scene], w: np.ndarray) -> dict[str, Any]:
+    def calibrate(self, samples: Sequence[Scene], w: np.ndarray, options: InferOptions) -> Self:
         """The temperature is fitted on windows of a few samples."""
 
-        def beliefs(i: int) -> list[tuple[np.ndarray, np.ndarray]]:
-            known = self.cell_truth(sample := samples[i]) != UNKNOWN
+        def beliefs(i: int) -> tuple[np.ndarray, np.ndarray] | None:
+            known = self._cell_truth(sample := samples[i]) != UNKNOWN
             size = [32 if known.ndim == 2 else 12] * known.ndim
-            windows = place_windows(known, size, _CALIBRATION_WINDOWS, [i])
-            examples = [self._example(sample, Patches.of(known.shape, windows))] if windows else []
-            return [(self._beliefs(example.graph, w), example.truth) for example in examples]
+            if not (windows := place_windows(known, size, _CALIBRATION_WINDOWS, [i])):
+                return None
+            example = self._example(sample, Patches.of(known.shape, windows))
+            return self._beliefs(example.graph, w), example.truth
 
-        parts = threads.each(beliefs, _evenly(len(samples), _CALIBRATION_SAMPLES))
-        if not (pairs := [pair for part in parts for pair in part]):
-            return {}
+        if not (pairs := [*filter(None, threads.each(beliefs, _evenly(len(samples), _CALIBRATION_SAMPLES)))]):
+            return self
         found, truth = map(np.concatenate, zip(*pairs, strict=True))
-        return {"temperature": fit_temperature(found, truth)}
+        return self.having(temperature=fit_temperature(found, truth))
 
-    def panels(self, learned: dict[str, np.ndarray], names: Sequence[str]) -> list[Panel]:
-        feature_scale, sources = self.statistics.feature_scale, [source.name for source in self.sources]
-        looks = feature_scale * np.column_stack(
-            [learned[name] for name in ("bias", "appearance") if name in learned]
-        )
+    def _without_cliques(self, sample: Scene, w: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        alone = unary_labels(self.graph_at(sample, w), w)
+        return resized_labels(alone.reshape(self._cells(sample)), sample.shape)
+
+    def _panels(self, learned: dict[str, np.ndarray], names: Sequence[str]) -> list[Panel]:
+        feature_scale = self.statistics.feature_scale
+        looks = np.column_stack([learned[name] for name in ("bias", "appearance") if name in learned])
         pairs = learned["pairwise"] * (1 if self.pairwise == "potts" else feature_scale)
         panels = [
-            Panel("Trust in each source of evidence", learned["trust"][:, None], sources, ""),
-            Panel("Cost of each class", looks, names, ["bias", *self.appearance]),
+            Panel("Trust in each source of evidence", learned["trust"][:, None], self.sources, ""),
+            Panel("Cost of each class", feature_scale * looks, names, ["bias", *self.appearance]),
             *classes.pairwise_panels(self.pairwise, len(names), pairs, [*guide.EDGE_FEATURES], names),
         ]
         if self.reach:
-            panels.append(
-                Panel("Cost at a distance", learned["distant"][:, None], [*guide.DISTANT_FEATURES], "")
-            )
+            costs = learned["distant"][:, None]
+            panels.append(Panel("Cost at a distance", costs, [*guide.DISTANT_FEATURES], ""))
         for rewards, width in zip(learned.get("superpixels", ()), self.options.superpixels, strict=True):
             panels.append(Panel(f"Reward, superpixels of {width}", rewards, names, guide.SUPERPIXEL_FEATURES))
         return panels
+
+    def _cells(self, sample: Scene) -> tuple[int, ...]:
+        default = None if self.statistics.scores else _CUE_SIZE
+        return cell_grid(sample.shape, self.options.max_size or default)
+
+    def _guide(self, sample: Scene) -> Guide:
+        return Guide.of(sample, self._cells(sample), self.statistics.colour)
+
+    def _cell_truth(self, sample: Scene) -> np.ndarray:
+        return resized_labels(self._truth(sample), self._cells(sample))
+
+    def _evidence(self, sample: Scene, image: Guide) -> Iterable[np.ndarray]:
+        """The costs of each of the `sources`."""
+        found, sample = self.statistics, self._seen(sample)
+        if not found.scores:
+            return evidence.cue_costs(image.values, found.histograms)
+        if self.has_context:
+            costs = evidence.cell_costs(sample, image.shape, found.score_temperature)
+            return evidence.filtered_costs(costs, image, found.widths.tolist())
+        # Divided by their mean, so that μ means the same for any classifier.
+        costs = evidence.costs_at(sample, sample.shape) / np.float32(found.scale)
+        return [resized(costs, image.shape).reshape(-1, found.labels)]
 
     def _beliefs(self, graph: Graph, w: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
         """The temperature holds for this number of passes, whatever the solver and its tolerance."""
         return min_marginals(graph, w, labels, 5 if self.has_context else 30)
 
     def _example(self, sample: Scene, patches: Patches) -> Example:
-        view, labels, nodes = self.view(sample), self.statistics.labels, patches.nodes.size
+        image, labels, nodes = self._guide(sample), self.statistics.labels, patches.nodes.size
         features = np.empty((nodes, len(self.sources), labels), np.float32)
-        for k, source in enumerate(self.sources):
-            features[:, k] = patches.take(source.costs(view))[:, :labels]
-        unaries = [LabelFeatures(features, 0), *self._looks(view.guide, patches)]
-        graph = Graph(np.zeros((nodes, labels), np.uint8), self._potentials(view.guide, patches), unaries)
-        return Example(graph, self.cell_truth(sample).ravel()[patches.nodes.ravel()])
+        for k, costs in enumerate(self._evidence(sample, image)):
+            features[:, k] = patches.take(costs)[:, :labels]
+        unaries = [LabelFeatures(features, 0), *self._looks(image, patches)]
+        graph = Graph(np.zeros((nodes, labels), np.uint8), self._potentials(image, patches), unaries)
+        return Example(graph, self._cell_truth(sample).ravel()[patches.nodes.ravel()])
 
     def _looks(self, image: Guide, patches: Patches) -> list[UnaryFeatures]:
         """The bias and the appearance."""
         at, feature_scale = positions(self.blocks()), self.statistics.feature_scale
-        looks: list[UnaryFeatures] = [
-            NodeFeatures(np.full((patches.nodes.size, 1), feature_scale, np.float32), at["bias"][0])
-        ]
+        looks = {"bias": np.ones((patches.nodes.size, 1), np.float32)}
         if self.appearance:
-            looks.append(
-                NodeFeatures(feature_scale * patches.take(image.appearance()), at["appearance"][0, 0])
-            )
-        return looks
+            looks["appearance"] = patches.take(image.appearance())
+        return [NodeFeatures(feature_scale * values, at[name].min()) for name, values in looks.items()]
 
     def _potentials(self, image: Guide, patches: Patches) -> list[Potential]:
         at, grid = positions(self.blocks()), Grid(image.shape, self.options.neighbours, image.spacing)
         pairs, features = guide.edges(patches, grid, image.values, [*guide.EDGE_FEATURES.values()])
         features *= 1 if self.pairwise == "potts" else self.statistics.feature_scale
-        potentials = [
-            classes.edge_potential(self.pairwise, self.statistics.labels, at["pairwise"], pairs, features)
-        ]
+        labels = self.statistics.labels
+        potentials = [classes.edge_potential(self.pairwise, labels, at["pairwise"], pairs, features)]
         if self.reach:
             grid = Grid(image.shape, None, image.spacing, self.reach)
             pairs, features = guide.edges(patches, grid, image.values, [*guide.DISTANT_FEATURES.values()])
@@ -333,11 +323,15 @@ class Field(SegmentEnergy[FieldStatistics]):
         return potentials
 
 
+def _evenly(n: int, count: int) -> list[int]:
+    return np.linspace(0, n - 1, min(count, n)).astype(int).tolist()
+
+
 def _forbidden(sample: Scene, cells: tuple[int, ...], labels: int) -> np.ndarray:
     """float32 [N, L]: inf for the classes that the scores or a known pixel rule out, and otherwise 0."""
-    costs, whole = np.zeros((*cells, labels), np.float32), tuple(slice(0, n) for n in cells)
+    costs = np.zeros((*cells, labels), np.float32)
     if sample.scores is not None and not sample.hard:
-        costs[nearest(sample.scores, cells, whole) == -np.inf] = np.inf
+        costs[nearest(sample.scores, cells) == -np.inf] = np.inf
     if sample.known is not None:
         places = np.nonzero(sample.known != UNKNOWN)
         homes = tuple(at * n // length for at, n, length in zip(places, cells, sample.shape, strict=True))
@@ -348,7 +342,7 @@ def _forbidden(sample: Scene, cells: tuple[int, ...], labels: int) -> np.ndarray
 def _obeying(sample: Scene, labels: np.ndarray) -> np.ndarray:
     """Cells may be coarser than what is ruled out."""
     if sample.scores is not None and not sample.hard and sample.scores.min() == -np.inf:
-        scores = nearest(sample.scores, sample.shape, tuple(slice(0, n) for n in sample.shape))
+        scores = nearest(sample.scores, sample.shape)
         wrong = np.take_along_axis(scores, labels[..., None], -1)[..., 0] == -np.inf
         labels[wrong] = scores[wrong].argmax(axis=-1)
     return labels if sample.known is None else np.where(sample.known == UNKNOWN, labels, sample.known)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mrflearn.tasks.base import Region
 from mrflearn.tasks.grid import Grid
-from mrflearn.tasks.segment.cells import filtered, resized
+from mrflearn.tasks.segment.cells import contrast, filtered, resized
 from mrflearn.tasks.segment.scene import Scene
 
 # A cell one mean contrast away has the weight exp(−2) in the edge-aware filters.
@@ -32,7 +32,12 @@ class Guide:
 
     @classmethod
     def of(cls, scene: Scene, cells: Sequence[int], is_colour: bool) -> "Guide":
-        return cls((_lab if is_colour else _relative)(scene, cells), is_colour, scene.spacing)
+        if not is_colour:
+            shares = scene.stretched(resized(scene.image, cells))
+            return cls(100 * shares.clip(-0.5, 1.5), False, scene.spacing)
+        from skimage.color import rgb2lab
+
+        return cls(rgb2lab(resized(scene.picture(), cells) / 255), True, scene.spacing)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -45,10 +50,7 @@ class Guide:
 
     @cached_property
     def contrast(self) -> float:
-        """The mean squared difference between neighbours."""
-        axes = [axis for axis, length in enumerate(self.shape, 1) if length > 1]
-        squares = [np.square(np.diff(self.planes, axis=axis)).mean(dtype=float) for axis in axes]
-        return max(len(self.planes) * float(np.mean(squares or 0)), 1e-3)
+        return max(contrast(self.values, range(len(self.shape))), 1e-3)
 
     def smoothed(self, values: np.ndarray, width: float, edge_aware: bool) -> np.ndarray:
         """Average `values` [N, padded L] over 1.5 widths. Narrow filters clear up after the wide ones."""
@@ -66,10 +68,8 @@ class Guide:
         unit, features = np.float32(np.sqrt(self.contrast)), []
         for c, plane in enumerate(self.planes):
             is_chroma = self.is_colour and c > 0
-            features.append(plane / 10 if is_chroma else (plane - 50) / 30)
-            features.append(
-                np.tanh((plane - uniform_filter(plane, CONTRAST_BOX)) * ((1.5 if is_chroma else 0.5) / unit))
-            )
+            local = (plane - uniform_filter(plane, CONTRAST_BOX)) * ((1.5 if is_chroma else 0.5) / unit)
+            features += [plane / 10 if is_chroma else (plane - 50) / 30, np.tanh(local)]
         lightness = self.planes[0] if self.is_colour else self.planes.mean(axis=0)
         for axis, length in enumerate(self.shape):
             slope = np.abs(np.gradient(lightness, axis=axis)) / unit if length > 1 else 0 * lightness
@@ -84,16 +84,6 @@ def appearance_names(channels: int, dimensions: int, is_colour: bool) -> list[st
         *(f"{name}{kind}" for name in names for kind in ("", ", local")),
         *(f"texture {axis}, {box}" for axis in axes for box in TEXTURE_BOXES),
     ]
-
-
-def _lab(scene: Scene, cells: Sequence[int]) -> np.ndarray:
-    from skimage.color import rgb2lab
-
-    return rgb2lab(resized(scene.picture(), cells) / 255)
-
-
-def _relative(scene: Scene, cells: Sequence[int]) -> np.ndarray:
-    return 100 * np.clip(scene.stretched(resized(scene.image, cells)), -0.5, 1.5)
 
 
 @dataclass(frozen=True)
@@ -122,10 +112,6 @@ class Patches:
         rows = values.reshape(-1, values.shape[-1])
         return rows if self.is_whole else rows[self.nodes.ravel()]
 
-    def edges(self, grid: Grid) -> np.ndarray:
-        """[E, 2]: those of a window's `grid`, for one window after another."""
-        return (grid.edges() + self.starts[:, None, None]).reshape(-1, 2)
-
 
 def edges(
     patches: Patches, whole: Grid, guide: np.ndarray, strictness: Sequence[float]
@@ -136,7 +122,7 @@ def edges(
     count for less.
     """
     grid = replace(whole, shape=patches.shape)
-    pairs, channels = patches.edges(grid), np.moveaxis(guide, -1, 0)
+    pairs, channels = (grid.edges() + patches.starts[:, None, None]).reshape(-1, 2), np.moveaxis(guide, -1, 0)
     squares = reduce(np.add, (np.square(whole.differences(channel)[:, 0]) for channel in channels))
     factor = _sharpness(squares)
     if not patches.is_whole:

@@ -75,6 +75,11 @@ def gaps(logits: np.ndarray, temperature: float = 1.0, most: float = np.inf) -> 
     return np.minimum(behind, np.float32(most), out=behind)
 
 
+def are_logits(sample: Scene) -> bool:
+    """Whether the scores came as logarithms. They are interpolated in the form in which they came."""
+    return sample.coding in ("logits", "costs", "log-probabilities")
+
+
 def thickness(sample: Scene) -> np.ndarray:
     """The spacing along each axis, where the finest is 1."""
     spacing = np.array(sample.spacing or [1.0] * len(sample.shape))

@@ -5,10 +5,10 @@ number of them in any order. The evidence is filtered along the image's edges, w
 """
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,17 +20,20 @@ from mrflearn.learning.regularizers import Block, positions
 from mrflearn.potentials.candidates import CandidateFeatures
 from mrflearn.potentials.unary import LabelFeatures, UnaryFeatures
 from mrflearn.runtime import threads
-from mrflearn.tasks.base import Prediction, Region, Size, spread
+from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.base import AnyTask, Prediction, Region, Size, spread
 from mrflearn.tasks.calibration import fit_temperature, probabilities
 from mrflearn.tasks.confusion import confusion_matrix, ious
 from mrflearn.tasks.grid import Tile, tiles
 from mrflearn.tasks.pictures import MAX_NAMES, Panel
 from mrflearn.tasks.segment import cells
 from mrflearn.tasks.segment.doubt import CANDIDATES, Doubt, Survey, appearance_names, evidence_names
-from mrflearn.tasks.segment.energy import Form, SegmentEnergy
 from mrflearn.tasks.segment.measures import LEAD, REGIMES, Regime, gaps
-from mrflearn.tasks.segment.options import SegmentOptions
 from mrflearn.tasks.segment.scene import Scene
+from mrflearn.tasks.segment.task import Form, SegmentOptions, SegmentTask, form_of
+
+if TYPE_CHECKING:
+    from mrflearn.tasks.segment.field import RandomField
 
 SHIPPED = Path(__file__).parents[2] / "shipped" / "refine.npz"
 
@@ -62,19 +65,6 @@ class RefinerStatistics(Form):
     blend: float = 0.5  # The model's share in the probabilities. The rest is the scores'.
 
 
-def fit_statistics(options: SegmentOptions, samples: int, form: dict[str, Any]) -> RefinerStatistics:
-    if options.start == "scores":
-        centre = np.concatenate([0.5 * np.eye(len(evidence_names(regime)))[0] for regime in REGIMES])
-    else:
-        with np.load(SHIPPED) as shipped:
-            centre = shipped["w"]
-    # Logits are measured anew in each sample, so any scale of them will do.
-    form = {} if options.shared else form | {"spread": None}
-    nodes = max(_NODES // samples, _LEAST_NODES)
-    freedom = 1.0 if options.start == "scores" else math.sqrt(min(samples / _ENOUGH_SAMPLES, 1))
-    return RefinerStatistics(**form, centre=centre, nodes=nodes, freedom=freedom)
-
-
 class _Nodes(NamedTuple):
     """Some pixels in doubt, whose true class is among their candidates."""
 
@@ -84,8 +74,43 @@ class _Nodes(NamedTuple):
     allowed: np.ndarray  # [n, K]
     truth: np.ndarray  # [n]: the class.
 
+    def is_true(self) -> np.ndarray:
+        """bool [n, K]."""
+        return (self.candidates == self.truth[:, None]) & self.allowed
 
-class Refiner(SegmentEnergy[RefinerStatistics]):
+
+class Refiner(SegmentTask[RefinerStatistics]):
+    statistics_type = RefinerStatistics
+
+    def __init__(self, options: SegmentOptions, statistics: RefinerStatistics | None = None) -> None:
+        if options.max_size:
+            raise InputError(
+                "model.max_size is for the grid energy. These weights work in tiles, at any size, so "
+                "leave it out."
+            )
+        super().__init__(options, statistics)
+
+    @classmethod
+    def variant(cls, options: SegmentOptions, fitted: Mapping[str, np.ndarray]) -> type[AnyTask]:
+        is_grid = "centre" not in fitted if fitted else options.energy == "grid" or options.grid_keys
+        return _random_field() if is_grid else cls
+
+    @classmethod
+    def prepare(cls, options: SegmentOptions, samples: Sequence[Scene]) -> AnyTask:
+        form, shapes = form_of(options, samples)
+        if not form.scores:
+            return _random_field().fitted_to(options, samples, form, shapes)
+        if options.start == "scores":
+            centre = np.concatenate([0.5 * np.eye(len(evidence_names(regime)))[0] for regime in REGIMES])
+        else:
+            with np.load(SHIPPED) as shipped:
+                centre = shipped["w"]
+        # Logits are measured anew in each sample, so any scale of them will do.
+        form = Form() if options.shared else replace(form, spread=None)
+        nodes = max(_NODES // len(samples), _LEAST_NODES)
+        freedom = 1.0 if options.start == "scores" else math.sqrt(min(len(samples) / _ENOUGH_SAMPLES, 1))
+        return cls(options, RefinerStatistics(**vars(form), centre=centre, nodes=nodes, freedom=freedom))
+
     @property
     def appearance(self) -> list[str]:
         form = self.statistics
@@ -100,15 +125,13 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
 
     def size(self, sample: Scene) -> Size:
         assert sample.scores is not None
-        pixels, labels = math.prod(sample.shape), sample.scores.shape[-1]
+        pixels, labels = math.prod(sample.shape), max(sample.scores.shape[-1], self.statistics.labels)
         nodes = min(pixels, self.statistics.nodes)
         features = max(len(evidence_names(regime)) for regime in REGIMES) + len(self.appearance)
-        whole = sample.image.nbytes + sample.scores.nbytes + pixels * (12 * sample.image.shape[-1] + 24)
+        scores = sample.scores[..., 0].size
+        whole = sample.image.nbytes + 4 * labels * scores + pixels * (12 * sample.image.shape[-1] + 24)
         # A tile, with its margin, has up to a million pixels, and seldom more than a few dozen classes.
-        tile = (
-            min(pixels, 2**20) * (300 + 16 * min(padded(labels), 32))
-            + min(sample.scores.size, 2**20 * labels) * 4
-        )
+        tile = min(pixels, 2**20) * (300 + 16 * min(padded(labels), 32)) + min(scores, 2**20) * 4 * labels
         answer = 4 * (labels + 1) * pixels * self.options.confidence
         return Size(
             nodes,
@@ -121,10 +144,10 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
 
     def hard_examples(self, sample: Scene) -> np.ndarray:
         found = self._in_doubt(self._survey(sample))
-        return found if found.any() else self.truth(sample) != UNKNOWN
+        return found if found.any() else self._truth(sample) != UNKNOWN
 
-    def examples(self, sample: Scene, regions: Sequence[Region] | None) -> Iterable[Example]:
-        survey, truth = self._survey(sample), self.truth(sample)
+    def examples(self, sample: Scene, regions: Sequence[Region] | None = None) -> Iterable[Example]:
+        survey, truth = self._survey(sample), self._truth(sample)
         if truth.max() == UNKNOWN:
             return []
         nodes, doubtful = self._nodes(survey, regions)
@@ -134,62 +157,52 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
         nodes.truth[-1] = nodes.candidates[-1, 0] = truth.max()
         nodes.allowed[-1, 0] = True
         graph = self._graph(survey.measured.regime, nodes)
-        return [Example(graph, _slots(nodes), classes=nodes.truth, importance=importance)]
+        return [Example(graph, nodes.is_true().argmax(axis=1), classes=nodes.truth, importance=importance)]
 
-    def predict(
-        self, sample: Scene, weights: Sequence[np.ndarray], options: InferOptions
-    ) -> list[Prediction]:
-        assert sample.scores is not None
-        survey, count = self._survey(sample), max(self.statistics.labels, sample.scores.shape[-1])
-        labels = [np.empty(sample.shape, np.int16) for _ in weights]
-        shares = [np.zeros((*sample.shape, count), np.float32) for _ in weights if self.options.confidence]
+    def predict(self, sample: Scene, w: np.ndarray, options: InferOptions) -> Prediction:
+        survey, labels = self._survey(sample), np.empty(sample.shape, np.int16)
+        shares = np.zeros((*sample.shape, survey.scores.shape[-1] * self.options.confidence), np.float32)
 
-        def solve(tile: Tile) -> tuple[int, list[float]]:
-            doubt, energies = Doubt(survey, tile), []
-            for i, costs in enumerate(self._costs(doubt, weights)):
-                chosen = np.arange(0, costs.size, CANDIDATES) + costs.argmin(axis=1)
-                labels[i][doubt.region] = doubt.labels
-                labels[i][doubt.pixels] = doubt.candidates.take(chosen)
-                energies.append(float(costs.take(chosen).sum(dtype=float)))
-                if shares:
-                    self._write_probabilities(doubt, costs, shares[i])
-            return len(doubt), energies
+        def solve(tile: Tile) -> tuple[int, float]:
+            costs = self._costs(doubt := Doubt(survey, tile), w)
+            chosen = np.arange(0, costs.size, CANDIDATES) + costs.argmin(axis=1)
+            labels[doubt.region] = doubt.labels
+            labels[doubt.pixels] = doubt.candidates.take(chosen)
+            if shares.size:
+                shares[doubt.region] = self._probabilities(doubt, costs)
+            return len(doubt), float(costs.take(chosen).sum(dtype=float))
 
         doubts, energies = zip(*threads.each(solve, survey.tiles()), strict=True)
-        predictions = []
-        for i, energy in enumerate(map(math.fsum, zip(*energies, strict=True))):
-            if sample.known is not None:
-                np.copyto(labels[i], sample.known, where=sample.known != UNKNOWN)
-            figures = {"energy": energy, "lower_bound": energy, "in_doubt": sum(doubts) / labels[i].size}
-            extras = _agreeing(shares[i], labels[i], sample.known) if shares else {}
-            predictions.append(Prediction(labels[i], figures, extras))
-        return predictions
+        if sample.known is not None:
+            np.copyto(labels, sample.known, where=sample.known != UNKNOWN)
+        energy = math.fsum(energies)
+        figures = {"energy": energy, "lower_bound": energy, "in_doubt": sum(doubts) / labels.size}
+        return Prediction(labels, figures, _agreeing(shares, labels, sample.known) if shares.size else {})
 
-    def calibrated(self, samples: Sequence[Scene], w: np.ndarray) -> dict[str, Any]:
+    def describe(self, figures: Sequence[Mapping[str, float]]) -> str:
+        shares = [own["in_doubt"] for own in figures if "in_doubt" in own]
+        return f"The scores left {np.mean(shares):.0%} of the pixels in doubt." if shares else ""
+
+    def calibrate(self, samples: Sequence[Scene], w: np.ndarray, options: InferOptions) -> Self:
         """Weights that aim at mIoU flatter rare classes, so the scores keep a share in the probabilities."""
 
         def beliefs(i: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             survey = self._survey(samples[i])
-            nodes, _ = self._nodes(survey, None)
-            at = positions(self.blocks())
-            costs = np.einsum("nfk,f->nk", nodes.evidence, w[at[survey.measured.regime.name]])
-            if self.appearance:
-                costs += np.einsum("nkg,ng->nk", w[at["appearance"]][nodes.candidates], nodes.looks)
-            given = _beliefs(
-                nodes.evidence[:, 0], nodes.allowed, survey.measured.temperature / _believed(survey)
-            )
-            return _beliefs(costs, nodes.allowed, _modesty(survey)), given, _slots(nodes)
+            (nodes, _), sureness = self._nodes(survey, None), _sureness(survey)
+            costs = self._graph(survey.measured.regime, nodes).unary(w)[:, :CANDIDATES]
+            given = _beliefs(nodes.evidence[:, 0], nodes.allowed, sureness)
+            return _beliefs(costs, nodes.allowed, min(sureness, 1)), given, nodes.is_true().argmax(axis=1)
 
         chosen = spread(len(samples), _CALIBRATION_SAMPLES * (10 if self.options.shared else 1))
         ours, given, truth = map(np.concatenate, zip(*threads.each(beliefs, chosen), strict=True))
         if not len(truth):
-            return {}
+            return self
         temperature, true = fit_temperature(ours, truth), (np.arange(len(truth)), truth)
         ours, given = probabilities(ours, temperature)[true], probabilities(given, 1)[true]
         blend = max(_BLENDS, key=lambda share: np.log(share * ours + (1 - share) * given).sum(dtype=float))
-        return {"temperature": temperature, "blend": blend}
+        return self.having(temperature=temperature, blend=blend)
 
-    def panels(self, learned: dict[str, np.ndarray], names: Sequence[str]) -> list[Panel]:
+    def _panels(self, learned: dict[str, np.ndarray], names: Sequence[str]) -> list[Panel]:
         """The trust that training moved most, and the classes that it gave most weights of their own."""
         moves = {block.name: np.abs(learned[block.name] - block.centre).max() for block in self.blocks()}
         regime = max(REGIMES, key=lambda regime: moves[regime.name])
@@ -211,7 +224,7 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
             weights, total = (np.bincount(classes)[classes] / len(classes) + 0.002) ** _RARITY, _INDEPENDENT
         else:
             # A missed pixel lowers its class's IoU 1 / IoU times as much as a false one does.
-            best = cells.nearest(survey.measured.best, truth.shape, tuple(slice(0, n) for n in truth.shape))
+            best = cells.nearest(survey.measured.best, truth.shape)
             weights = 1 / np.maximum(ious(confusion_matrix(truth, best, 2))[classes], _LEAST_IOU)
             patches = doubtful / max(survey.measured.stride, 1) ** truth.ndim
             total = _INDEPENDENT * math.sqrt(patches / _PATCHES)
@@ -219,37 +232,30 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
 
     def _survey(self, sample: Scene) -> Survey:
         is_picture = bool(sample.white) and self.options.intensity != "relative"
-        return Survey(sample, is_picture if self.options.shared else self.statistics.colour)
+        return Survey(self._seen(sample), is_picture if self.options.shared else self.statistics.colour)
 
-    def _costs(self, doubt: Doubt, weights: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """[n, K] for each w. Upsampling is linear, so the cells' evidence is summed first."""
+    def _costs(self, doubt: Doubt, w: np.ndarray) -> np.ndarray:
+        """[n, K]. Upsampling is linear, so the cells' evidence is summed first."""
         if not len(doubt):
-            return [np.empty((0, CANDIDATES), np.float32) for _ in weights]
+            return np.empty((0, CANDIDATES), np.float32)
         at = positions(self.blocks())
-        trusts = [w[at[doubt.survey.measured.regime.name]].tolist() for w in weights]
-        totals: list[Any] = [0.0] * len(weights)
-        for k, logs in enumerate(doubt.cell_evidence(), 2):
-            for i, trust in enumerate(trusts):
-                # The last w may use up the array, which saves making another.
-                totals[i] -= np.multiply(logs, trust[k], out=logs if trust is trusts[-1] else None)
+        trust = w[at[doubt.survey.measured.regime.name]].tolist()
+        total: Any = 0.0
+        for own, logs in zip(trust[2:], doubt.cell_evidence(), strict=True):
+            total -= np.multiply(logs, own, out=logs)
         if self.appearance:
-            looks = doubt.appearance()
-            for total, w in zip(totals, weights, strict=True):
-                own = w[at["appearance"]][doubt.classes].astype(np.float32)
-                total[:, : len(own)] += looks @ own.T
+            table = w[at["appearance"]][doubt.classes].astype(np.float32)
+            total[:, : len(table)] += doubt.appearance() @ table.T
         first, second = doubt.pixel_evidence()
-        return [
-            np.where(doubt.allowed, trust[0] * first + trust[1] * second + doubt.upsampled(total), np.inf)
-            for trust, total in zip(trusts, totals, strict=True)
-        ]
+        return np.where(doubt.allowed, trust[0] * first + trust[1] * second + doubt.upsampled(total), np.inf)
 
-    def _write_probabilities(self, doubt: Doubt, costs: np.ndarray, out: np.ndarray) -> None:
+    def _probabilities(self, doubt: Doubt, costs: np.ndarray) -> np.ndarray:
         """Those of the scores, with the part that falls to a pixel's candidates shared out anew."""
         survey, measured, sample = doubt.survey, doubt.survey.measured, doubt.survey.sample
-        axes = [cells.linear(cells.centres(*pair)) for pair in zip(doubt.region, measured.scale, strict=True)]
-        source = cells.span(axes, measured.logits.shape)
-        behind = gaps(measured.logits[source], _believed(survey), LEAD if sample.hard else 30)
-        shares = cells.interpolated(np.negative(behind, out=behind), source, axes)
+        temperature, most = measured.temperature / _sureness(survey), LEAD if sample.hard else 30
+        shares = cells.interpolated(
+            measured.logits, measured.scale, doubt.region, lambda logits: -gaps(logits, temperature, most)
+        )
         np.exp(shares, out=shares)
         if survey.limit:
             shares *= gaps(cells.nearest(survey.scores, sample.shape, doubt.region)) < survey.limit
@@ -257,37 +263,30 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
         pixel, slot = np.nonzero(doubt.allowed)
         entries = (*(at[pixel] for at in doubt.places), doubt.candidates[pixel, slot])
         given, blend = shares[entries], self.statistics.blend
-        ours = probabilities(_beliefs(costs, doubt.allowed, _modesty(survey)), self.statistics.temperature)
-        ours = ours[pixel, slot]
+        beliefs = _beliefs(costs, doubt.allowed, min(_sureness(survey), 1))
+        ours = probabilities(beliefs, self.statistics.temperature)[pixel, slot]
         shares[entries] = (1 - blend) * given + blend * ours * np.bincount(pixel, given)[pixel]
-        out[doubt.region][..., : shares.shape[-1]] = shares
+        return shares
 
     def _in_doubt(self, survey: Survey) -> np.ndarray:
         """bool [*shape]: the pixels of known truth at which the weights have a say."""
         found = np.zeros(survey.sample.shape, bool)
         for tile in survey.tiles():
             found[Doubt(survey, tile).pixels] = True
-        return found & (self.truth(survey.sample) != UNKNOWN)
+        return found & (self._truth(survey.sample) != UNKNOWN)
 
     def _nodes(self, survey: Survey, regions: Sequence[Region] | None) -> tuple[_Nodes, int]:
         """Some of the pixels in doubt, and how many there are."""
-        found, truth = self._in_doubt(survey), self.truth(survey.sample)
+        found, truth = self._in_doubt(survey), self._truth(survey.sample)
         wanted = np.zeros(found.shape, bool)
         for region in regions or ():
             wanted[region] = found[region]
         among = np.flatnonzero(found if regions is None else wanted)
         count, wanted[...] = min(len(among), self.statistics.nodes), False
         wanted.flat[np.random.default_rng(0).choice(among, count, replace=False)] = True
-        nodes = _Nodes(
-            *map(
-                np.concatenate,
-                zip(
-                    *(self._nodes_in(Doubt(survey, tile, wanted), truth) for tile in survey.tiles()),
-                    strict=True,
-                ),
-            )
-        )
-        useful = ((nodes.candidates == nodes.truth[:, None]) & nodes.allowed).any(axis=1)
+        parts = (self._nodes_in(Doubt(survey, tile, wanted), truth) for tile in survey.tiles())
+        nodes = _Nodes(*map(np.concatenate, zip(*parts, strict=True)))
+        useful = nodes.is_true().any(axis=1)
         return _Nodes(*(part[useful] for part in nodes)), len(among)
 
     def _nodes_in(self, doubt: Doubt, truth: np.ndarray) -> _Nodes:
@@ -314,8 +313,11 @@ class Refiner(SegmentEnergy[RefinerStatistics]):
         return Graph(np.where(nodes.allowed, np.float32(0), np.float32(np.inf)), [], unaries)
 
 
-def _slots(nodes: _Nodes) -> np.ndarray:
-    return ((nodes.candidates == nodes.truth[:, None]) & nodes.allowed).argmax(axis=1)
+def _random_field() -> "type[RandomField]":
+    """The other energy is imported only when it is used, since `refine` should start without the solvers."""
+    from mrflearn.tasks.segment.field import RandomField
+
+    return RandomField
 
 
 def _beliefs(costs: np.ndarray, allowed: np.ndarray, factor: float) -> np.ndarray:
@@ -323,15 +325,12 @@ def _beliefs(costs: np.ndarray, allowed: np.ndarray, factor: float) -> np.ndarra
     return costs - costs.min(axis=1, keepdims=True)
 
 
-def _believed(survey: Survey) -> float:
-    """The temperature at which the scores are read as probabilities."""
-    measured = survey.measured.temperature
-    return measured / min(max(measured, 1 / _BELIEVED), _BELIEVED)
+def _sureness(survey: Survey) -> float:
+    """The factor from costs in the model's units to the network's own, as far as those are believed.
 
-
-def _modesty(survey: Survey) -> float:
-    """A factor on the costs: a network that is less sure than its boundaries look may have its reasons."""
-    return min(survey.measured.temperature / _believed(survey), 1)
+    Below 1 it also applies to the model: a network less sure than its boundaries look may have its reasons.
+    """
+    return min(max(survey.measured.temperature, 1 / _BELIEVED), _BELIEVED)
 
 
 def _agreeing(shares: np.ndarray, labels: np.ndarray, known: np.ndarray | None) -> dict[str, np.ndarray]:
@@ -347,9 +346,8 @@ def _agreeing(shares: np.ndarray, labels: np.ndarray, known: np.ndarray | None) 
         each = np.arange(len(rows))
         # The level to which the likelier classes come down as the label comes up.
         ranked = -np.sort(-rows, axis=1)
-        level = ((rows[each, own][:, None] + ranked.cumsum(axis=1)) / np.arange(2, rows.shape[1] + 2)).max(
-            axis=1, initial=0
-        )
+        means = (rows[each, own][:, None] + ranked.cumsum(axis=1)) / np.arange(2, rows.shape[1] + 2)
+        level = means.max(axis=1, initial=0)
         rows = np.minimum(rows, level[:, None])
         rows[each, own] = level * 1.000001
         part[at] = rows

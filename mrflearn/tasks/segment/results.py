@@ -11,7 +11,7 @@ from mrflearn.tasks import confusion, pictures
 from mrflearn.tasks.grid import tiles
 from mrflearn.tasks.segment import cells
 from mrflearn.tasks.segment.file_options import FileOptions
-from mrflearn.tasks.segment.measures import gaps
+from mrflearn.tasks.segment.measures import are_logits, gaps
 from mrflearn.tasks.segment.scene import Scene
 from mrflearn.tasks.segment.writing import coloured
 
@@ -28,10 +28,8 @@ class Counts(NamedTuple):
 def counts(truth: np.ndarray, labels: np.ndarray, count: int) -> Counts:
     """The bands are those of boundary IoU (Cheng and others, 2021), without the image's own border."""
     matrix = confusion.confusion_matrix(truth, labels, count)
-    labels, radius = (
-        np.where(truth == UNKNOWN, UNKNOWN, labels),
-        max(1, round(_BAND * math.hypot(*truth.shape))),
-    )
+    labels = np.where(truth == UNKNOWN, UNKNOWN, labels)
+    radius = max(1, round(_BAND * math.hypot(*truth.shape)))
     true, given = (_band(mask, radius) for mask in (truth, labels))
     both, *each = (
         np.bincount(classes, minlength=len(matrix))
@@ -71,12 +69,9 @@ def scores_alone(sample: Scene) -> np.ndarray:
     if scores.shape[:-1] == sample.shape:
         return scores.argmax(axis=-1).astype(np.int16)
     labels, scales = np.empty(sample.shape, np.int16), np.divide(sample.shape, scores.shape[:-1])
+    form = (lambda logits: -gaps(logits, most=1e4)) if are_logits(sample) else np.exp
     for tile in tiles(sample.shape, 2 ** (16 // labels.ndim), 0):
-        axes = [cells.linear(cells.centres(*pair)) for pair in zip(tile.inner, scales, strict=True)]
-        source = cells.span(axes, scores.shape)
-        is_linear = sample.coding in ("logits", "costs", "log-probabilities")
-        values = -gaps(scores[source], most=1e4) if is_linear else np.exp(scores[source])
-        labels[tile.inner] = cells.interpolated(values, source, axes).argmax(axis=-1)
+        labels[tile.inner] = cells.interpolated(scores, scales, tile.inner, form).argmax(axis=-1)
     return labels
 
 
@@ -84,42 +79,25 @@ def views(
     options: FileOptions, sample: Scene, labels: np.ndarray, truth: np.ndarray | None
 ) -> dict[str, np.ndarray]:
     """Titled pictures of a prediction."""
-    view = slices_through(labels if truth is None else truth, sample.spacing)
-    shown, known = view(labels), None if truth is None else view(truth)
-    before = None if sample.scores is None else view(scores_alone(sample))
+    view = slices_through(labels if truth is None else truth, sample.spacing) if labels.ndim == 3 else ()
+    shown, known = labels[view], None if truth is None else truth[view]
+    before = None if sample.scores is None else scores_alone(sample)[view]
     masks = {"scores alone": before, "result": shown, "truth": known}
-    found = {"image": view(sample.picture())}
+    found = {"image": sample.picture()[view]}
     found |= {title: coloured(options, mask) for title, mask in masks.items() if mask is not None}
     if before is not None:
         found["changed"] = pictures.change_picture(before, shown, known)
     elif known is not None:
         found["error"] = pictures.error_picture(shown != known, known != UNKNOWN)
-    return {title: view.framed(picture) for title, picture in found.items()}
+    outside = view[0][..., None] < 0 if view else False
+    return {title: np.where(outside, np.uint8(235), picture) for title, picture in found.items()}
 
 
-class Slices(NamedTuple):
-    """A slice across each axis of a volume, one above the other. An image is its own picture."""
+def slices_through(labels: np.ndarray, spacing: tuple[float, ...] | None) -> tuple[np.ndarray, ...]:
+    """A slice across each axis of a volume, one above the other: each pixel's voxel, or −1 between them.
 
-    voxels: tuple[np.ndarray, ...] = ()  # The voxel of each pixel, by axis.
-    outside: np.ndarray | None = None  # The pixels around and between the slices.
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        """Cut the picture out of an array [*shape, ...]."""
-        return values[self.voxels]
-
-    def framed(self, picture: np.ndarray) -> np.ndarray:
-        """A copy of an RGB picture that is pale between the slices."""
-        return (
-            picture.copy()
-            if self.outside is None
-            else np.where(self.outside[..., None], np.uint8(235), picture)
-        )
-
-
-def slices_through(labels: np.ndarray, spacing: tuple[float, ...] | None) -> Slices:
-    """The slices that show the most of the classes after the first, stretched to their true proportions."""
-    if labels.ndim == 2:
-        return Slices()
+    They show the most of the classes after the first, stretched to their true proportions.
+    """
     steps = np.array(spacing or (1, 1, 1)) / min(spacing or (1,))
     voxels = [
         (np.arange(round(n * step)) / step).astype(int).clip(max=n - 1)
@@ -137,5 +115,4 @@ def slices_through(labels: np.ndarray, spacing: tuple[float, ...] | None) -> Sli
     for plane in planes:
         spare = width - plane.shape[1]
         rows.append(np.pad(plane, ((gap, 0), (spare // 2, spare - spare // 2), (0, 0)), constant_values=-1))
-    index = np.moveaxis(np.concatenate(rows)[gap:], -1, 0)
-    return Slices(tuple(index), index[0] < 0)
+    return tuple(np.moveaxis(np.concatenate(rows)[gap:], -1, 0))

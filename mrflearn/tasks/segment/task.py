@@ -1,26 +1,27 @@
-"""Labelling the pixels of images, from a network's scores or from the image alone."""
+"""What both energies of segmentation share: the keys, the checks of a sample, and the results."""
 
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from mrflearn.inference.options import InferOptions
 from mrflearn.io.entries import Entry, Samples
-from mrflearn.learning.losses import UNKNOWN, Example
-from mrflearn.learning.regularizers import Block, positions
+from mrflearn.learning.losses import UNKNOWN
+from mrflearn.learning.regularizers import Constraint, positions
 from mrflearn.runtime.errors import InputError, warn
-from mrflearn.tasks import pictures
-from mrflearn.tasks.base import Model, Prediction, Region, Size
+from mrflearn.runtime.settings import Name
+from mrflearn.tasks.base import Prediction
+from mrflearn.tasks.classes import Pairwise
 from mrflearn.tasks.grid import GridTask
-from mrflearn.tasks.segment import reading, refiner, results, writing
-from mrflearn.tasks.segment.checks import check_image, codings_of, require_alike, truth_of
-from mrflearn.tasks.segment.energy import Form, SegmentEnergy
-from mrflearn.tasks.segment.options import SegmentOptions
+from mrflearn.tasks.pictures import CHANGES, Panel, draw_tables
+from mrflearn.tasks.segment import reading, results, writing
+from mrflearn.tasks.segment.checks import Codings, check_image, codings_of, require_alike, truth_of
+from mrflearn.tasks.segment.file_options import FileOptions
 from mrflearn.tasks.segment.scene import Scene, with_classes
 from mrflearn.tasks.segment.synthetic import SegmentData, make_data
 
@@ -28,23 +29,91 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+class SegmentOptions(FileOptions):
+    """Labelling the pixels of images, or the voxels of volumes."""
+
+    AT_PREDICTION = (*FileOptions.READING, "classes", "max_size", "confidence")
+    USUAL = ("classes", "ignore", "confidence")
+
+    energy: Annotated[Literal["refine", "grid"], Name] | None = None
+    """`refine` chooses among each pixel's few best classes, and starts from the shipped weights. `grid` has
+    every class, and edges. Default: `refine` with scores, unless one of the grid's keys is set: those from
+    `neighbours` to `max_size`."""
+    shared: bool = False
+    """Whether `refine` learns only weights that all classes share. They take any classes and any images."""
+    start: Annotated[Literal["shipped", "scores"], Name] = "shipped"
+    """What `refine` starts from and is drawn towards: the `shipped` weights, or the `scores` as they are."""
+    intensity: Annotated[Literal["colour", "relative"], Name] | None = None
+    """`colour` takes pixels as shares of white. `relative` scales each image's channels by their own range.
+    Default: `colour` for grey and RGB pictures whose white is known, and otherwise `relative`."""
+    neighbours: int | None = None
+    """4 or 8 for images, and 6, 18 or 26 for volumes. Default: the fewest."""
+    filters: list[Annotated[float, Field(gt=0, le=10_000)]] | None = Field(None, max_length=8)
+    """The widths, in cells, of the edge-aware filters of the scores. Default: up to three that suit the
+    training images. `[]` leaves a plain grid, with neither filters nor appearance."""
+    pairwise: Pairwise | None = None
+    """The compatibilities of neighbours: one cost for differing classes (`potts`), one for each unordered
+    pair (`symmetric`), or one for each ordered pair (`full`). Default: `symmetric` with filtered scores of
+    3 to 16 classes and no `constraint`, and otherwise `potts`."""
+    constraint: Constraint = "none"
+    """The constraint on the weights of edges and superpixels."""
+    reach: NonNegativeInt | None = None
+    """Cells this far apart are also joined, by how alike their colours are. 0 joins none. Default: 5 without
+    scores, and 0 with them."""
+    superpixels: list[Annotated[int, Field(ge=2)]] = Field([])
+    """For each layer of Pⁿ Potts cliques, the width of its superpixels in cells."""
+    max_size: PositiveInt | None = None
+    """Larger images are labelled in cells, this many along the longer side. Default: 128 without scores,
+    and a cell for each pixel with them."""
+    confidence: bool = False
+    """Whether prediction also writes class probabilities and a map of confidence."""
+
+    @property
+    def grid_keys(self) -> list[str]:
+        """Those that are set, of the keys that only the grid has."""
+        keys = "neighbours", "filters", "pairwise", "constraint", "reach", "superpixels", "max_size"
+        return [key for key in keys if getattr(self, key) != type(self).model_fields[key].default]
+
+    @property
+    def asks_to_refine(self) -> bool:
+        return self.energy == "refine" or self.shared or self.start != "shipped"
+
+    @model_validator(mode="after")
+    def _has_a_grid(self) -> Self:
+        if self.neighbours not in (None, 4, 8, 6, 18, 26):
+            raise ValueError("neighbours must be 4 or 8 for images, and 6, 18 or 26 for volumes")
+        if self.asks_to_refine and (other := [*self.grid_keys, *["energy: grid"] * (self.energy == "grid")]):
+            raise ValueError(
+                f"{other[0]} is for the grid, and energy: refine, shared and start are not. Remove one"
+            )
+        return self
+
+
 @dataclass(frozen=True, kw_only=True)
-class _Stored(Form):
-    @classmethod
-    def of(cls, arrays: Mapping[str, np.ndarray]) -> Any:
-        """The record of whichever energy stored these arrays."""
-        if "centre" in arrays:
-            return refiner.RefinerStatistics.of(arrays)
-        from mrflearn.tasks.segment.field import FieldStatistics
+class Form(Codings):
+    """The samples that a model is for. Weights that take any have 0 for each number."""
 
-        return FieldStatistics.of(arrays)
+    CALIBRATED: ClassVar[tuple[str, ...]] = ("temperature",)
+
+    labels: int = 0
+    dimensions: int = 0
+    channels: int = 0
+    colour: bool = False  # Whether they are pictures whose white is known.
+    scores: bool = True
+    temperature: float = 1.0  # Of the probabilities.
 
 
-class SegmentTask(GridTask[SegmentOptions, Scene, Form]):
-    """The grid energy is imported only when it is used, since `refine` should start without the solvers."""
+Stats = TypeVar("Stats", bound=Form)
+Shapes = Sequence[tuple[int, ...]]
+
+
+class SegmentTask(GridTask[SegmentOptions, Scene, Stats]):
+    """Labelling the pixels of images, from a network's scores or from the image alone.
+
+    With `model.confidence`, a prediction's extras are `probabilities` [*shape, L] and `confidence` [*shape].
+    """
 
     options_type = SegmentOptions
-    statistics_type = _Stored
     source_type = reading.SOURCE_TYPE | list[reading.SOURCE_TYPE]  # type: ignore[valid-type]
     layout = (
         "A folder with images/, masks/ and perhaps scores/, whose files pair by name; or a folder or pattern "
@@ -61,15 +130,13 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Form]):
     }
     baseline_name = "the scores alone"
 
-    def __init__(self, options: SegmentOptions, statistics: Form | None = None) -> None:
+    def __init__(self, options: SegmentOptions, statistics: Stats | None = None) -> None:
         super().__init__(options, statistics)
         if statistics and statistics.dimensions == 3:
             self.main_metric = ("foreground_dice", +1)  # type: ignore[misc]
 
     @classmethod
     def defaults(cls, options: SegmentOptions) -> Mapping[str, Mapping[str, Any]]:
-        if options.filters == []:
-            return {"train": {"mu": 1.0}}
         # Filtered scores need neither weights nor energies to the last digit. Further rounds wear down
         # thin objects in the holes of the masks.
         train = {"method": "auto", "mu": 1.0, "tolerance": 0.01, "rounds": 1}
@@ -86,61 +153,6 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Form]):
 
     def load(self, entry: Entry) -> Scene:
         return reading.load(self.options, entry, self.statistics.coding if self.is_prepared else None)
-
-    @classmethod
-    def prepare(cls, options: SegmentOptions, samples: Sequence[Scene]) -> Self:
-        facts: dict[int, tuple[Any, ...]] = {}
-
-        def noted(i: int) -> Scene:  # Reading is much of the training, so one visit serves both.
-            s = samples[i]
-            unscored = s.origin["image"] if s.scores is None else None
-            facts[i] = s.labels_needed(), s.shape, s.image.shape[-1], s.white is not None, unscored
-            return s
-
-        form = codings_of(Samples(range(len(samples)), noted))
-        labels, shapes, channels, pictures, unscored = zip(
-            *(facts[i] for i in range(len(samples))), strict=True
-        )
-        dimensions, depth = Counter(zip(map(len, shapes), channels, strict=True)).most_common(1)[0][0]
-        colour = options.intensity == "colour" if options.intensity else all(pictures)
-        form |= {
-            "labels": options.stated_labels or max(labels),
-            "dimensions": dimensions,
-            "channels": 3 if colour else depth,
-            "colour": colour,
-            "scores": None in unscored or options.asks_to_refine,
-        }
-        if form["scores"] and (missing := [image for image in unscored if image]):
-            raise _no_scores(
-                missing[0], "model.energy: refine needs them" if options.asks_to_refine else "others have"
-            )
-        if form["scores"] and options.energy != "grid" and not options.grid_keys:
-            return cls(options, refiner.fit_statistics(options, len(samples), form))
-        from mrflearn.tasks.segment import field
-
-        return cls(options, field.fit_statistics(options, samples, shapes, form))
-
-    @cached_property
-    def energy(self) -> SegmentEnergy[Any]:
-        if isinstance(self.statistics, refiner.RefinerStatistics):
-            if self.options.max_size:
-                raise InputError(
-                    "model.max_size is for the grid energy. These weights work in tiles, at any size, so "
-                    "leave it out."
-                )
-            return refiner.Refiner(self.options, self.statistics)
-        from mrflearn.tasks.segment.field import Field, FieldStatistics
-
-        assert isinstance(self.statistics, FieldStatistics)
-        return Field(self.options, self.statistics)
-
-    def blocks(self) -> list[Block]:
-        return self.energy.blocks()
-
-    def class_names(self) -> Sequence[str]:
-        """The shared weights serve a class that training never shows."""
-        is_refiner = isinstance(self.energy, refiner.Refiner)
-        return () if is_refiner else self.options.class_names(self.statistics.labels)
 
     def validate(self, sample: Scene) -> None:
         form = self.statistics
@@ -166,38 +178,12 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Form]):
                 f"{form.labels}. Save one score for each pixel and class."
             )
 
-    def size(self, sample: Scene) -> Size:
-        return self.energy.size(self._seen(sample))
-
-    def hard_examples(self, sample: Scene) -> np.ndarray:
-        return self.energy.hard_examples(self._seen(sample))
-
-    def most_nodes(self) -> int | None:
-        return self.energy.windows(self.statistics.dimensions)[0]
-
-    def window_size(self, dimensions: int) -> list[int]:
-        return self.energy.windows(dimensions)[1] or super().window_size(dimensions)
-
-    def examples(self, sample: Scene, regions: Sequence[Region] | None = None) -> Iterable[Example]:
-        return self.energy.examples(self._seen(sample), regions)
-
-    def predict(self, sample: Scene, w: np.ndarray, options: InferOptions) -> Prediction:
-        return self.energy.predict(self._seen(sample), [w], options)[0]
-
-    def calibrate(self, samples: Sequence[Scene], w: np.ndarray, options: InferOptions) -> Self:
-        return self.having(
-            **self.energy.calibrated(Samples(range(len(samples)), lambda i: self._seen(samples[i])), w)
-        )
-
     def score(self, sample: Scene, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
         if not (found := self.metrics([self.counts(sample, prediction)])):
             return {}
         row = {"accuracy": found["accuracy"]}
         if w is not None:
-            truth, alone = (
-                self._truth(sample),
-                self.energy.without_cliques(self._seen(sample), w, prediction.values),
-            )
+            truth, alone = self._truth(sample), self._without_cliques(sample, w, prediction.values)
             row["unary_accuracy"] = float(np.mean((alone == truth)[truth != UNKNOWN]))
         row["iou"] = found["miou"]
         return row | {name: found[name] for name in ("foreground_dice", "boundary_iou") if name in found}
@@ -206,21 +192,11 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Form]):
         count = (self.is_prepared and self.statistics.labels) or self.options.stated_labels
         return results.counts(self._truth(sample), prediction.values, count or sample.labels_needed())
 
-    def counts_of(self, sample: Scene, models: Sequence[Model]) -> list[Any]:
-        """Calibration moves no label, so the models differ only in w."""
-        energy = type(self)(self.options.model_copy(update={"confidence": False}), self.statistics).energy
-        predictions = energy.predict(self._seen(sample), [model.w for model in models], models[0].infer)
-        return [self.counts(sample, prediction) for prediction in predictions]
-
     def metrics(self, counts: Sequence[results.Counts]) -> dict[str, Any]:
         return results.figures(self.options, counts)
 
     def baseline(self, sample: Scene, w: np.ndarray | None) -> Prediction | None:
         return None if sample.scores is None else Prediction(results.scores_alone(sample))
-
-    def describe(self, figures: Sequence[Mapping[str, float]]) -> str:
-        shares = [own["in_doubt"] for own in figures if "in_doubt" in own]
-        return f"The scores left {np.mean(shares):.0%} of the pixels in doubt." if shares else ""
 
     def outputs(self, entry: Entry) -> Sequence[str]:
         return writing.outputs(entry, self.options.confidence)
@@ -240,12 +216,20 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Form]):
         names = self.options.class_names(max(len(metrics.get("iou", ())), form.labels))
         colours = writing.coloured(self.options, np.arange(UNKNOWN, len(names))).tolist()
         key = dict(zip(names, colours[1:], strict=True)) | {"(ignored)": colours[0]}
-        return [key, *[dict(pictures.CHANGES)] * form.scores]
+        return [key, *[dict(CHANGES)] * form.scores]
 
     def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
         learned = {name: w[at] for name, at in positions(self.blocks()).items()}
         names = self.options.class_names(self.statistics.labels)
-        pictures.draw_tables(figure, self.energy.panels(learned, names))
+        draw_tables(figure, self._panels(learned, names))
+
+    @abstractmethod
+    def _panels(self, learned: dict[str, np.ndarray], names: Sequence[str]) -> list[Panel]:
+        """Tables of each block's weights, given the classes' names."""
+
+    def _without_cliques(self, sample: Scene, w: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The labels of the unaries alone, given those of the whole energy."""
+        return labels
 
     def _truth(self, sample: Scene) -> np.ndarray:
         return truth_of(self.options, sample, self.statistics if self.is_prepared else None)
@@ -255,6 +239,28 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Form]):
         if sample.scores is None or not self.statistics.scores:
             return replace(sample, scores=None)
         return replace(sample, scores=with_classes(sample.scores, self.statistics.labels))
+
+
+def form_of(options: SegmentOptions, samples: Sequence[Scene]) -> tuple[Form, Shapes]:
+    """That of a training set, and the shape of each sample."""
+    facts: dict[int, tuple[Any, ...]] = {}
+
+    def noted(i: int) -> Scene:  # Reading is much of the training, so one visit serves both.
+        s = samples[i]
+        unscored = s.origin["image"] if s.scores is None else None
+        facts[i] = s.labels_needed(), s.shape, s.image.shape[-1], s.white is not None, unscored
+        return s
+
+    codings = codings_of(Samples(range(len(samples)), noted))
+    labels, shapes, channels, are_pictures, unscored = zip(*(facts[i] for i in sorted(facts)), strict=True)
+    scores = None in unscored or options.asks_to_refine
+    if scores and (missing := next(filter(None, unscored), None)):
+        raise _no_scores(missing, "others have" if None in unscored else "model.energy: refine needs them")
+    dimensions, depth = Counter(zip(map(len, shapes), channels, strict=True)).most_common(1)[0][0]
+    colour = options.intensity == "colour" if options.intensity else all(are_pictures)
+    count, depth = options.stated_labels or max(labels), 3 if colour else depth
+    form = Form(**codings, labels=count, dimensions=dimensions, channels=depth, colour=colour, scores=scores)
+    return form, shapes
 
 
 def _no_scores(image: object, reason: str) -> InputError:

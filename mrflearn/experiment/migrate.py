@@ -175,6 +175,8 @@ def _checkpoint_from_2(meta: Tree, state: Arrays) -> None:
             "note: an earlier release wrote the checkpoint: its weights, duals and history carry over, "
             "but training does not go on exactly as it would have there"
         )
+    if "method.messages" in state:  # Likelihood kept duals that it never used, of slaves that it now lacks.
+        state["inexact"] = np.array(True)
     values = {
         "objective": history[-1, 3] if len(history) else np.inf,
         "lower_bound": np.nan,

@@ -11,10 +11,9 @@ from functools import cached_property
 import numpy as np
 
 from mrflearn.graph import Graph
-from mrflearn.learning import factor_kernels as kernels
-from mrflearn.learning.bound import add_cut
-from mrflearn.learning.factor_kernels import Factors, Marginals
-from mrflearn.learning.factors import FactorTable, prices
+from mrflearn.kernels.jit import hot_kernel, inline
+from mrflearn.learning.cuts import add_cut
+from mrflearn.learning.factors import Factors, FactorTable, Marginals, add_features, link, price
 from mrflearn.learning.learner import Learner, LearnerState, Run
 from mrflearn.learning.options import TrainOptions
 from mrflearn.learning.problem import Batch, Evaluation, Problem
@@ -26,6 +25,7 @@ from mrflearn.runtime.errors import InputError
 _FEWEST_WEIGHTS, _MOST_VALUES = 1000, 3e7
 # Pricings in an epoch, and passes after each. With more passes, λ runs away while it waits for a state.
 _PRICINGS, _PASSES = 6, 5
+_MOVES = 3  # At each visit to a factor.
 _MOST_STATES = 24  # A multiple of four.
 _STIFFNESS = 2  # The penalty on disagreement, in typical energies of an edge.
 _DUAL_STEP = 0.8  # As a part of the stiffness. Beyond 1 the multipliers diverge.
@@ -117,11 +117,11 @@ class CoordinateAscent(Learner[AscentState]):
         for turn in range(_PRICINGS * _PASSES):
             for (family, own), size in zip(parts, sizes, strict=True):
                 if turn and turn % _PASSES == 0:
-                    kernels.price(family, own, *prices(family, seen, state.duals))
+                    price(family, own, seen, state.duals)
                 order = _shuffled(len(size), rng)
-                kernels.ascend(family, own, order, size, seen, state.duals, all_rates, stiffness, scratch)
+                _ascend(family, own, order, size, seen, state.duals, all_rates, stiffness, scratch)
             for family, own in parts:
-                kernels.add_imbalance(family, own, _DUAL_STEP * stiffness, state.duals)
+                _add_imbalance(family, own, _DUAL_STEP * stiffness, state.duals)
             move, before = (seen[:-2] - w) / 2, w
             state.anchor[:] += move
             w = regularizer.prox(state.anchor, rates)
@@ -145,9 +145,8 @@ def _rounded(values: np.ndarray) -> np.ndarray:
 def _values_and_bytes(batch: Batch) -> np.ndarray:
     """The numbers that one pricing reads or finds, and about the most memory that they need."""
     graph, edges = batch.graph, sum(map(len, batch.graph.potentials))
-    features = sum(u.features.size for u in graph.unaries) + sum(
-        len(p) * p.features[:1].size for p in graph.potentials
-    )
+    features = sum(unary.features.size for unary in graph.unaries)
+    features += sum(len(p) * p.features[:1].size for p in graph.potentials)
     held = (16 * _MOST_STATES + 48 * graph.n_labels) * (graph.n_nodes + edges) + 16 * features
     return np.array([edges * (graph.n_labels**2 + 2 * _MOST_STATES) + features, held], float)
 
@@ -162,11 +161,100 @@ def _typical_energy(graphs: list[Graph], w: np.ndarray) -> float:
 
 def _sizes(factors: Factors, rates: np.ndarray) -> np.ndarray:
     largest = np.maximum(factors.values.max(axis=2), -factors.values.min(axis=2)).astype(float)
-    return np.maximum(
-        2 * (largest**2 * rates[factors.positions].max(axis=1)[factors.columns]).sum(axis=1), 1e-12
-    )
+    quickest = rates[factors.positions].max(axis=1)[factors.columns]
+    return np.maximum(2 * (largest**2 * quickest).sum(axis=1), 1e-12)
 
 
 def _shuffled(count: int, rng: np.random.Generator) -> np.ndarray:
     order = (_RUN * rng.permutation(-(-count // _RUN))[:, None] + rng.permutation(_RUN)).ravel()
     return order[order < count]
+
+
+@inline
+def _energies(
+    factors: Factors, c: int, states: np.ndarray, w: np.ndarray, duals: np.ndarray, out: np.ndarray
+) -> None:
+    fixed, last = factors.fixed[min(c, len(factors.fixed) - 1)], np.uintp(factors.values.shape[2] - 1)
+    # Four states at a time share each feature and hide the latency of the sums.
+    for i in range(0, len(states), 4):
+        s, t = np.uintp(states[i]), np.uintp(states[min(i + 1, len(states) - 1)])
+        u, v = np.uintp(states[min(i + 2, len(states) - 1)]), np.uintp(states[min(i + 3, len(states) - 1)])
+        at_s, at_t, at_u, at_v = fixed[s], fixed[t], fixed[u], fixed[v]
+        for k in range(factors.columns.shape[1]):
+            row, x = factors.positions[factors.columns[c, k]], factors.values[c, k]
+            at_s, at_t = at_s + x[min(s, last)] * w[row[s]], at_t + x[min(t, last)] * w[row[t]]
+            at_u, at_v = at_u + x[min(u, last)] * w[row[u]], at_v + x[min(v, last)] * w[row[v]]
+        for j in range(factors.starts[c + 1] - factors.starts[c]):
+            own, labels = link(factors, c, j, duals)
+            at_s, at_t = at_s + factors.sign * own[labels[s]], at_t + factors.sign * own[labels[t]]
+            at_u, at_v = at_u + factors.sign * own[labels[u]], at_v + factors.sign * own[labels[v]]
+        out[i], out[i + 1], out[i + 2], out[i + 3] = at_s, at_t, at_u, at_v
+
+
+@inline
+def _add_to_links(factors: Factors, c: int, s: int, amount: float, duals: np.ndarray) -> None:
+    for j in range(factors.starts[c + 1] - factors.starts[c]):
+        own, labels = link(factors, c, j, duals)
+        own[labels[np.uintp(s)]] += factors.sign * amount
+
+
+@hot_kernel
+def _ascend(
+    factors: Factors,
+    marginals: Marginals,
+    order: np.ndarray,
+    sizes: np.ndarray,
+    w: np.ndarray,
+    duals: np.ndarray,
+    rates: np.ndarray,
+    stiffness: float,
+    scratch: np.ndarray,
+) -> None:
+    """In each node or edge, move mass from the dearest state that has any to the cheapest. w and λ follow.
+
+    A weight moves by its rate times the change in its expected feature. In that metric, `sizes[c]` bounds the
+    squared distance between two of the factor's states.
+    """
+    states, masses = marginals
+    energies, before, first, second = scratch[0], scratch[1], scratch[2], scratch[3]
+    for c in order:
+        n, own = 0, masses[c]
+        while n < states.shape[1] and states[c, n] >= 0:
+            s = np.uintp(states[c, n])
+            before[n], first[n], second[n], n = own[n], factors.labels[0, s], factors.labels[-1, s], n + 1
+        if n < 2:
+            continue
+        _energies(factors, c, states[c, :n], w, duals, energies)
+        # The curvatures that come from w, and from the links in which two states have different labels.
+        of_w, of_links = sizes[c] / 2, stiffness * (factors.starts[c + 1] - factors.starts[c]) / 2
+        for _ in range(_MOVES):
+            best, worst, lowest, highest = 0, 0, np.inf, -np.inf
+            for i in range(n):
+                if energies[i] < lowest:
+                    best, lowest = i, energies[i]
+                if (energies[i] > highest) & (own[i] > 0):
+                    worst, highest = i, energies[i]
+            if highest - lowest <= 1e-9:
+                break
+            a, b, x, y = first[best], second[best], first[worst], second[worst]
+            mass = min((highest - lowest) / (2 * (of_w + of_links * ((a != x) + (b != y)))), own[worst])
+            own[best], own[worst] = own[best] + mass, own[worst] - mass
+            energies[best], energies[worst] = lowest + mass * of_w, highest - mass * of_w
+            for i in range(n):
+                shared = (first[i] == a) + (second[i] == b) - (first[i] == x) - (second[i] == y)
+                energies[i] += mass * of_links * shared
+        for i in range(n):
+            moved = own[i] - before[i]
+            if moved != 0:
+                add_features(factors, c, np.intp(states[c, i]), moved, rates, w)
+                _add_to_links(factors, c, states[c, i], moved * stiffness, duals)
+
+
+@hot_kernel
+def _add_imbalance(factors: Factors, marginals: Marginals, step: float, duals: np.ndarray) -> None:
+    """Over nodes and edges together, λ gains `step` times what each edge's end has more than its node."""
+    for c in range(len(marginals.states)):
+        for i in range(marginals.states.shape[1]):
+            if marginals.states[c, i] < 0:
+                break
+            _add_to_links(factors, c, marginals.states[c, i], step * marginals.masses[c, i], duals)

@@ -13,13 +13,43 @@ from typing import NamedTuple
 import numpy as np
 
 from mrflearn.graph import Graph, batches, join
+from mrflearn.kernels.jit import hot_kernel, inline
 from mrflearn.kernels.simd import FORBIDDEN
-from mrflearn.learning import factor_kernels as kernels
-from mrflearn.learning.factor_kernels import Factors, Marginals
 from mrflearn.learning.problem import Batch, Problem
 from mrflearn.potentials import NONE, Potential, extended
 
 _DISAGREEMENT = 1e-12  # Marginals that differ by no more than this differ by rounding.
+_ROUNDING = 1e-14  # Mass that is not worth placing.
+_NEWCOMERS = 3  # States that may join a factor's few when all are priced.
+
+
+class Factors(NamedTuple):
+    """C nodes, or C cliques of one size, of S states. With w extended, the energy of factor c in state s is
+
+        fixed[c, s] + Σ_k values[c, k, s] · w[positions[columns[c, k], s]]
+                    + sign · Σ_j λ[links[j], labels[·, s]]
+
+    for j in `starts[c]:starts[c + 1]`. A row of λ belongs to one place in a clique, and links it to its node.
+    `fixed` may have one row, `values` one state, and `labels` one row for all of a factor's links.
+    """
+
+    fixed: np.ndarray
+    values: np.ndarray
+    columns: np.ndarray
+    positions: np.ndarray
+    sign: float
+    starts: np.ndarray
+    links: np.ndarray
+    labels: np.ndarray
+    truth: np.ndarray  # [C], states.
+    nodes: np.ndarray  # [C, k]. States count through their labellings in C order.
+
+
+class Marginals(NamedTuple):
+    """Factor c puts `masses[c, i]` on `states[c, i]`. Places that are not in use come last, and hold −1."""
+
+    states: np.ndarray
+    masses: np.ndarray
 
 
 class _Part(NamedTuple):
@@ -62,7 +92,7 @@ class FactorTable:
         shapes = [(len(family.truth), 0) for family in self.families]
         marginals = marginals or [Marginals(np.zeros(shape, np.int32), np.zeros(shape)) for shape in shapes]
         pairs = zip(self.families, marginals, strict=True)
-        hinge = sum(kernels.price(family, own, *prices(family, extended(w), duals)) for family, own in pairs)
+        hinge = sum(price(family, own, extended(w), duals) for family, own in pairs)
         return self.problem.objective(w, hinge)
 
     def cut(self, marginals: Sequence[Marginals], w: np.ndarray, duals: np.ndarray) -> np.ndarray | None:
@@ -72,7 +102,7 @@ class FactorTable:
         marginals are then checked to be a feasible point of the dual.
         """
         pairs = list(zip(self.families, marginals, strict=True))
-        of_nodes, counts = np.zeros((self.n_nodes, self.n_labels)), np.zeros(len(w))
+        of_nodes, joint = np.zeros((self.n_nodes, self.n_labels)), np.zeros(len(w))
         for family, (states, masses) in pairs:
             if family.sign < 0:
                 rows, places = np.nonzero(masses > 0)
@@ -83,10 +113,10 @@ class FactorTable:
         of_nodes /= totals
         for family, own in pairs:
             rooms = of_nodes[family.nodes]
-            kernels.add_cut(family, own, rooms, *prices(family, w, duals), np.ones(len(w)), counts)
+            _add_cut(family, own, rooms, *_prices(family, w, duals), np.ones(len(w)), joint)
             if rooms.max() > _DISAGREEMENT:
                 return None
-        return np.delete(counts, -2)
+        return np.delete(joint, -2)
 
     def _add(self, part: _Part) -> None:
         cliques, first_link = [], self.n_links
@@ -152,7 +182,12 @@ class FactorTable:
         )
 
 
-def prices(factors: Factors, w: np.ndarray, duals: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def price(factors: Factors, marginals: Marginals, w: np.ndarray, duals: np.ndarray) -> float:
+    """The factors' hinge loss at the extended `w`. States without mass give way to the cheapest others."""
+    return _price(factors, marginals, *_prices(factors, w, duals))
+
+
+def _prices(factors: Factors, w: np.ndarray, duals: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The arguments from which a kernel finds the energies of all states, at the extended `w`."""
     return w[factors.positions], duals, np.empty(factors.positions.shape[1])
 
@@ -207,6 +242,133 @@ def _digest(part: _Part) -> bytes:
     arrays = [part.truth, part.losses, graph.costs, *(unary.features for unary in graph.unaries)]
     for p in graph.potentials:
         arrays += [p.cliques, np.broadcast_to(p.features[: len(p)], (len(p), *p.features.shape[1:]))]
-    return hashlib.sha256(
-        b"".join(np.ascontiguousarray(array, np.float32).tobytes() for array in arrays)
-    ).digest()
+    content = b"".join(np.ascontiguousarray(array, np.float32).tobytes() for array in arrays)
+    return hashlib.sha256(content).digest()
+
+
+@inline
+def link(factors: Factors, c: int, j: int, duals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A row of λ, and the label that each state has in it."""
+    row = factors.links[np.uintp(factors.starts[c] + j)]
+    return duals[row], factors.labels[min(j, len(factors.labels) - 1)]
+
+
+@inline
+def add_features(factors: Factors, c: int, s: int, mass: float, rates: np.ndarray, joint: np.ndarray) -> None:
+    state, own = np.uintp(s), np.uintp(min(s, factors.values.shape[2] - 1))
+    for k in range(factors.columns.shape[1]):
+        i = factors.positions[factors.columns[c, k], state]
+        joint[i] += mass * rates[i] * factors.values[c, k, own]
+
+
+@inline
+def _all_energies(factors: Factors, c: int, tables: np.ndarray, duals: np.ndarray, out: np.ndarray) -> None:
+    """`tables` is `w[factors.positions]`."""
+    fixed = factors.fixed[min(c, len(factors.fixed) - 1)]
+    for s in range(len(out)):
+        out[s] = fixed[s]
+    for k in range(factors.columns.shape[1]):
+        table, values = tables[factors.columns[c, k]], factors.values[c, k]
+        if len(values) == 1:
+            value = values[0]
+            for s in range(len(out)):
+                out[s] += value * table[s]
+        else:
+            for s in range(len(out)):
+                out[s] += values[s] * table[s]
+    for j in range(factors.starts[c + 1] - factors.starts[c]):
+        own, labels = link(factors, c, j, duals)
+        for s in range(len(out)):
+            out[s] += factors.sign * own[labels[s]]
+
+
+@hot_kernel
+def _price(
+    factors: Factors, marginals: Marginals, tables: np.ndarray, duals: np.ndarray, energies: np.ndarray
+) -> float:
+    (states, masses), hinge = marginals, 0.0
+    for c in range(len(states)):
+        _all_energies(factors, c, tables, duals, energies)
+        n, truth, lowest, highest = 0, energies[factors.truth[c]], np.inf, -np.inf
+        for i in range(states.shape[1]):
+            s, mass = states[c, i], masses[c, i]
+            states[c, i], masses[c, i] = -1, 0
+            if mass > 0:
+                states[c, n], masses[c, n], n = s, mass, n + 1
+                lowest, highest, energies[s] = min(lowest, energies[s]), max(highest, energies[s]), np.inf
+        for _ in range(_NEWCOMERS):
+            best, least = 0, np.inf
+            for s in range(len(energies)):
+                if energies[s] < least:
+                    best, least = s, energies[s]
+            lowest = min(lowest, least)
+            if least >= highest or n == states.shape[1]:
+                break
+            states[c, n], energies[best], n = best, np.inf, n + 1
+        hinge += truth - lowest
+    return hinge
+
+
+@inline
+def _take(
+    factors: Factors, c: int, s: int, most: float, room: np.ndarray, ones: np.ndarray, joint: np.ndarray
+) -> None:
+    """Give a state as much mass as its labels have room for."""
+    mass = most
+    for j in range(len(room)):
+        mass = min(mass, room[j, factors.labels[j, s]])
+    for j in range(len(room)):
+        room[j, factors.labels[j, s]] -= mass
+    if mass > 0:
+        add_features(factors, c, s, -mass, ones, joint)
+        joint[-1] -= mass * factors.fixed[min(c, len(factors.fixed) - 1), s]
+
+
+@inline
+def _cheapest_with_room(labels: np.ndarray, energies: np.ndarray, room: np.ndarray) -> int:
+    best, least, s, n_labels = -1, np.inf, 0, labels[-1, -1] + 1
+    while s < len(energies):
+        j, skipped = 0, len(energies) // n_labels
+        while j < len(room) and room[j, labels[j, s]] > 0:
+            j, skipped = j + 1, max(skipped // n_labels, 1)
+        if j == len(room) and energies[s] < least:
+            best, least = s, energies[s]
+        s += skipped  # A label without room rules out all the states that share it and those before it.
+    return best
+
+
+@hot_kernel
+def _add_cut(
+    factors: Factors,
+    marginals: Marginals,
+    rooms: np.ndarray,
+    tables: np.ndarray,
+    duals: np.ndarray,
+    energies: np.ndarray,
+    ones: np.ndarray,
+    joint: np.ndarray,
+) -> None:
+    """Add to `joint` the truth's features, less those of marginals that are near these and fill `rooms`.
+
+    `rooms`, [C, k, L], holds the marginals of the factors' nodes, and is left with what no state has taken.
+    A state keeps as much of its mass as its labels have room for. The room that is left fills cheapest first.
+    """
+    states, masses = marginals
+    for c in range(len(states)):
+        room = rooms[c]
+        add_features(factors, c, factors.truth[c], 1.0, ones, joint)
+        joint[-1] += factors.fixed[min(c, len(factors.fixed) - 1), factors.truth[c]]
+        for i in range(states.shape[1]):
+            if masses[c, i] > 0:
+                _take(factors, c, np.intp(states[c, i]), masses[c, i], room, ones, joint)
+        left = 0.0
+        for label in range(room.shape[1]):
+            left += room[0, label]
+        if left < _ROUNDING:
+            continue
+        _all_energies(factors, c, tables, duals, energies)
+        while True:
+            s = _cheapest_with_room(factors.labels, energies, room)
+            if s < 0:
+                break
+            _take(factors, c, s, 1.0, room, ones, joint)

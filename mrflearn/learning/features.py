@@ -1,7 +1,11 @@
-"""How large the features are that each weight multiplies, and so in what units the weight is."""
+"""The features that each weight multiplies: how large they are, and which rise and fall together."""
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +20,11 @@ from mrflearn.runtime.ranks import Communicator
 _SAMPLED_VALUES = 4_000_000
 _OUTLIERS = 0.01
 _ROUNDING = 1e-6  # A feature that varies by no more than this part of itself is a constant.
+_WIDEST = 2048  # The most features in a vector whose products are taken.
+_CHUNK = 1 << 20  # Values that are converted to float64 at a time.
+
+# Positions in w, [R, G], and the features, [any, G], that each row of them multiplies.
+Vectors = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
 def moments(graph: Graph, n_weights: int) -> np.ndarray:
@@ -46,8 +55,11 @@ def standardized(blocks: Sequence[Block], examples: Sequence[Example], comm: Com
     """
     n_weights = sum(block.size for block in blocks)
     spreads = sizes(comm.sum(sum((moments(e.graph, n_weights) for e in examples), np.zeros((2, n_weights)))))
-    for rows, values in _sampled_features(examples, comm):
-        own = _spreads(values)
+    size = sum(own.features.size for e in examples for own in (*e.graph.unaries, *e.graph.potentials))
+    stride = 1 + sum(comm.gather(size)) // _SAMPLED_VALUES
+    found = ((rows, [values]) for e in examples for rows, values in _some_vectors(e, stride))
+    for rows, values in _summed_by_rows(found, comm):
+        own = _spreads(np.concatenate(values, dtype=np.float32))
         spreads[rows] = np.where(own > 0, own, spreads[rows])
     scales = 1 / spreads.astype(np.float32).astype(float)  # The last digits depend on the number of ranks.
     return [
@@ -68,42 +80,59 @@ def _spreads(values: np.ndarray) -> np.ndarray:
     count = (departures > _ROUNDING * np.abs(middle)).sum(axis=0)
     outliers = np.where(count > 1, np.ceil(_OUTLIERS * count), 0).astype(int)
     spreads, varies = departures[-1 - outliers, np.arange(len(middle))], count > 0
-    return np.where(
-        varies, spreads, np.abs(middle) / np.sqrt(1 + np.square(middle[varies] / spreads[varies]).sum())
-    )
+    distances = middle[varies] / spreads[varies]
+    return np.where(varies, spreads, np.abs(middle) / np.sqrt(1 + np.square(distances).sum()))
 
 
-def _sampled_features(
-    examples: Sequence[Example], comm: Communicator
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Positions in w, [R, G], and some of the features, [n, G], that each row of them multiplies."""
-    size = sum(unary.features.size for e in examples for unary in e.graph.unaries)
-    size += sum(potential.features.size for e in examples for potential in e.graph.potentials)
-    stride = 1 + sum(comm.gather(size)) // _SAMPLED_VALUES
-    found: dict[tuple[int, bytes], list[np.ndarray]] = {}
-    for example in examples:
-        for rows, values in _some_vectors(example, stride):
-            found.setdefault((rows.shape[1], rows.astype(np.int64).tobytes()), []).append(values)
-    parts = comm.gather(found)
-    for width, key in sorted({own for part in parts for own in part if own[0]}):
-        values = np.concatenate(
-            [own for part in parts for own in part.get((width, key), ())], dtype=np.float32
-        )
-        yield np.frombuffer(key, np.int64).reshape(-1, width), values
+def second_moments(
+    parts: Iterable[tuple[Graph, np.ndarray, np.ndarray]], comm: Communicator
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each set of rows of weights, [R, G], with the mean outer product of its features over all ranks.
+
+    A part is a graph, the nodes that count, and the labels [N] that their features are measured from.
+    """
+
+    def sums() -> Vectors:
+        """The summed products, [G, G], above a row that holds their number."""
+        for graph, nodes, labels in parts:
+            of_nodes = (unary.vectors(graph.n_labels, nodes, labels[nodes]) for unary in graph.unaries)
+            for rows, vectors in chain(*of_nodes, *map(_clique_vectors, graph.potentials)):
+                if len(rows) and 1 < rows.shape[1] <= _WIDEST:
+                    for chunk in np.array_split(vectors, 1 + vectors.size // _CHUNK):
+                        exact = chunk.astype(float)
+                        yield rows, np.vstack([exact.T @ exact, np.full(rows.shape[1], len(exact))])
+
+    return [(rows, total[:-1] / total[-1]) for rows, total in reversed(_summed_by_rows(sums(), comm))]
 
 
-def _some_vectors(example: Example, stride: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _summed_by_rows(
+    pairs: Iterable[tuple[np.ndarray, Any]], comm: Communicator
+) -> list[tuple[np.ndarray, Any]]:
+    """For each set of rows, narrowest first, the sum of its arrays or lists over all ranks."""
+
+    def summed(items: Iterable[tuple[tuple[int, bytes], Any]]) -> list[tuple[tuple[int, bytes], Any]]:
+        sums: dict[tuple[int, bytes], Any] = {}
+        for key, value in items:
+            sums[key] = operator.iadd(sums[key], value) if key in sums else copy(value)
+        return sorted(sums.items())
+
+    here = summed(((rows.shape[1], rows.astype(np.int64).tobytes()), value) for rows, value in pairs)
+    totals = summed(chain(*comm.gather(here)))
+    return [(np.frombuffer(key, np.int64).reshape(-1, width), own) for (width, key), own in totals if width]
+
+
+def _some_vectors(example: Example, stride: int) -> Vectors:
     graph, nodes = example.graph, np.flatnonzero(example.truth != UNKNOWN)[::stride]
     for unary in graph.unaries:
         yield from unary.take(nodes).vectors(graph.n_labels, np.arange(len(nodes)), example.truth[nodes])
     for potential in graph.potentials:
         # Features that differ from state to state have no offset that a bias could cancel.
         if len(potential.index) == potential.features.shape[1] == 1:
-            yield from clique_vectors(potential, stride)
+            yield from _clique_vectors(potential, stride)
 
 
-def clique_vectors(potential: Potential, stride: int = 1) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Positions in w, [R, G], and the features, [any, G], that each row multiplies, if there are several."""
+def _clique_vectors(potential: Potential, stride: int = 1) -> Vectors:
+    """Those of a potential, if its states have several learned features."""
     index = potential.index.reshape(-1, potential.index.shape[2])
     learned = (index >= 0).any(axis=0)
     if len(potential) and learned.sum() > 1:

@@ -16,6 +16,7 @@ from mrflearn.graph import Graph
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.predict import predict
 from mrflearn.learning.losses import UNKNOWN, Example
+from mrflearn.runtime.ranks import Communicator
 
 # From an example and its present completion, the next one.
 Completion = Callable[[Example, np.ndarray], np.ndarray]
@@ -24,11 +25,11 @@ Completion = Callable[[Example, np.ndarray], np.ndarray]
 _PREDICTION = InferOptions(iterations=8)
 
 
-def hidden_and_seen(examples: Sequence[Example]) -> np.ndarray:
-    """How many cliques join known nodes to unknown ones, and how many show a boundary between known ones.
+def holes_hide_boundaries(examples: Sequence[Example], comm: Communicator) -> bool:
+    """Whether more cliques join known nodes to unknown ones than show a boundary between known ones.
 
-    Where the first is larger, as with sparse points, void bands and scribbles, what is left after dropping
-    the unknown nodes misleads about boundaries.
+    It is so with sparse points, void bands and scribbles. What is left after dropping the unknown nodes
+    then misleads about boundaries.
     """
     counts = np.zeros(2)
     for example in examples:
@@ -37,7 +38,8 @@ def hidden_and_seen(examples: Sequence[Example]) -> np.ndarray:
             labels = example.truth[np.where(cliques < 0, cliques[:, :1], cliques).T]
             low, high = labels.min(axis=0), labels.max(axis=0)
             counts += [np.count_nonzero((low != high) & side) for side in (low == UNKNOWN, low != UNKNOWN)]
-    return counts
+    hidden, seen = comm.sum(counts)
+    return bool(hidden > seen)
 
 
 def known_part(example: Example) -> Example:

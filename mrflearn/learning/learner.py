@@ -62,7 +62,7 @@ class Learner(ABC, Generic[State]):
     batched: ClassVar[bool] = True
     # What `decomposition: auto` means for this learner.
     decomposition: ClassVar[str | Decomposition] = "auto"
-    # Whether the objective is F of eq. 22.
+    # Whether the objective is F of eq. 22. For any other, graphs are not cut, and keep their `importance`.
     max_margin: ClassVar[bool] = True
     # Whether it gives lower bounds on the optimum.
     proves = False
@@ -85,18 +85,3 @@ class Learner(ABC, Generic[State]):
     def after_completion(self, state: State) -> State:
         """The state to go on from once the truth's latent nodes have new labels."""
         return state
-
-    def has_settled(self, state: State, history: Sequence[Record]) -> bool:
-        """Whether more epochs are not worth their time."""
-        return has_settled(history, self.options.tolerance, self.least_epochs)
-
-
-def has_settled(history: Sequence[Record], tolerance: float, least_epochs: int) -> bool:
-    """Whether the best objective is barely below the typical one of the last two thirds of the history.
-
-    Comparing with the best of earlier epochs would take a long detour for the end of progress.
-    """
-    if len(history) < least_epochs:
-        return False
-    typical = np.median([record.objective for record in history[len(history) // 3 :]])
-    return bool(abs(typical - history[-1].best_objective) <= tolerance * abs(typical))

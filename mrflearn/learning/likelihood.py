@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.special import log_softmax
 
 from mrflearn.graph import Graph
 from mrflearn.kernels.jit import hot_kernel, inline
 from mrflearn.learning.adaptive import Adaptive, AdaptiveState
+from mrflearn.learning.latent import adjacency
 from mrflearn.learning.options import TrainOptions
 from mrflearn.learning.problem import Batch, Evaluation, Hinge, Problem
 from mrflearn.potentials import Potential, extended, higher_order
@@ -36,9 +36,7 @@ class Likelihood(Adaptive):
 
     def __init__(self, problem: Problem, options: TrainOptions) -> None:
         if not problem.everywhere(lambda batch: not higher_order(batch.graph.potentials)):
-            raise InputError(
-                "train.method likelihood is for pairwise models, and this one has larger cliques"
-            )
+            raise InputError("train.method likelihood is for pairwise models, and this has larger cliques")
         if options.clique_loss:
             raise InputError("train.method likelihood has no loss, so train.clique_loss must be 0")
         if problem.weighted and not problem.everywhere(lambda b: not any(map(len, b.graph.potentials))):
@@ -60,20 +58,20 @@ class Likelihood(Adaptive):
 
         def surprise(batch: Batch) -> Hinge:
             messages, importance = state.messages[self.starts[batch] :], batch.example.importance
-            counts, entropy = self.passers[batch].expectations(state.w, messages, importance)
-            truth = batch.truth_counts if importance is None else _weighted_truth(batch, importance)
-            excess = truth - counts
+            joint, entropy = self.passers[batch].expectations(state.w, messages, importance)
+            truth = batch.truth_joint if importance is None else _weighted_truth(batch, importance)
+            excess = truth - joint
             return Hinge(extended(state.w) @ excess + entropy, excess[:-2], excess[-1] + entropy)
 
         return self.problem.evaluate(state.w, surprise)
 
 
 def _weighted_truth(batch: Batch, importance: np.ndarray) -> np.ndarray:
-    nodes, counts = np.arange(len(importance), dtype=np.int32), np.zeros_like(batch.truth_counts)
-    counts[-1] = (importance * batch.graph.costs[nodes, batch.truth]).sum(dtype=float)
+    nodes, joint = np.arange(len(importance), dtype=np.int32), np.zeros_like(batch.truth_joint)
+    joint[-1] = (importance * batch.graph.costs[nodes, batch.truth]).sum(dtype=float)
     for unary in batch.graph.unaries:
-        unary.add_features(nodes, batch.truth, importance.astype(float), counts)
-    return counts
+        unary.add_features(nodes, batch.truth, importance.astype(float), joint)
+    return joint
 
 
 class _Edges(NamedTuple):
@@ -97,21 +95,20 @@ class SumProduct:
         self.size = edges.size * graph.n_labels
         self.degrees = np.bincount(edges.ravel(), minlength=graph.n_nodes)
 
-        adjacency = sparse.csr_array((np.ones(len(edges)), edges.T), shape=(graph.n_nodes,) * 2)
-        components, component = csgraph.connected_components(adjacency, directed=False)
+        links = adjacency(graph)
+        components, component = csgraph.connected_components(links, directed=False)
         self.exact = len(edges) == graph.n_nodes - components
         roots = np.unique(component, return_index=True)[1]
-        depths = csgraph.dijkstra(adjacency, directed=False, indices=roots, unweighted=True, min_only=True)[
-            edges
-        ]
+        depths = csgraph.dijkstra(links, directed=False, indices=roots, unweighted=True, min_only=True)[edges]
         order = np.argsort(-depths.max(axis=1), kind="stable")
 
         # The schedule, as runs of (potential, edges, the side that each message leaves).
-        owners = np.repeat(np.arange(len(self.potentials)), [len(p) for p in self.potentials])
+        owners: np.ndarray = np.repeat(np.arange(len(self.potentials)), [len(p) for p in self.potentials])
         if not self.exact:
             order = order[np.argsort(owners[order], kind="stable")]
-        firsts = np.searchsorted(owners, owners)
-        runs = [run for run in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(run)]
+        firsts: np.ndarray = np.searchsorted(owners, owners)
+        changes = np.diff(owners[order]).nonzero()[0]
+        runs = [run for run in np.split(order, changes + 1) if len(run)]
         inwards = [(owners[run[0]], run - firsts[run], depths[run].argmax(axis=1)) for run in runs]
         self.message_order = inwards + [(k, e[::-1].copy(), 1 - sides[::-1]) for k, e, sides in inwards[::-1]]
 
@@ -132,21 +129,21 @@ class SumProduct:
         for k, edges, sides in self.message_order * (1 if self.exact else _LOOPY_SWEEPS):
             _pass(families[k], edges, sides, beliefs, *scratch)
 
-        logs, counts = log_softmax(beliefs, axis=1), np.zeros(len(w) + 2)
+        logs, joint = log_softmax(beliefs, axis=1), np.zeros(len(w) + 2)
         marginals = np.exp(logs) if importance is None else np.exp(logs) * importance[:, None]
         entropy = (self.degrees - 1) @ (marginals * logs).sum(axis=1)
         for potential, family in zip(self.potentials, families, strict=True):
             arrays = potential.features, potential.index, potential.bins
-            entropy += _count(family, *arrays, beliefs, *scratch, np.empty(potential.n_states), counts)
-        counts[-1] += (marginals * np.where(marginals > 0, graph.costs, 0)).sum()
+            entropy += _count(family, *arrays, beliefs, *scratch, np.empty(potential.n_states), joint)
+        joint[-1] += (marginals * np.where(marginals > 0, graph.costs, 0)).sum()
         for unary in graph.unaries:
-            unary.add_expected_features(marginals, counts)
-        return counts, entropy
+            unary.add_expected_features(marginals, joint)
+        return joint, entropy
 
 
 def _edges(potential: Potential, states: np.ndarray, w: np.ndarray, messages: np.ndarray) -> _Edges:
     costs = potential.costs(w).astype(float)
-    factors = np.maximum(np.exp(costs.min(axis=1, keepdims=True) - costs), _TINY)
+    factors = np.exp(costs.min(axis=1, keepdims=True) - costs).clip(_TINY)
     is_potts = potential.by_distance and potential.n_states == 2
     return _Edges(potential.cliques, factors, states, is_potts, messages)
 
@@ -213,7 +210,8 @@ def _pass(
                 _expand(edges, e, tables)
             _multiply(rows[side], tables[side], sums)
         for b in range(len(sums)):
-            message = np.float32(np.log(max(sums[b] / total, _TINY)))
+            share: float = max(sums[b] / total, _TINY)
+            message = np.float32(np.log(share))
             beliefs[edges.cliques[e, 1 - side], b] += np.float64(message) - edges.messages[e, 1 - side, b]
             edges.messages[e, 1 - side, b] = message
 
@@ -228,9 +226,9 @@ def _count(
     rows: np.ndarray,
     tables: np.ndarray,
     masses: np.ndarray,
-    counts: np.ndarray,
+    joint: np.ndarray,
 ) -> float:
-    """Add the edges' expected features to `counts`, and return the sum of their entropies.
+    """Add the edges' expected features to `joint`, and return the sum of their entropies.
 
     Edges that all have one table add up their outer products, and are multiplied by it once.
     """
@@ -264,5 +262,5 @@ def _count(
         for s in range(len(masses)):
             if masses[s] > 0:
                 entropy -= masses[s] * np.log(edges.factors[min(e, len(edges.factors) - 1), s])
-                add_state(features, index, bins, e, s, masses[s], counts)
+                add_state(features, index, bins, e, s, masses[s], joint)
     return entropy

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,14 +16,12 @@ from mrflearn.learning.losses import Example
 from mrflearn.learning.options import TrainOptions
 from mrflearn.learning.problem import Evaluation, Problem
 from mrflearn.learning.regularizers import Block
-from mrflearn.learning.team import METHODS, TeamState, learner_for
+from mrflearn.learning.team import METHODS, Team
 from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.runtime.progress import note
 from mrflearn.runtime.ranks import Communicator
 from mrflearn.slaves.decompose import Decomposition, most_slots
-
-Arrays = Mapping[str, np.ndarray]
 
 # A run is far from the optimum if its last quarter gained these parts of its best and of its first objective,
 # or if it is too short to tell. A proven gap of `_NEAR` overrules both.
@@ -35,7 +34,7 @@ class Trainer:
 
     best:    the best weights so far, their objective, and the highest lower bound.
     history: a record for each epoch.
-    stopped: why it has finished (see `_reason_to_stop`), or "" until then.
+    stopped: why it has finished (see `_why_stop`), or "" until then.
     """
 
     def __init__(
@@ -73,22 +72,22 @@ class Trainer:
         self._begin(self.w if warm else self.problem.regularizer.start())
 
     def _begin(self, w: np.ndarray) -> None:
-        self.learner = learner_for(self.problem, self.options)
-        if self.options.gap and not self.learner.proves:
+        self.team = Team(self.problem, self.options)
+        if self.options.gap and not any(member.learner.proves for member in self.team.members.values()):
             raise InputError(
                 "train.gap needs a lower bound, which exists only with mu > 0: for problems of up to some "
                 "thousands of nodes, and with l2 for pairwise models cut into edges, chains or trees (with "
                 "likelihood: on forests); use train.tolerance instead"
             )
-        self.best, self._state = Evaluation(w), self.learner.start(w)
+        self.best = Evaluation(w)
         self.history: list[Record] = []
         self.stopped = ""
 
     def __iter__(self) -> Iterator[Record]:
         while not self.stopped:
             epoch, start = len(self.history) + 1, running_time()
-            self._state, found = self.learner.step(self._state, Run(epoch, self.best, self.history))
-            self.best = best = self.best.improved_by(found) if self.learner.exact else found
+            found = self.team.step(Run(epoch, self.best, self.history))
+            self.best = best = self.best.improved_by(found) if self.team.leader.learner.exact else found
             seconds = max(self.problem.comm.gather(running_time() - start))
             seconds += self.history[-1].seconds if self.history else 0
             # A bound below half the objective says little more than that F is never negative.
@@ -98,8 +97,15 @@ class Trainer:
             yield self.history[-1]
 
     def _why_stop(self) -> str:
-        settled = self.learner.has_settled(self._state, self.history)
-        return _reason_to_stop(self.history[-1], settled, self.options)
+        """`converged` and `gap` rest on a lower bound. `settled` means only that progress has ended."""
+        last, options = self.history[-1], self.options
+        if last.gap <= (options.gap or options.tolerance):
+            return "gap" if options.gap else "converged"
+        if not options.gap and self.team.has_settled(self.history):
+            return "converged" if last.gap <= options.close_gap else "settled"
+        if last.epoch >= options.epochs:
+            return "epochs"
+        return "max_seconds" if options.max_seconds and last.seconds >= options.max_seconds else ""
 
     def finish(self) -> np.ndarray:
         """The weights of a finished run, with a warning if they are unlikely to be what the user wanted.
@@ -111,7 +117,7 @@ class Trainer:
 
     def state(self) -> dict[str, np.ndarray]:
         """All that this rank needs to go on exactly as it would have. The duals are not copied."""
-        team = self._state
+        joined = {name: member for name, member in self.team.members.items() if member.state}
         values: dict[str, Any] = {
             "w": self.w,
             "objective": self.best.objective,
@@ -119,16 +125,16 @@ class Trainer:
             "history": np.reshape(self.history, (-1, len(Record._fields))),
             "mu": self.mu,
             "form": self._form(),
-            "round": team.round,
-            "since": team.since,
-            "members": np.array(list(team.states), str),
-            "steps": list(team.steps.values()),
+            "round": self.team.round,
+            "since": self.team.since,
+            "members": np.array(list(joined), str),
+            "steps": [member.steps for member in joined.values()],
         }
-        for name, own in team.states.items():
-            values |= {f"{name}.{key}": value for key, value in vars(own).items()}
+        for name, member in joined.items():
+            values |= {f"{name}.{key}": value for key, value in vars(member.state).items()}
         return {name: np.asarray(value) for name, value in (values | self.problem.arrays()).items()}
 
-    def restore(self, state: Arrays) -> None:
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
         """Go on from a `state`, which must come from the same examples and options, limits aside.
 
         One that is `inexact` may have had its graphs cut otherwise, so its duals serve only where they fit.
@@ -139,7 +145,7 @@ class Trainer:
         self.history = [Record(int(epoch), *rest) for epoch, *rest in _stored(state, "history").tolist()]
         if not np.array_equal(_stored(state, "form"), self._form()):
             note("note: the checkpoint had another objective, so only its weights and history carry over")
-            self._state = replace(self._state, since=len(self.history))
+            self.team.since = len(self.history)
             return
         own, inexact = self.problem.arrays(), "inexact" in state
         for name, fresh in own.items():
@@ -149,29 +155,16 @@ class Trainer:
         if inexact:
             self.problem.project_duals(w)
         self.best = Evaluation(w, _stored(state, "objective", 0), _stored(state, "lower_bound", 0))
-        states = {name: self._restored(name, state) for name in names if name in self.learner.members}
-        steps = dict(zip(names, _stored(state, "steps", names).tolist(), strict=True))
-        steps = {name: steps[name] for name in states}
-        self._state = TeamState(states, steps, _stored(state, "round", 0), _stored(state, "since", 0))
+        self.team.round, self.team.since = _stored(state, "round", 0), _stored(state, "since", 0)
+        for name, steps in zip(names, _stored(state, "steps", names).tolist(), strict=True):
+            if member := self.team.members.get(name):
+                first = member.learner.start(w)
+                stored = {key: copy(_stored(state, f"{name}.{key}", a)) for key, a in vars(first).items()}
+                member.state, member.steps = replace(first, **stored), steps
         self.stopped = self._why_stop() if self.history else ""
-
-    def _restored(self, name: str, state: Arrays) -> Any:
-        own = self.learner.members[name].learner.start(self.w)
-        return replace(own, **{key: _stored(state, f"{name}.{key}", like) for key, like in vars(own).items()})
 
     def _form(self) -> list[bool]:
         return [self.problem.latent, self.problem.weighted]
-
-
-def _reason_to_stop(last: Record, settled: bool, options: TrainOptions) -> str:
-    """`converged` and `gap` rest on a lower bound. `settled` means only that progress has ended."""
-    if last.gap <= (options.gap or options.tolerance):
-        return "gap" if options.gap else "converged"
-    if settled and not options.gap:
-        return "converged" if last.gap <= options.close_gap else "settled"
-    if last.epoch >= options.epochs:
-        return "epochs"
-    return "max_seconds" if options.max_seconds and last.seconds >= options.max_seconds else ""
 
 
 def _are_zero(problem: Problem, w: np.ndarray) -> bool:
@@ -215,15 +208,14 @@ def _why_zero(problem: Problem, last: Record, cut_short: bool) -> str:
     return f"Likely causes: {'; '.join(causes)}."
 
 
-def _stored(state: Arrays, name: str, like: Any = ()) -> Any:
-    """A checkpoint's number, or a copy of its array. It has the shape of `like`, unless that is empty."""
+def _stored(state: Mapping[str, np.ndarray], name: str, like: Any = ()) -> Any:
+    """A checkpoint's number or array. It has the shape of `like`, unless that is empty."""
     if name not in state:
         raise InputError(f"the checkpoint lacks the array '{name}'")
     array = state[name]
     if np.size(like) and array.shape != np.shape(like):
         raise InputError(f"the checkpoint's '{name}' is {array.shape}, and this run needs {np.shape(like)}")
-    # The duals are most of the memory, and are only read.
-    return array.item() if not array.ndim else array if name.startswith("theta.") else array.copy()
+    return array if array.ndim else array.item()
 
 
 def _decomposition(options: TrainOptions) -> str | Decomposition:
@@ -262,13 +254,9 @@ def train(
     blocks = list(blocks)
     for block in blocks:
         arguments.instance("each block", block, Block)
-    examples = map(_an_example, examples)
-    if callable(decomposition):
-        trainer = Trainer(examples, blocks, TrainOptions(**options), decomposition=decomposition)
-    else:
-        trainer = Trainer(
-            examples, blocks, TrainOptions.model_validate({**options, "decomposition": decomposition})
-        )
+    own, named = (decomposition, "auto") if callable(decomposition) else (None, decomposition)
+    settings = TrainOptions.model_validate(options | {"decomposition": named})
+    trainer = Trainer(map(_an_example, examples), blocks, settings, decomposition=own)
     history = list(trainer)
     return Result(trainer.finish(), history[-1].best_objective, history)
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from mrflearn.graph import Graph, join, without_offsets
 from mrflearn.kernels.simd import padded
+from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.settings import Name
 
@@ -55,22 +56,15 @@ class Example:
         if not np.isfinite(graph.costs[known, truth[known]]).all():
             raise InputError("the truth takes a label that its node's costs forbid")
         weights, importance = (_factors(name, getattr(self, name), truth) for name in _FACTORS)
-        classes = None if self.classes is None else _array("classes", self.classes)
+        classes = None if self.classes is None else arguments.numbers("classes", self.classes)
         if classes is not None and (
             classes.shape != truth.shape or classes.dtype.kind not in "iu" or (classes[known] < 0).any()
         ):
             raise InputError(f"classes must be {len(truth)} integers, from 0 up where the truth is known")
-        if (
-            not isinstance(self.label_tolerance, int | np.integer)
-            or not 0 <= self.label_tolerance <= graph.n_labels
-        ):
-            raise InputError(
-                f"label_tolerance must be a whole number from 0 to {graph.n_labels}, "
-                f"not {self.label_tolerance!r}"
-            )
+        if (tolerance := arguments.whole_number("label_tolerance", self.label_tolerance)) > graph.n_labels:
+            raise InputError(f"label_tolerance must be at most {graph.n_labels}, not {tolerance}")
         guess = None if self.guess is None else _labels("guess", self.guess, graph, 0)
         losses = self._checked_clique_losses()
-        tolerance = int(self.label_tolerance)
         return Example(_without_offsets(graph), truth, weights, losses, guess, tolerance, importance, classes)
 
     def _checked_clique_losses(self) -> dict[int, np.ndarray]:
@@ -125,8 +119,8 @@ def _without_offsets(graph: Graph) -> Graph:
 
 
 def _labels(name: str, values: ArrayLike, graph: Graph, least: int) -> np.ndarray:
-    labels = _array(name, values)
-    if labels.shape != (graph.n_nodes,) or (labels.size and labels.dtype.kind not in "iub"):
+    labels = arguments.numbers(name, values)
+    if labels.shape != (graph.n_nodes,) or (labels.size and labels.dtype.kind not in "iu"):
         raise InputError(f"{name} must be {graph.n_nodes} integers, not {labels.dtype} {labels.shape}")
     if labels.size and not least <= int(labels.min()) <= int(labels.max()) < graph.n_labels:
         raise InputError(f"{name} runs from {labels.min()} to {labels.max()}, with {graph.n_labels} labels")
@@ -143,21 +137,12 @@ def _factors(name: str, values: ArrayLike | None, truth: np.ndarray) -> np.ndarr
 
 
 def _numbers(name: str, values: ArrayLike, *shapes: tuple[int, ...]) -> np.ndarray:
-    array = _array(name, values)
-    if array.shape not in shapes or array.dtype.kind not in "iubf":
-        raise InputError(f"{name} must be numbers of shape {shapes[0]}, not {array.dtype} {array.shape}")
-    if not (np.abs(array, dtype=float) < _LARGEST_LOSS).all():
-        raise InputError(
-            f"{name} must be finite and below {_LARGEST_LOSS:g}, and holds {np.abs(array).max()}"
-        )
+    array = arguments.numbers(name, values)
+    if array.shape not in shapes:
+        raise InputError(f"{name} must be numbers of shape {shapes[0]}, not {array.shape}")
+    if not (largest := np.abs(array, dtype=float).max(initial=0)) < _LARGEST_LOSS:
+        raise InputError(f"{name} must be finite and below {_LARGEST_LOSS:g}, and holds {largest}")
     return np.ascontiguousarray(array, np.float32)
-
-
-def _array(name: str, values: ArrayLike) -> np.ndarray:
-    try:
-        return np.asarray(values)
-    except ValueError as error:
-        raise InputError(f"{name} must be an array, and its rows differ in length") from error
 
 
 def join_examples(examples: Sequence[Example]) -> Example:
@@ -181,8 +166,3 @@ def loss_table(name: LossName, limit: float, n_labels: int) -> np.ndarray:
     cut = np.minimum(error, limit)
     table = {"hamming": error > 0, "absolute": cut, "squared": cut**2, "tolerance": error > limit}[name]
     return np.pad(table.astype(np.float32), [(0, 0), (0, padded(n_labels) - n_labels)])
-
-
-def balanced_weights(counts: np.ndarray) -> np.ndarray:
-    """Weights that give each class that occurs the same total, and average 1 over the nodes."""
-    return np.where(counts > 0, counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1), 1.0)

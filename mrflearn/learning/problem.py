@@ -1,17 +1,17 @@
 """The objective F(w, λ) of eq. 22, as a sum over batches of examples that learners evaluate and move."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from mrflearn.graph import Graph, batches
+from mrflearn.graph import batches
 from mrflearn.kernels.jit import hot_kernel
 from mrflearn.kernels.simd import LANES, load, splat, store
 from mrflearn.learning import features
-from mrflearn.learning.latent import Completion, anchored_nodes, hidden_and_seen, known_part
+from mrflearn.learning.latent import Completion, anchored_nodes, holes_hide_boundaries, known_part
 from mrflearn.learning.losses import UNKNOWN, Example, join_examples, loss_table
 from mrflearn.learning.options import USUAL_MU, TrainOptions
 from mrflearn.learning.regularizers import Block, Regularizer, check_nonnegative
@@ -71,10 +71,12 @@ class Batch:
     targets:    [N], the labels from which the loss is measured. Unknown nodes have a node weight of 0.
     truth:      [N], the labelling that should have the least energy: the targets, completed.
     incomplete: the first node and the example of each part that needs completing.
+
+    With no decomposition, each node is a slave of its own, and the cliques are left to the learner.
     """
 
     def __init__(
-        self, parts: Sequence[Example], losses: np.ndarray, how: str | Decomposition, n_weights: int
+        self, parts: Sequence[Example], losses: np.ndarray, how: str | Decomposition | None, n_weights: int
     ) -> None:
         self.example = example = join_examples(parts)
         self.graph, self.losses, self.n_weights = example.graph, losses, n_weights
@@ -90,12 +92,19 @@ class Batch:
             self.targets, weights = np.maximum(example.truth, 0), weights * (example.truth != UNKNOWN)
         self.node_weights = np.full(self.targets.shape, weights, np.float32)
         self.set_truth(self.targets)
-        unary = partial(_augmented_unary, self.graph, losses, self.targets, self.node_weights)
-        self.relaxation = Relaxation(self.graph, decompose(self.graph, how), unary)
+        graph, targets, node_weights = self.graph, self.targets, self.node_weights
+
+        # A method would tie batch and relaxation in a cycle, which keeps their memory until a collection.
+        def unary_less_loss(w: np.ndarray, lo: int, hi: int) -> np.ndarray:
+            unary = graph.unary(w, lo, hi)
+            _subtract_losses(losses, targets[lo:hi], node_weights[lo:hi], unary)
+            return unary
+
+        self.relaxation = Relaxation(graph, decompose(graph, how) if how else [], unary_less_loss)
 
     def set_truth(self, labels: np.ndarray) -> None:
-        self.truth, self.truth_counts = labels, self.graph.joint_features(labels, self.n_weights)
-        self.truth_features = self.truth_counts[:-2]
+        self.truth, self.truth_joint = labels, self.graph.joint_features(labels, self.n_weights)
+        self.truth_features = self.truth_joint[:-2]
 
     def complete(self, completion: Completion) -> None:
         """Give the latent nodes new labels."""
@@ -105,8 +114,9 @@ class Batch:
             own[:] = completion(part, own)
         self.set_truth(labels)
 
-    def truth_energy(self, w: np.ndarray) -> float:
-        return float(extended(w) @ self.truth_counts)
+    def excess(self, w: np.ndarray, minima: Minima) -> float:
+        """Its term of eq. 22: how far the truth's energy lies above the slaves' minima."""
+        return float(extended(w) @ self.truth_joint) - minima.bound
 
     def hinge(self, w: np.ndarray, solve: Callable[[Relaxation], Minima] = Relaxation.minimize) -> Hinge:
         """The loss at w, with the slaves minimised by `solve`."""
@@ -114,8 +124,8 @@ class Batch:
         return self.hinge_of(w, solve(self.relaxation))
 
     def hinge_of(self, w: np.ndarray, minima: Minima) -> Hinge:
-        """Its term of eq. 22 and that term's part of eq. 29, from the slaves' latest minimisers."""
-        value = self.truth_energy(w) - minima.bound
+        """Its `excess` and its part of eq. 29, from the slaves' latest minimisers."""
+        value = self.excess(w, minima)
         gradient = self.truth_features - self.relaxation.features(minima.clique_features)
         if self.relaxation.has_duals:
             return Hinge(value, gradient)
@@ -123,27 +133,13 @@ class Batch:
         labels = self.relaxation.node_labels()
         fixed = self.graph.costs[np.arange(len(labels)), labels].sum(dtype=float) + minima.clique_features[-1]
         loss = (self.node_weights * self.losses[self.targets, labels]).sum(dtype=float)
-        return Hinge(value, gradient, self.truth_counts[-1] - fixed + loss)
+        return Hinge(value, gradient, self.truth_joint[-1] - fixed + loss)
 
 
 def _energy_scale(batch: Batch) -> float:
     costs, known = batch.graph.costs, batch.example.truth != UNKNOWN
     excess = costs[np.arange(len(costs)), batch.targets].astype(float) - costs.min(axis=1)
     return float(max(excess.max(where=known, initial=0), batch.losses.max() * batch.node_weights.max()))
-
-
-def _augmented_unary(
-    graph: Graph,
-    losses: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
-    w: np.ndarray,
-    lo: int,
-    hi: int,
-) -> np.ndarray:
-    unary = graph.unary(w, lo, hi)
-    _subtract_losses(losses, targets[lo:hi], weights[lo:hi], unary)
-    return unary
 
 
 @hot_kernel
@@ -170,63 +166,45 @@ class Problem:
         batched: bool = True,
         max_margin: bool = True,
     ) -> None:
-        self.comm, self.max_margin = comm, max_margin
-        self.n_weights = sum(block.size for block in blocks)
+        def anywhere(condition: Callable[[Example], object]) -> bool:
+            return any(comm.gather(any(map(condition, prepared))))
 
+        self.comm, self.n_weights = comm, sum(block.size for block in blocks)
         prepared = [e.checked(self.n_weights).with_clique_losses(options.clique_loss) for e in examples]
         prepared = [example for example in prepared if (example.truth != UNKNOWN).any()]
         if not any(comm.gather(len(prepared))):
             raise MissingTruth("there is nothing to learn from: no training sample has any known truth")
-        holes = any(comm.gather(any(UNKNOWN in example.truth for example in prepared)))
-        self.latent = self._wants_latent(prepared, holes, options)
+
+        holes = anywhere(lambda example: UNKNOWN in example.truth)
+        if options.unknown == "latent":
+            self.latent = holes or anywhere(lambda example: example.label_tolerance)
+        else:
+            self.latent = holes and not options.unknown and holes_hide_boundaries(prepared, comm)
         self.dropped = holes and not self.latent
         by_class = class_weights(prepared, options, comm)
+        self.weighted = by_class is not None or anywhere(lambda example: example.importance is not None)
         if options.is_standardized:
             blocks = features.standardized(blocks, prepared, comm)
-        self.regularizer = Regularizer(
-            blocks, options.regularizer, USUAL_MU if options.mu is None else options.mu
-        )
-        self.weighted = by_class is not None or any(
-            comm.gather(any(example.importance is not None for example in prepared))
-        )
+        mu = USUAL_MU if options.mu is None else options.mu
+        self.regularizer = Regularizer(blocks, options.regularizer, mu)
+
         for i, example in enumerate(prepared):  # One by one, so that no second copy of all graphs exists.
             example = example.subgraph(anchored_nodes(example)) if self.latent else known_part(example)
             example = with_class_weights(example, by_class)
             prepared[i] = weighted(example) if max_margin else example
-        runs = (
-            batches([e.graph for e in prepared])
-            if batched
-            else [range(i, i + 1) for i in range(len(prepared))]
-        )
-        tables = {
-            labels: loss_table(options.loss, options.loss_limit, labels)
-            for labels in {example.graph.n_labels for example in prepared}
-        }
+        losses = cache(partial(loss_table, options.loss, options.loss_limit))
+        graphs, how = [example.graph for example in prepared], decomposition if max_margin else None
         self.batches = [
-            Batch(
-                prepared[run.start : run.stop],
-                tables[prepared[run.start].graph.n_labels],
-                decomposition,
-                self.n_weights,
-            )
-            for run in runs
+            Batch(prepared[run.start : run.stop], losses(graphs[run.start].n_labels), how, self.n_weights)
+            for run in (batches(graphs) if batched else [range(i, i + 1) for i in range(len(graphs))])
         ]
-        for batch in self.batches:
-            for slaves in batch.relaxation.families:
-                check_nonnegative(slaves.nonnegative_weights(), blocks)
         # The largest loss, or the most that a true label costs above its node's cheapest.
         self.energy_scale = max(comm.gather(max(map(_energy_scale, self.batches), default=0))) or 1.0
         for relaxation in (batch.relaxation for batch in self.batches):
+            for slaves in relaxation.families:
+                check_nonnegative(slaves.nonnegative_weights(), blocks)
             limit = min(relaxation.slots.limit, _LARGEST_TRANSFER * self.energy_scale)
             relaxation.slots = relaxation.slots._replace(limit=np.float32(limit))
-
-    def _wants_latent(self, examples: Sequence[Example], holes: bool, options: TrainOptions) -> bool:
-        if options.unknown == "latent":
-            return holes or any(self.comm.gather(any(example.label_tolerance for example in examples)))
-        if options.unknown == "drop" or not holes:
-            return False
-        hidden, seen = self.comm.sum(hidden_and_seen(examples))
-        return bool(hidden > seen)
 
     def complete(self, completion: Completion) -> None:
         """Give the latent nodes new labels."""
@@ -247,8 +225,9 @@ class Problem:
         """The objective at w, given each batch's loss there."""
         sums = np.zeros((2, self.n_weights + 2))  # Of the batches without duals, and of those with.
         for batch, own in zip(self.batches, threads.each(hinge, self.batches), strict=True):
-            is_relaxed = self.max_margin and batch.relaxation.has_duals
-            sums[int(is_relaxed)] += np.append(own.gradient, [own.offset, own.value])
+            total = sums[int(batch.relaxation.has_duals)]
+            total[:-2] += own.gradient
+            total[-2:] += own.offset, own.value
         exact, relaxed = self.comm.sum(sums)
         total = exact + relaxed
         return Evaluation(w, self.objective(w, total[-1]), gradient=total[:-2], exact_cut=exact[:-1])
@@ -278,7 +257,7 @@ class Problem:
             slots = batch.relaxation.slots
             slots.theta[:], slots.labels[:] = arrays[f"theta.{i}"], arrays[f"labels.{i}"]
             if batch.incomplete:
-                batch.set_truth(arrays[f"truth.{i}"])
+                batch.set_truth(arrays[f"truth.{i}"].copy())
 
     @cached_property
     def loss_scale(self) -> float:

@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from mrflearn.learning.factor_kernels import Factors, Marginals
-from mrflearn.learning.factors import FactorTable
+from mrflearn.learning.factors import Factors, FactorTable, Marginals
 from mrflearn.learning.latent import adjacency
 from mrflearn.learning.learner import Learner, LearnerState, Run
 from mrflearn.learning.options import TrainOptions
@@ -76,7 +75,7 @@ class QuadraticProgram(Learner[QpState]):
         found = Evaluation(state.w, table.objective(state.w, table.first_duals()))
         for w, duals, marginals in _solutions(table, min(found.objective, run.best.objective)):
             cut = table.cut(marginals, extended(w), duals)
-            bound = np.nan if cut is None else self.problem.regularizer.lowest(cut).value
+            bound = np.nan if cut is None else self.problem.regularizer.lowest(cut)[1]
             found = found.improved_by(Evaluation(w, table.objective(w, duals), bound))
             if found.gap <= _SOLVED:
                 break
@@ -140,15 +139,14 @@ def _solutions(table: FactorTable, scale: float) -> Iterator[tuple[np.ndarray, n
     is_l1, power = regularizer.norm == "l1", 2 if regularizer.norm == "l2" else 1
     # The solver's tolerances are absolute, so energies, weights and the objective each get a unit near 1.
     energy = _power_of_two(problem.loss_scale)
-    stiffness = np.maximum(
-        _typical_entries(rows.slopes) / energy, (regularizer.strength / energy) ** (1 / power)
-    )
+    of_penalty = (regularizer.strength / energy) ** (1 / power)
+    stiffness = np.maximum(_typical_entries(rows.slopes) / energy, of_penalty)
     units, worth = 1 / _power_of_two(stiffness), _power_of_two(np.sqrt(min(scale / energy, 1) or 1))
     strength, n_sizes = regularizer.strength * units**power / energy, n * is_l1
 
     states = np.concatenate([np.full(len(f.truth), f.positions.shape[1]) for f in table.families])
     heights = sparse.eye_array(len(states), format="csr")[np.arange(len(states)).repeat(states)[rows.kept]]
-    allowed, eye = regularizer.inequalities(), sparse.eye_array(n, format="csr")
+    allowed, eye = regularizer.inequalities, sparse.eye_array(n, format="csr")
     allowed = allowed / (abs(allowed) @ units)[:, None]
     blocks = [
         [rows.slopes * (units / energy), rows.links, -heights, sparse.csr_array((rows.kept.sum(), n_sizes))],
@@ -156,9 +154,8 @@ def _solutions(table: FactorTable, scale: float) -> Iterator[tuple[np.ndarray, n
         *([[eye, None, None, -eye], [-eye, None, None, -eye]] if is_l1 else []),
     ]
     matrix = sparse.csc_matrix(sparse.block_array(blocks))
-    limits = np.concatenate(
-        [-rows.offsets / energy, allowed.tocsr() @ regularizer.centre, np.zeros(2 * n_sizes)]
-    )
+    slack = allowed.tocsr() @ regularizer.centre
+    limits = np.concatenate([-rows.offsets / energy, slack, np.zeros(2 * n_sizes)])
     curvature = sparse.diags_array(np.pad(strength * (not is_l1), (0, matrix.shape[1] - n)))
     costs = np.concatenate([np.zeros(n + n_duals), np.ones(len(states)), strength[:n_sizes]])
 

@@ -1,10 +1,10 @@
 """The layout of the weights, their constraints, and the penalty μ·R(w)."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 import numpy as np
 
@@ -78,11 +78,6 @@ def positions(blocks: Sequence[Block]) -> dict[str, np.ndarray]:
     }
 
 
-class Minimum(NamedTuple):
-    w: np.ndarray
-    value: float
-
-
 @dataclass(frozen=True)
 class Regularizer:
     """μ·½‖u‖² or μ·‖u‖₁ for u = (w − centre) / scale, over the weights that the constraints allow."""
@@ -116,10 +111,6 @@ class Regularizer:
         return self.mu / self.scale ** (2 if self.norm == "l2" else 1)
 
     @property
-    def size(self) -> int:
-        return sum(block.size for block in self.blocks)
-
-    @property
     def is_strongly_convex(self) -> bool:
         return self.norm == "l2" and self.mu > 0
 
@@ -127,9 +118,14 @@ class Regularizer:
         """The weights that training begins with."""
         return self.project(self._values("start"))
 
+    @cached_property
     def constraints(self) -> np.ndarray:
         """The name of each weight's constraint."""
         return np.repeat([block.constraint for block in self.blocks], [block.size for block in self.blocks])
+
+    @cached_property
+    def is_monotone(self) -> np.ndarray:
+        return np.isin(self.constraints, _MONOTONE)
 
     def value(self, w: np.ndarray) -> float:
         away = w - self.centre
@@ -140,18 +136,16 @@ class Regularizer:
 
     def prox(self, v: np.ndarray, steps: np.ndarray | float) -> np.ndarray:
         """The allowed w that minimises `value(w) + Σ (w − v)² / (2·steps)`. With l1 it has exact zeros."""
-        steps = np.broadcast_to(steps, v.shape)
         away, pull = v - self.centre, self.strength * steps
         if self.norm == "l2":
             return self.project(self.centre + away / (1 + pull), 1 / steps + self.strength)
-        moved = away - pull  # Right for monotone weights: they are not negative, so ‖w‖₁ is linear.
-        for block, own in self._runs():
-            if block.constraint not in _MONOTONE:
-                moved[own] = np.maximum(moved[own], 0) + np.minimum(away[own] + pull[own], 0)
-        return self.project(self.centre + moved, 1 / steps)
+        # Monotone weights are not negative, so ‖w‖₁ is linear in them.
+        shrunk = np.maximum(away - pull, 0) + np.minimum(away + pull, 0)
+        moved = np.where(self.is_monotone, away - pull, shrunk)
+        return self.project(self.centre + moved, np.broadcast_to(1 / steps, v.shape))
 
-    def lowest(self, cut: np.ndarray) -> Minimum:
-        """The minimum of the penalty plus a plane, which is a slope followed by an offset.
+    def lowest(self, cut: np.ndarray) -> tuple[np.ndarray, float]:
+        """The minimiser and minimum of the penalty plus a plane, which is a slope followed by an offset.
 
         Unless the penalty is strongly convex, a steep plane falls without end. It is then flattened until it
         does not: a hinge loss is never negative, so it lies above the flatter plane if above the steep one.
@@ -159,18 +153,17 @@ class Regularizer:
         if self.is_strongly_convex:
             w = self.project(self.centre - cut[:-1] / self.strength, self.strength)
         else:
-            cut, constraints = cut * self._bounded_share(cut[:-1]), self.constraints()
+            cut, constraints = cut * self._bounded_share(cut[:-1]), self.constraints
             at_centre = (constraints == "nonnegative") & (cut[:-1] <= self.strength) & (self.centre > 0)
             w = np.where(at_centre | (constraints == "none"), self.centre, 0)
-        return Minimum(w, float(self.value(w) + cut[:-1] @ w + cut[-1]))
+        return w, float(self.value(w) + cut[:-1] @ w + cut[-1])
 
     def _bounded_share(self, slope: np.ndarray) -> float:
         """How much of a slope the l1 penalty holds against, along every edge of the allowed cone."""
         share = 1.0
-        for block, own in self._runs():
-            pair = np.array(
-                [np.abs(slope[own]) if block.constraint == "none" else -slope[own], self.strength[own]]
-            )
+        for block, own in self._runs:
+            falls = np.abs(slope[own]) if block.constraint == "none" else -slope[own]
+            pair = np.array([falls, self.strength[own]])
             if block.constraint in _MONOTONE:
                 pair = np.cumsum(pair[:, :: -1 if block.constraint == "increasing" else 1], axis=1)
             fall, rise = pair[:, pair[0] > pair[1]]
@@ -180,43 +173,45 @@ class Regularizer:
     def project(self, v: np.ndarray, metric: np.ndarray | None = None) -> np.ndarray:
         """The allowed w nearest to v, in the distance `Σ metric · (w − v)²`."""
         w = v.copy()
-        for block, own in self._runs():
+        for block, own in self._runs:
             if block.constraint in _MONOTONE:
                 from scipy.optimize import isotonic_regression
 
-                weights = None if metric is None else metric[own]
-                w[own] = isotonic_regression(
-                    v[own], weights=weights, increasing=block.constraint == "increasing"
-                ).x
+                weights, rises = None if metric is None else metric[own], block.constraint == "increasing"
+                w[own] = isotonic_regression(v[own], weights=weights, increasing=rises).x
             if block.constraint != "none":
                 w[own] = np.maximum(w[own], 0)
         return w
 
+    @cached_property
     def inequalities(self) -> "csr_array":
         """A sparse matrix C such that the allowed weights are those with `C @ w ≥ 0`."""
         from scipy import sparse
 
-        rows = [sparse.csr_array((0, self.size))]
-        for block, own in self._runs():
-            if block.constraint != "none":
-                n, neighbour = own.stop - own.start, {"increasing": -1, "decreasing": 1}.get(block.constraint)
-                part = sparse.eye_array(n) - (sparse.eye_array(n, k=neighbour) if neighbour and n > 1 else 0)
-                rows.append(part @ sparse.eye_array(n, self.size, k=own.start))
-        return sparse.vstack(rows, format="csr")
+        n = len(self.centre)
+        floors = np.full(n, n)  # The weight that each must reach. Row n of `eye` is zero.
+        for block, own in self._runs:
+            if block.constraint in _MONOTONE:
+                rising = np.arange(own.start, own.stop)[:: 1 if block.constraint == "increasing" else -1]
+                floors[rising[1:]] = rising[:-1]
+        eye, bounded = sparse.eye_array(n + 1, n, format="csr"), np.flatnonzero(self.constraints != "none")
+        return eye[bounded] - eye[floors[bounded]]
 
-    def _runs(self) -> Iterator[tuple[Block, slice]]:
+    @cached_property
+    def _runs(self) -> list[tuple[Block, slice]]:
         """The stretches of w on which a constraint acts as a whole."""
-        start = 0
+        runs, start = [], 0
         for block in self.blocks:
-            monotone = block.shape and block.constraint in _MONOTONE
-            length = block.shape[-1] if monotone else block.size
-            for lo in range(start, start + block.size, max(length, 1)):
-                yield block, slice(lo, lo + length)
+            length = block.shape[-1] if block.shape and block.constraint in _MONOTONE else block.size
+            runs += [(block, slice(lo, lo + length)) for lo in range(start, start + block.size, length or 1)]
             start += block.size
+        return runs
 
 
 def check_nonnegative(needed: np.ndarray, blocks: Sequence[Block]) -> None:
     """Refuse blocks that leave any of the weights at the positions `needed` free to become negative."""
+    if not len(needed):
+        return
     for block, own in zip(blocks, positions(blocks).values(), strict=True):
         if block.constraint == "none" and np.isin(own, needed).any():
             raise InputError(

@@ -1,4 +1,4 @@
-"""The paper's learner (Fig. 1), and its incremental and stochastic forms (section 7)."""
+"""The paper's learner (Fig. 1), its forms of section 7, and the two rivals that take the same steps on w."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +8,12 @@ import numpy as np
 from mrflearn.learning.learner import Learner, LearnerState, Run
 from mrflearn.learning.options import TrainOptions
 from mrflearn.learning.problem import Batch, Evaluation, Hinge, Problem
+from mrflearn.runtime.errors import InputError
+from mrflearn.slaves.relaxation import Minima, Relaxation
+
+_SWEEPS = 3  # Of `DualLoss`, for each step.
+# A relaxation is solved once a round of passes gains less than this part of its hinge loss.
+_ROUND, _MOST_ROUNDS, _TOLERANCE = 8, 12, 0.001
 
 
 @dataclass(frozen=True)
@@ -119,3 +125,64 @@ class Stochastic(Incremental):
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
         return rng.permutation(len(self.parts))
+
+
+class DualLoss(Stochastic):
+    """Dual loss, primal weights (Meshi, Sontag, Jaakkola and Globerson, 2010).
+
+    For one sample at a time: a few sweeps of message passing between cliques, then a step on w.
+    """
+
+    decomposition = "single"
+
+    def __init__(self, problem: Problem, options: TrainOptions) -> None:
+        if not problem.everywhere(lambda batch: batch.relaxation.can_average):
+            raise InputError(
+                "train.method dlpw passes min-marginals, and some slaves of this decomposition have only "
+                "a minimiser; use another decomposition, or the default method"
+            )
+        super().__init__(problem, options)
+
+    def subsets(self, batch: Batch) -> int:
+        return 1
+
+    def visit(self, batch: Batch, subset: int, w: np.ndarray, dual_step: float) -> np.ndarray:
+        return batch.hinge(w, _pass_messages).gradient
+
+
+def _pass_messages(relaxation: Relaxation) -> Minima:
+    return [relaxation.average() for _ in range(_SWEEPS)][-1]
+
+
+class SolvedSubgradient(Subgradient):
+    """Subgradient steps on w alone, with the relaxation solved for each (Ratliff et al., 2007)."""
+
+    def step(self, state: SubgradientState, run: Run) -> tuple[SubgradientState, Evaluation]:
+        found = solve_relaxations(self.problem, state.w)
+        return self.descend(state, found.gradient, run.epoch), found
+
+
+def solve_relaxations(problem: Problem, w: np.ndarray) -> Evaluation:
+    """The objective at w with the best duals for it, warm-started, which only helps the methods that ask."""
+    problem.project_duals(w)
+    return problem.evaluate(w, lambda batch: _solve(batch, w))
+
+
+def _solve(batch: Batch, w: np.ndarray) -> Hinge:
+    relaxation = batch.relaxation
+    solve = Relaxation.average if relaxation.can_average else Relaxation.minimize
+    hinge, gradient, offset = batch.hinge(w, solve)
+    for turn in range(1, _MOST_ROUNDS + 1):
+        if not (length := relaxation.disagreement()):
+            break
+        # The solution may be fractional. The mean of the slaves' minimisers over a round approaches it.
+        before, step, features = hinge, min(0.01 * hinge / length, hinge / batch.graph.n_nodes) / turn, 0.0
+        for _ in range(_ROUND):
+            relaxation.ascend(step)
+            minima = solve(relaxation)
+            hinge = min(hinge, batch.excess(w, minima))
+            features += relaxation.features(minima.clique_features) / _ROUND
+        gradient = batch.truth_features - features
+        if before - hinge <= _TOLERANCE * hinge:
+            break
+    return Hinge(hinge, gradient, offset)

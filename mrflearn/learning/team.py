@@ -1,23 +1,23 @@
-"""Learners made of learners: several side by side, and rounds of completing the truth around them."""
+"""The learners of one run: a leader, those that join it, and the rounds of completing the truth."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
 
 import numpy as np
 
 from mrflearn.learning import latent
 from mrflearn.learning.adaptive import Adaptive
-from mrflearn.learning.baselines import CuttingPlanes, DualLoss, SolvedSubgradient
-from mrflearn.learning.bound import Votes
 from mrflearn.learning.coordinate_ascent import CoordinateAscent
-from mrflearn.learning.learner import Learner, Record, Run, has_settled
+from mrflearn.learning.cuts import CuttingPlanes, Votes
+from mrflearn.learning.learner import Learner, Record, Run
 from mrflearn.learning.likelihood import Likelihood
 from mrflearn.learning.losses import Example
 from mrflearn.learning.options import TrainOptions
 from mrflearn.learning.problem import Evaluation, Problem
 from mrflearn.learning.qp import QuadraticProgram
-from mrflearn.learning.subgradient import Incremental, Stochastic, Subgradient
+from mrflearn.learning.subgradient import DualLoss, Incremental, SolvedSubgradient, Stochastic, Subgradient
 
 METHODS: dict[str, type[Learner[Any]]] = {
     "adaptive": Adaptive,
@@ -42,36 +42,20 @@ _EARLY, _LATE = 12, 80
 _ROUGH, _ROUGH_EPOCHS = 0.02, 20
 
 
-class Member(NamedTuple):
-    """A learner, and the epoch at which it joins, starting from the best weights."""
+@dataclass
+class Member:
+    """A learner that `joins` at some epoch of the last round, from the best weights. It counts its steps."""
 
     learner: Learner[Any]
     joins: float = 1
+    state: Any = None
+    steps: int = 0
 
-
-@dataclass(frozen=True)
-class TeamState:
-    """For each member that has joined, its state and how many steps it has made.
-
-    round: how often the truth has been completed.
-    since: how many epochs came before the last time.
-    """
-
-    states: dict[str, Any]
-    steps: dict[str, int]
-    round: int = 0
-    since: int = 0
-
-
-def learner_for(problem: Problem, options: TrainOptions) -> "Team":
-    """The learner that the options name, with those that can bound its objective or finish its work."""
-    leader = METHODS[options.method](problem, options)
-    members = {"method": Member(leader)}
-    if not isinstance(leader, QuadraticProgram | CoordinateAscent) and Votes.can_watch(leader):
-        members["votes"] = Member(Votes(problem, options), Votes.first_epoch)
-    if options.method == "adaptive" and (solver := second_solver(problem, options)):
-        members["solver"] = solver
-    return (Rounds if problem.latent else Team)(members)
+    def step(self, run: Run) -> Evaluation:
+        state = self.state or self.learner.start(run.best.w)
+        self.steps += 1
+        self.state, found = self.learner.step(state, run._replace(epoch=self.steps))
+        return found
 
 
 def second_solver(problem: Problem, options: TrainOptions) -> Member | None:
@@ -85,109 +69,110 @@ def second_solver(problem: Problem, options: TrainOptions) -> Member | None:
     return None
 
 
-class Team(Learner[TeamState]):
-    """In each epoch every member takes a step, the leader `method` first, until the optimum is proven."""
+class Team:
+    """The learner that the options name, with those that can bound its objective or finish its work.
 
-    def __init__(self, members: dict[str, Member]) -> None:
-        self.members, self.leader = members, members["method"].learner
-        super().__init__(self.leader.problem, self.leader.options)
-        self.exact, self.least_epochs = self.leader.exact, self.leader.least_epochs
-        self.proves = any(member.learner.proves for member in members.values())
+    Latent nodes are completed `train.rounds` times, and the leader is alone until the last.
 
-    def start(self, w: np.ndarray) -> TeamState:
-        return TeamState({}, {})
+    round: how often the truth has been completed.
+    since: how many epochs came before the last time.
+    """
 
-    def step(self, state: TeamState, run: Run) -> tuple[TeamState, Evaluation]:
-        state, found = self.lead(state, run)
+    def __init__(self, problem: Problem, options: TrainOptions) -> None:
+        self.problem, self.options, self.round, self.since = problem, options, 0, 0
+        self.leader = Member(METHODS[options.method](problem, options))
+        self.members = {"method": self.leader}
+        if Votes.can_watch(self.leader.learner):
+            self.members["votes"] = Member(Votes(problem, options), Votes.first_epoch)
+        if options.method == "adaptive" and (solver := second_solver(problem, options)):
+            self.members["solver"] = solver
+
+    @property
+    def is_in_last_round(self) -> bool:
+        return not self.problem.latent or self.round >= self.options.rounds
+
+    def step(self, run: Run) -> Evaluation:
+        """An epoch, in which each member takes a step until the optimum is proven."""
+        if not self.is_in_last_round and self._round_is_over(run.history):
+            self._complete(run)
+        if run.epoch % _EPOCHS_PER_PROJECTION == 0 and self.leader.state:
+            self.problem.project_duals(self.leader.state.w)
+        found = self.leader.step(run)
+        if not self.is_in_last_round:
+            return found._replace(lower_bound=np.nan)  # This round's optimum may lie above the last's.
         run = run._replace(best=run.best.improved_by(found), latest=found)
-        for name, member in list(self.members.items())[1:]:
+        for member in list(self.members.values())[1:]:
             if run.best.gap <= (self.options.gap or self.options.tolerance):
                 break
-            if run.epoch - state.since >= member.joins:
-                state, other = self._step(name, state, run)
+            if run.epoch - self.since >= member.joins:
+                other = member.step(run)
                 found = other if other.objective < run.best.objective else found
                 run = run._replace(best=run.best.improved_by(other))
-        return state, found._replace(lower_bound=run.best.lower_bound)
+        return found._replace(lower_bound=run.best.lower_bound)
 
-    def lead(self, state: TeamState, run: Run) -> tuple[TeamState, Evaluation]:
-        """A step of the leader alone."""
-        if run.epoch % _EPOCHS_PER_PROJECTION == 0 and "method" in state.states:
-            self.problem.project_duals(state.states["method"].w)
-        return self._step("method", state, run)
+    def has_settled(self, history: Sequence[Record]) -> bool:
+        """Whether more epochs are not worth their time, as also once a second solver has come close."""
+        solver, options = self.members.get("solver"), self.options
+        if solver and solver.steps and history[-1].gap <= options.close_gap:
+            return True
+        least_epochs = self.leader.learner.least_epochs
+        return self.is_in_last_round and _has_settled(history[self.since :], options.tolerance, least_epochs)
 
-    def _step(self, name: str, state: TeamState, run: Run) -> tuple[TeamState, Evaluation]:
-        learner, steps = self.members[name].learner, state.steps.get(name, 0) + 1
-        own = state.states[name] if name in state.states else learner.start(run.best.w)
-        own, found = learner.step(own, run._replace(epoch=steps))
-        return replace(state, states=state.states | {name: own}, steps=state.steps | {name: steps}), found
-
-    def has_settled(self, state: TeamState, history: Sequence[Record]) -> bool:
-        """Once a second solver has come close, the objective falls too slowly to wait for."""
-        is_close = "solver" in state.states and history[-1].gap <= self.options.close_gap
-        return is_close or super().has_settled(state, history[state.since :])
-
-
-class Rounds(Team):
-    """Completes the truth's latent nodes `train.rounds` times. The leader is alone until the last."""
-
-    def step(self, state: TeamState, run: Run) -> tuple[TeamState, Evaluation]:
-        if self._is_over(state, run.history):
-            state = self._complete(state, run)
-        if state.round >= self.options.rounds:
-            return super().step(state, run)
-        state, found = self.lead(state, run)
-        return state, found._replace(lower_bound=np.nan)  # This round's optimum may lie above the last's.
-
-    def has_settled(self, state: TeamState, history: Sequence[Record]) -> bool:
-        return state.round >= self.options.rounds and super().has_settled(state, history)
-
-    def _is_over(self, state: TeamState, history: Sequence[Record]) -> bool:
+    def _round_is_over(self, history: Sequence[Record]) -> bool:
         """A round that is not the last needs only rough weights, and leaves time for those after it."""
-        options, share = self.options, state.round / self.options.rounds
-        if not 0 < share < 1:
-            return not share
+        if not self.round:
+            return True
+        options, share = self.options, self.round / self.options.rounds
         out_of_time = options.max_seconds and history[-1].seconds >= share * options.max_seconds
-        is_rough = has_settled(history[state.since :], _ROUGH, _ROUGH_EPOCHS)
+        is_rough = _has_settled(history[self.since :], _ROUGH, _ROUGH_EPOCHS)
         return bool(history[-1].epoch >= share * options.epochs or out_of_time or is_rough)
 
-    def _complete(self, state: TeamState, run: Run) -> TeamState:
-        if state.round:
+    def _complete(self, run: Run) -> None:
+        if self.round:
             self.problem.complete(lambda example, labels: latent.improved(example, labels, run.best.w))
         else:
-            self.problem.complete(self._first_completion())
-        states = {name: self.leader.after_completion(own) for name, own in state.states.items()}
-        return TeamState(states, state.steps, state.round + 1, len(run.history))
+            self.problem.complete(_first_completion(self.problem, self.options))
+        self.leader.state = self.leader.state and self.leader.learner.after_completion(self.leader.state)
+        self.round, self.since = self.round + 1, len(run.history)
 
-    def _first_completion(self) -> latent.Completion:
-        """Take each example's own guess. Without one, predict with the blocks' starting weights, or else with
-        those that the known nodes alone teach. If they teach nothing, take the nearest known label.
-        """
-        guessed = self.problem.everywhere(lambda batch: all(e.guess is not None for _, e in batch.incomplete))
-        w: np.ndarray | None = self.problem.regularizer.start()
-        if not (guessed or np.any(w)):
-            w = self._learn_from_known()
 
-        def first(example: Example, _: np.ndarray) -> np.ndarray:
-            if example.guess is not None:
-                return latent.from_guess(example, example.guess)
-            if w is not None:
-                return latent.clamped_prediction(example, w)
-            return latent.from_guess(example, latent.nearest_known(example))
+def _has_settled(history: Sequence[Record], tolerance: float, least_epochs: int) -> bool:
+    """Whether the best objective is barely below the typical one of the last two thirds of the history.
 
-        return first
+    Comparing with the best of earlier epochs would take a long detour for the end of progress.
+    """
+    if len(history) < least_epochs:
+        return False
+    typical = median([record.objective for record in history[len(history) // 3 :]])
+    return bool(abs(typical - history[-1].best_objective) <= tolerance * abs(typical))
 
-    def _learn_from_known(self) -> np.ndarray | None:
-        """Rough weights from the known nodes alone, or None if those barely prefer any to zero."""
-        regularizer = self.problem.regularizer
-        # The batches' examples have their class weights and the losses of their cliques in them already.
-        keys = self.options.model_dump(include={"loss", "loss_limit", "regularizer"})
-        options = TrainOptions(**keys, mu=regularizer.mu, unknown="drop")
-        examples = [batch.example for batch in self.problem.batches]
-        learner = Adaptive(Problem(examples, regularizer.blocks, options, self.problem.comm), options)
-        state, best = learner.start(regularizer.start()), Evaluation(regularizer.start())
-        objectives = []
-        for epoch in range(1, 2 * _ROUGH_EPOCHS + 1):
-            state, found = learner.step(state, Run(epoch, best))
-            best = best.improved_by(found)
-            objectives.append(found.objective)
-        return best.w if best.objective < (1 - _ROUGH) * objectives[0] else None
+
+def _first_completion(problem: Problem, options: TrainOptions) -> latent.Completion:
+    """Take each example's own guess. Without one, predict with the blocks' starting weights, or else with
+    those that the known nodes alone teach. If they teach nothing, take the nearest known label.
+    """
+    guessed = problem.everywhere(lambda batch: all(e.guess is not None for _, e in batch.incomplete))
+    start = problem.regularizer.start()
+    w = start if guessed or start.any() else _learn_from_known(problem, options)
+
+    def first(example: Example, _: np.ndarray) -> np.ndarray:
+        if example.guess is not None:
+            return latent.from_guess(example, example.guess)
+        if w is not None:
+            return latent.clamped_prediction(example, w)
+        return latent.from_guess(example, latent.nearest_known(example))
+
+    return first
+
+
+def _learn_from_known(problem: Problem, options: TrainOptions) -> np.ndarray | None:
+    """Rough weights from the known nodes alone, or None if those barely prefer any to zero."""
+    # The batches' examples have their class weights and the losses of their cliques in them already.
+    examples, regularizer = [batch.example for batch in problem.batches], problem.regularizer
+    keys = options.model_dump(include={"loss", "loss_limit", "regularizer"})
+    options = TrainOptions(**keys, mu=regularizer.mu, unknown="drop")
+    alone = Member(Adaptive(Problem(examples, regularizer.blocks, options, problem.comm), options))
+    best = first = alone.step(Run(1, Evaluation(regularizer.start())))
+    for epoch in range(2, 2 * _ROUGH_EPOCHS + 1):
+        best = best.improved_by(alone.step(Run(epoch, best)))
+    return best.w if best.objective < (1 - _ROUGH) * first.objective else None

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mrflearn.graph import Graph
-from mrflearn.learning.losses import UNKNOWN, Example, balanced_weights
+from mrflearn.learning.losses import UNKNOWN, Example
 from mrflearn.learning.options import TrainOptions
 from mrflearn.potentials import Potential, extended
 from mrflearn.potentials.knots import Residuals
@@ -34,6 +34,11 @@ def class_weights(
     if given < n_classes or (given > n_classes and not named):
         raise InputError(f"train.class_weights has {given} values for {n_classes} labels")
     return np.array(options.class_weights)
+
+
+def balanced_weights(counts: np.ndarray) -> np.ndarray:
+    """Weights that give each class that occurs the same total, and average 1 over the nodes."""
+    return np.where(counts > 0, counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1), 1.0)
 
 
 def class_counts(examples: Sequence[Example], n_classes: int) -> np.ndarray:

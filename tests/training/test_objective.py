@@ -13,9 +13,9 @@ import mrflearn
 from mrflearn import Block, Distance, Example, Graph, InputError, LabelFeatures, NodeFeatures, Table, potts
 from mrflearn.graph import batches, join
 from mrflearn.learning.loop import Trainer
-from mrflearn.learning.losses import balanced_weights
 from mrflearn.learning.options import TrainOptions
 from mrflearn.learning.regularizers import Regularizer
+from mrflearn.learning.weighting import balanced_weights
 
 seeds = st.integers(0, 2**32 - 1)
 BLOCKS = [Block("w", (N_WEIGHTS,))]
@@ -107,7 +107,7 @@ def test_the_l1_bound_of_a_cut_is_the_minimum_of_a_linear_program(constraint, se
     """Where the cut is too steep to have a minimum, the program is for the steepest part of it that has."""
     rng = np.random.default_rng(seed)
     regularizer, cut = random_regularizer(rng, "l1", constraint), rng.normal(size=8) * rng.choice([0.1, 2])
-    rows, centre, strength = regularizer.inequalities().toarray(), regularizer.centre, regularizer.strength
+    rows, centre, strength = regularizer.inequalities.toarray(), regularizer.centre, regularizer.strength
 
     def minimum(share):
         slope = share * cut[:-1]
@@ -118,7 +118,7 @@ def test_the_l1_bound_of_a_cut_is_the_minimum_of_a_linear_program(constraint, se
 
     share = regularizer._bounded_share(cut[:-1])
     assert share == 1 or minimum(1.01 * share) is None
-    assert regularizer.lowest(cut).value == pytest.approx(minimum(share), abs=1e-7)
+    assert regularizer.lowest(cut)[1] == pytest.approx(minimum(share), abs=1e-7)
 
 
 @pytest.mark.parametrize("norm", ["l2", "l1"])
@@ -128,7 +128,7 @@ def test_the_l1_bound_of_a_cut_is_the_minimum_of_a_linear_program(constraint, se
 def test_prox_is_as_good_as_a_general_solver(norm, constraint, seed):
     rng = np.random.default_rng(seed)
     regularizer = random_regularizer(rng, norm, constraint)
-    v, steps, rows = rng.normal(size=7), rng.uniform(0.1, 3, 7), regularizer.inequalities().toarray()
+    v, steps, rows = rng.normal(size=7), rng.uniform(0.1, 3, 7), regularizer.inequalities.toarray()
 
     def cost(w):
         return regularizer.value(w) + np.sum((w - v) ** 2 / (2 * steps))

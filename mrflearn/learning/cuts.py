@@ -1,8 +1,8 @@
-"""Lower bounds on the optimum. Each is the value of a feasible point of the dual of F.
+"""Cuts, and the two learners that live on them: one for lower bounds, and the cutting-plane method.
 
 Any marginals of nodes and cliques that agree with each other give a cut: a plane that lies below the relaxed
 hinge loss for every w. It is a slope in w followed by an offset. So is any mixture of cuts, and the
-regulariser plus a cut has a minimum in closed form, `Regularizer.lowest`. That minimum is the bound.
+regulariser plus a cut has a minimum in closed form, `Regularizer.lowest`, which bounds the optimum.
 """
 
 from dataclasses import dataclass, replace
@@ -15,13 +15,16 @@ from mrflearn.learning.learner import Learner, LearnerState, Run
 from mrflearn.learning.options import TrainOptions
 from mrflearn.learning.problem import Batch, Evaluation, Problem
 from mrflearn.learning.regularizers import Regularizer
+from mrflearn.learning.subgradient import solve_relaxations
 from mrflearn.potentials.couplings import add_coupled_features
 from mrflearn.runtime import memory, threads
+from mrflearn.runtime.errors import InputError
 from mrflearn.slaves.base import LoneNodes
 from mrflearn.slaves.forest import Forest
 
 _MOST_VOTES = 255
 _MOST_CUTS = 40
+_MOST_IDLE = 50  # A cutting plane is dropped after this many epochs without use, as in SVMstruct.
 # Cuts are mixed with regard to the constraints only up to this many entries. Any mixture is valid.
 _LARGEST_CONSTRAINTS = 300_000
 
@@ -31,12 +34,13 @@ def add_cut(
 ) -> tuple[np.ndarray, float]:
     """The cuts to keep, and the lower bound that their best mixture gives on an l2 `objective`."""
     cuts = np.vstack([np.zeros_like(cut), cuts, cut])  # The first is the truth's own.
-    rows = regularizer.inequalities()
-    rows = rows[: 0 if np.prod(rows.shape) > _LARGEST_CONSTRAINTS else None].toarray()
+    n = len(regularizer.centre)
+    is_constrained = 0 < n * np.count_nonzero(regularizer.constraints != "none") <= _LARGEST_CONSTRAINTS
+    rows = regularizer.inequalities.toarray() if is_constrained else np.zeros((0, n))
     multipliers = best_mixture(cuts, regularizer, objective or 1, rows)
     mixture = multipliers @ cuts / multipliers.sum()
     # Losses and messages are rounded to float32, which must not lift the bound past the optimum.
-    value = regularizer.lowest(mixture).value * (1 - 1e-6)
+    value = regularizer.lowest(mixture)[1] * (1 - 1e-6)
     return cuts[1:] if len(cuts) <= _MOST_CUTS else np.vstack([mixture, cuts[3:]]), max(value, 0)
 
 
@@ -85,17 +89,17 @@ class Votes(Learner[VotesState]):
     def can_watch(leader: Learner[Any]) -> bool:
         """The dual is that of l2 and the single-edge relaxation. Loopy slaves have a lower optimum than that.
 
-        Any other convex objective lies above its own tangents, if they are exact.
+        An objective without duals, if it is convex and exact, lies above its own tangents.
         """
         problem = leader.problem
         trees = problem.everywhere(
             lambda batch: all(isinstance(s, Forest | LoneNodes) for s in batch.relaxation.families)
         )
-        return (trees if leader.max_margin else leader.exact) and problem.regularizer.is_strongly_convex
+        return trees and leader.exact and not leader.proves and problem.regularizer.is_strongly_convex
 
     def __init__(self, problem: Problem, options: TrainOptions) -> None:
         super().__init__(problem, options)
-        self.voters = [b for b in problem.batches if problem.max_margin and b.relaxation.has_duals]
+        self.voters = [b for b in problem.batches if b.relaxation.has_duals]
         ends = np.cumsum([0, *(batch.graph.costs.size for batch in self.voters)]).tolist()
         self.starts, self.size = dict(zip(self.voters, ends, strict=False)), ends[-1]
 
@@ -129,15 +133,15 @@ class Votes(Learner[VotesState]):
         graph, votes = batch.graph, self._votes(batch, state)
         size = np.count_nonzero(votes)
         starts, labels, masses = np.zeros(len(votes) + 1, np.int32), np.empty(size, np.int32), np.empty(size)
-        counts = np.zeros(len(w) + 2)
+        joint = np.zeros(len(w) + 2)
         arrays = (votes, np.ascontiguousarray(graph.costs), batch.losses, batch.targets, batch.node_weights)
-        counts[-1] = _node_marginals(*arrays, starts, labels, masses)
+        joint[-1] = _node_marginals(*arrays, starts, labels, masses)
         for unary in graph.unaries:
             nodes = np.repeat(np.arange(len(votes), dtype=np.int32), np.diff(starts))
-            unary.add_features(nodes, labels, masses, counts)
+            unary.add_features(nodes, labels, masses, joint)
         for potential in graph.potentials:
-            add_coupled_features(potential, w, graph.n_labels, starts, labels, masses, counts)
-        return np.delete(batch.truth_counts - counts, -2)
+            add_coupled_features(potential, w, graph.n_labels, starts, labels, masses, joint)
+        return np.delete(batch.truth_joint - joint, -2)
 
 
 @hot_kernel
@@ -171,7 +175,66 @@ def _node_marginals(
         starts[p + 1] = n
         for i in range(starts[p], n):
             masses[i] = votes[p, labels[i]] / total
-            expected += masses[i] * (
-                np.float64(costs[p, labels[i]]) - weights[p] * losses[truth[p], labels[i]]
-            )
+            loss = weights[p] * losses[truth[p], labels[i]]
+            expected += masses[i] * (np.float64(costs[p, labels[i]]) - loss)
     return expected
+
+
+@dataclass(frozen=True)
+class CuttingPlanesState(LearnerState):
+    cuts: np.ndarray  # [cuts, weights + 1]
+    idle: np.ndarray  # For how many epochs each has had no part in the minimum.
+    best: float = np.inf
+
+
+class CuttingPlanes(Learner[CuttingPlanesState]):
+    """One-slack cutting planes over the relaxation (Finley and Joachims, 2008).
+
+    Each epoch solves the relaxation, adds its tangent to the cuts, and moves to their minimum.
+    """
+
+    def __init__(self, problem: Problem, options: TrainOptions) -> None:
+        if not problem.regularizer.mu:
+            raise InputError("train.method cutting-planes needs mu > 0, or its first steps have no bound")
+        super().__init__(problem, options)
+
+    def start(self, w: np.ndarray) -> CuttingPlanesState:
+        return CuttingPlanesState(w, np.zeros((0, len(w) + 1)), np.zeros(0, int))
+
+    def after_completion(self, state: CuttingPlanesState) -> CuttingPlanesState:
+        return self.start(state.w)  # The cuts lay below the old truth's loss.
+
+    def step(self, state: CuttingPlanesState, run: Run) -> tuple[CuttingPlanesState, Evaluation]:
+        regularizer, found = self.problem.regularizer, solve_relaxations(self.problem, state.w)
+        best = min(state.best, found.objective)
+        offset = found.objective - regularizer.value(state.w) - found.gradient @ state.w
+        # The first cut says that a hinge loss is never negative.
+        cuts = np.vstack([np.zeros(len(state.w) + 1), state.cuts, np.append(found.gradient, offset)])
+        if regularizer.norm == "l2":
+            multipliers = best_mixture(cuts, regularizer, best or 1, regularizer.inequalities.toarray())
+            w, _ = regularizer.lowest(multipliers @ cuts)
+        else:
+            w, multipliers = _minimize_l1(cuts, regularizer)
+        idle = np.where(multipliers[1:] > 0, 0, np.append(state.idle, 0) + 1)
+
+        # Early steps are wild, and the duals of much larger weights would be a poor start.
+        if np.linalg.norm(w) < np.linalg.norm(state.w) / 2:
+            for batch in self.problem.batches:
+                batch.relaxation.scale_duals(float(np.linalg.norm(w) / np.linalg.norm(state.w)))
+        return CuttingPlanesState(w, cuts[1:][idle < _MOST_IDLE], idle[idle < _MOST_IDLE], best), found
+
+
+def _minimize_l1(cuts: np.ndarray, regularizer: Regularizer) -> tuple[np.ndarray, np.ndarray]:
+    """The best weights and the multiplier of each cut, from a linear program in (w⁺, w⁻, height)."""
+    from scipy import optimize, sparse
+
+    n, rows = len(regularizer.centre), regularizer.inequalities
+    slopes = sparse.vstack([sparse.csr_array(cuts[:, :-1]), -rows])
+    height = np.append(-np.ones(len(cuts)), np.zeros(rows.shape[0]))[:, None]
+    result = optimize.linprog(
+        np.append(np.tile(regularizer.strength, 2), 1),
+        sparse.hstack([slopes, -slopes, height]),
+        np.append(-cuts[:, -1], np.zeros(rows.shape[0])) - slopes @ regularizer.centre,
+    )
+    w = regularizer.project(regularizer.centre + result.x[:n] - result.x[n:-1])
+    return w, -result.ineqlin.marginals[: len(cuts)]

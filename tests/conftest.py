@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["support.commands"]
+
 # As in the command: numba makes a great many lasting objects, and searching them for cycles is slow.
 gc.set_threshold(100_000)
 

@@ -1,5 +1,6 @@
 """Watching a training process through its output folder."""
 
+import csv
 import json
 import time
 from pathlib import Path
@@ -47,3 +48,11 @@ def weights_bytes(folder):
 
 def names(folder):
     return sorted(path.name for path in Path(folder).iterdir())
+
+
+def read_record(path):
+    return json.loads(Path(path).read_text())
+
+
+def read_rows(path):
+    return list(csv.DictReader(Path(path).read_text().splitlines()))

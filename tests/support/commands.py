@@ -11,7 +11,6 @@ import pytest
 from click.testing import CliRunner
 
 from mrflearn.cli import main
-from mrflearn.tasks.denoise.synthetic import DenoiseData, make_data
 
 SPEC = """\
 model:
@@ -28,39 +27,67 @@ train:
 """
 
 
+def command(*arguments, status=0):
+    """Run `mrflearn` in this process, and check its status."""
+    result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
 @pytest.fixture(scope="session")
 def tiny_data(tmp_path_factory):
-    make_data(
-        DenoiseData(train=4, test=3, size=12, labels=8, sigma=1), folder := tmp_path_factory.mktemp("tiny")
+    folder = tmp_path_factory.mktemp("tiny")
+    command(
+        "make-denoise-data", "-o", folder, "--train=4", "--test=3", "--size=12", "--labels=8", "--sigma=1"
     )
     return folder
 
 
 @pytest.fixture
 def spec(tiny_data, tmp_path, monkeypatch):
-    """tiny.yaml and its data, in the working directory. The test samples are 004, 005 and 006."""
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(tiny_data, "data")
+    """tiny.yaml and its data, in the working directory. The test samples are 004, 005 and 006.
+
+    That directory has the same path in every test, so that an output folder of one is valid in the next.
+    """
+    work = tmp_path.with_name("work")
+    for split in ("train", "test"):
+        shutil.copytree(tiny_data / split, work / "data" / split, copy_function=shutil.copyfile)
+    monkeypatch.chdir(work)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Handing out such small work costs more than doing it.
     Path("tiny.yaml").write_text(SPEC)
-    return Path("tiny.yaml")
+    yield Path("tiny.yaml")
+    work.rename(tmp_path / "work")
+
+
+_made = {}
+
+
+@pytest.fixture
+def ready(spec, tmp_path_factory):
+    """Like `cli(step, spec, "-o", to, *options)` on the unchanged data, but run only once in a session."""
+
+    def copy(step, *options, to="a"):
+        if (step, options) not in _made:
+            result = command(step, spec, "-o", "ready", *options)
+            _made[step, options] = result, Path("ready").rename(tmp_path_factory.mktemp(step) / "ready")
+        result, folder = _made[step, options]
+        shutil.copytree(folder, to, copy_function=shutil.copyfile)
+        return result
+
+    return copy
 
 
 @pytest.fixture
 def cli():
-    def invoke(*arguments, status=0):
-        result = CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result
-
-    return invoke
+    return command
 
 
 @pytest.fixture
-def refused(cli):
+def refused():
     """The one-line message of a command that must exit with status 2."""
 
     def invoke(*arguments):
-        result = cli(*arguments, "--quiet", status=2)
+        result = command(*arguments, "--quiet", status=2)
         assert result.stderr.count("\n") == 1, result.stderr
         return result.stderr
 
@@ -113,9 +140,9 @@ def start():
     processes = []
 
     def popen(*arguments, launcher=(), **options):
-        command = [*launcher, sys.executable, "-m", "mrflearn", *map(str, arguments)]
+        words = [*launcher, sys.executable, "-m", "mrflearn", *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        processes.append(subprocess.Popen(command, **pipes | options))
+        processes.append(subprocess.Popen(words, **pipes | options))
         return processes[-1]
 
     yield popen

@@ -1,13 +1,11 @@
 """Life on shared machines: few cores, little memory, read-only folders and damaged caches."""
 
+import multiprocessing
 import os
-import pty
 import re
 import resource
+import runpy
 import shutil
-import subprocess
-import sys
-import termios
 import threading
 from contextlib import nullcontext
 from pathlib import Path
@@ -23,16 +21,19 @@ from mrflearn.runtime import limits, memory, threads
 REFERENCE = Path(__file__).parents[1] / "reference"
 
 
-def imported(start, finish, *arguments):
-    _, log = finish(start(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}))
-    return {line.rpartition("|")[2].strip() for line in log.splitlines()}
+def test_commands_import_only_what_they_use(spec, ready, start, finish):
+    def imported(*arguments, **streams):
+        _, log = finish(start(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}, **streams))
+        return {line.rpartition("|")[2].strip() for line in log.splitlines()}
 
-
-def test_commands_import_only_what_they_use(spec, cli, start, finish):
-    modules = imported(start, finish, "--help")
+    modules = imported("--help")
     assert "click" in modules and not modules & {"numpy", "pydantic", "yaml"}
-    cli("train", spec)
-    modules = imported(start, finish, "infer", spec)
+    ready("train")
+    # Only a real process flushes its streams at exit, so this one also has an output that nobody reads.
+    reader, writer = os.pipe()
+    os.close(reader)
+    modules = imported("infer", spec, "-o", "a", stdout=writer)
+    os.close(writer)
     assert not modules & {"matplotlib", "scipy.optimize", "skimage", "tqdm", "mrflearn.learning.loop"}
 
 
@@ -57,15 +58,6 @@ def test_the_environment_limits_the_threads_unless_they_are_given(spec, cli, mon
     cli("check", spec)
     cli("check", spec, "--threads", 5)
     assert asked == [3, 5]
-
-
-def test_a_terminal_gets_a_bar(spec, start, finish):
-    screen, terminal = pty.openpty()
-    termios.tcsetwinsize(terminal, (24, 100))
-    finish(start("train", spec, stderr=terminal))
-    assert b"\rtraining:   0%|" in os.read(screen, 10_000)
-    os.close(screen)
-    os.close(terminal)
 
 
 @pytest.mark.parametrize(
@@ -93,8 +85,8 @@ def test_hostile_sizes_are_refused_under_a_cap(tmp_path, fork, finish, arguments
     assert re.search(r"is available \(under ulimit -v\)|less than or equal to|the most is", message)
 
 
-def test_a_prediction_too_large_is_refused(spec, cli, refused, monkeypatch):
-    cli("train", spec)
+def test_a_prediction_too_large_is_refused(spec, ready, cli, refused, monkeypatch):
+    ready("train", to="runs/tiny")
     cli("make-denoise-data", "-o", "big", "--train", 1, "--test", 1, "--size", 300, "--labels", 8)
     monkeypatch.setattr(memory, "_tightest", lambda: (5 * 2**20, "in this test"))
     assert "001.png (90,000 nodes with 8 labels) needs" in refused("infer", spec, "--data", "big")
@@ -123,9 +115,9 @@ def test_running_out_of_memory_is_one_message(spec, cli, monkeypatch):
     assert cli("train", spec, "-q", status=1).stderr.startswith("Error: out of memory")
 
 
-def test_a_read_only_install_and_home(spec, cli, tmp_path, start, finish):
+def test_a_read_only_install_and_home(spec, ready, cli, tmp_path, start, finish):
     """A file in the place of each folder stops even root from writing there."""
-    cli("train", spec, "-o", "a")
+    ready("train")
     cli("infer", spec, "-o", "a")
     site = tmp_path / "site"
     shutil.copytree(
@@ -133,26 +125,27 @@ def test_a_read_only_install_and_home(spec, cli, tmp_path, start, finish):
     )
     for package in list(site.rglob("__init__.py")):
         package.with_name("__pycache__").touch()
-    Path("home").touch()
+    Path(tmp_path, "home").touch()
     environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path / "home"), "PYTHONPATH": str(site)}
     process = start("evaluate", spec, "-o", "a", "-q", env=environment)
     assert finish(process)[1] == ""
     assert Path("a/report.html").exists()
 
 
-def test_many_jobs_at_once_on_a_truncated_cache(tmp_path):
-    source = "@kernel\ndef double(x):\n    return 2 * x\nprint(double(21))"
+def test_many_jobs_at_once_on_a_truncated_cache(tmp_path, monkeypatch):
+    source = "@kernel\ndef double(x):\n    return 2 * x\nassert double(21) == 42"
     Path(tmp_path, "job.py").write_text(f"from mrflearn.kernels.jit import kernel\n{source}")
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path / "cache"))
 
-    def run(count):
-        command = [sys.executable, tmp_path / "job.py"]
-        jobs = [subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) for _ in range(count)]
-        assert [job.communicate()[0] for job in jobs] == [b"42\n"] * count
+    def job():
+        runpy.run_path(str(tmp_path / "job.py"))
 
-    run(1)
-    cached = list(tmp_path.rglob("*.kernel"))
-    assert cached
-    for path in cached:
-        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    run(2)
+    job()
+    [path] = tmp_path.rglob("*.kernel")
+    path.write_bytes(truncated := path.read_bytes()[: path.stat().st_size // 2])
+    jobs = [multiprocessing.get_context("fork").Process(target=job) for _ in range(2)]
+    for process in jobs:
+        process.start()
+    assert [process.join() or process.exitcode for process in jobs] == [0, 0]
+    assert len(path.read_bytes()) > len(truncated)

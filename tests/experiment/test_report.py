@@ -88,8 +88,8 @@ def test_how_training_ended_is_one_sentence(stopped, bound, ending):
     assert sentence == f"Trained on 4 samples for 12 s, {ending}"
 
 
-def test_a_run_ends_in_a_few_short_lines_that_the_report_repeats(spec, cli, no_figures):
-    lines = cli("run", spec, "-o", "out").stdout.splitlines()
+def test_a_run_ends_in_a_few_short_lines_that_the_report_repeats(spec, ready, cli, no_figures):
+    lines = ready("run", to="out").stdout.splitlines()
     assert len(lines) <= 10 and max(map(len, lines)) <= 100
     assert any(re.fullmatch(r"  PSNR +[\d.]+ dB -> [\d.]+ dB", line) for line in lines)
     [verdict] = [line for line in lines if "of 3 samples" in line]

@@ -49,8 +49,8 @@ def test_a_file_in_the_way_is_named_before_any_work(spec, refused):
         assert contents(str(i)) == mine
 
 
-def test_a_result_that_the_user_replaced_or_linked_is_theirs(spec, cli, refused):
-    cli("run", spec, "-o", "a")
+def test_a_result_that_the_user_replaced_or_linked_is_theirs(spec, ready, refused):
+    ready("run")
     before = contents("a")
     for path in (Path("a", name) for name in RESULTS):
         path.rename("moved")
@@ -91,8 +91,8 @@ def test_a_networks_scores_in_predictions_are_inputs(spec, cli):
     assert contents("predictions") == mine
 
 
-def test_an_input_is_never_replaced_even_if_we_wrote_it(spec, cli, refused):
-    cli("run", spec, "-o", "a")
+def test_an_input_is_never_replaced_even_if_we_wrote_it(spec, ready, cli, refused):
+    ready("run")
     Path("link").symlink_to("a/predictions")
     before = contents("a")
     for source in ("a/predictions", "link"):
@@ -104,10 +104,10 @@ def test_an_input_is_never_replaced_even_if_we_wrote_it(spec, cli, refused):
     assert contents("a/predictions") == before
 
 
-def test_a_spec_is_run_where_it_lies_only_if_mrflearn_saved_it(spec, cli, refused):
+def test_a_spec_is_run_where_it_lies_only_if_mrflearn_saved_it(spec, ready, cli, refused):
     shutil.copy(spec, "spec.yaml")
     assert "not written by mrflearn" in refused("run", "spec.yaml", "-o", ".", "--force")
-    cli("train", spec, "-o", "a")
+    ready("train")
     saved = Path("a/spec.yaml")
     saved.write_text(edited := saved.read_text().replace("epochs: 20", "epochs: 22  # More."))
     assert "resuming" in cli("run", saved, "-o", "a", "--resume", "--set", "infer.iterations=3").stderr
@@ -190,10 +190,8 @@ def test_compare(spec, cli, refused):
     compare = (
         "compare",
         spec,
-        "--vary",
-        "train.mu=1,2",
-        "--set",
-        "train.epochs=2",
+        "--vary=train.mu=1,2",
+        "--set=train.epochs=2",
         "--snapshots=1",
         "--force",
         "-o",

@@ -37,12 +37,12 @@ def test_how_many_windows_a_sample_gives(crops, counts):
     assert window_counts(Crops(size=[10, 10], **crops), [100, 250, 10_000]) == counts
 
 
-def test_windows_follow_the_seed_and_not_the_threads(spec, cli):
+def test_windows_follow_the_seed_and_not_the_threads(spec, ready, cli):
     def train(folder, size, *more):
         cli("train", spec, "-o", folder, "--set", f"train.crops={{size: {size}}}", *more)
         return weights_bytes(folder)
 
-    cli("train", spec, "-o", "whole")
+    ready("train", to="whole")
     assert train("a", [99, 99]) == weights_bytes("whole") != train("b", [6, 8], "--threads", 1)
     assert (
         train("c", [6, 8], "--threads", 3)
@@ -58,24 +58,10 @@ def test_windows_that_make_no_sense_are_refused(spec, refused):
 
 
 def test_a_set_that_does_not_fit_is_cut_to_windows_which_resuming_keeps(spec, cli, monkeypatch):
-    cli(
-        "make-denoise-data",
-        "-o",
-        "big",
-        "--train",
-        6,
-        "--test",
-        1,
-        "--size",
-        300,
-        "--labels",
-        8,
-        "--sigma",
-        1,
-    )
+    cli("make-denoise-data", "-o", "big", "--train=3", "--test=0", "--size=200", "--labels=8", "--sigma=1")
     command = ("train", spec, "--data", "big", "-o", "a", "--resume", "--threads", 1, "--set")
     with monkeypatch.context() as patch:
-        patch.setattr(memory, "_tightest", lambda: (40 * 2**20, "in this test"))
+        patch.setattr(memory, "_tightest", lambda: (12 * 2**20, "in this test"))
         assert re.search(
             r"would need .* takes \d+ windows of 128×128", cli(*command, "train.epochs=2").stderr
         )

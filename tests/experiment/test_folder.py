@@ -16,8 +16,8 @@ from support.training_runs import EAGER, LONG, contents, last_checkpoint, wait_u
 pytestmark = pytest.mark.usefixtures("no_figures")
 
 
-def test_a_different_experiment_is_refused_unless_forced(spec, cli, refused):
-    cli("run", spec, "-o", "a")
+def test_a_different_experiment_is_refused_unless_forced(spec, ready, cli, refused):
+    ready("run")
     before = contents("a")
     for command in (["train"], ["train", "--resume"], ["run"], ["infer"], ["evaluate"]):
         assert "train.mu is 1.0 there and 2.0 here" in refused(
@@ -44,9 +44,8 @@ def test_later_steps_remember_how_the_folder_was_trained(spec, cli):
     assert not Path("a/metrics.json").exists()
 
 
-def test_stale_predictions_are_never_scored(spec, cli, refused):
-    cli("train", spec, "-o", "a")
-    cli("infer", spec, "-o", "a")
+def test_stale_predictions_are_never_scored(spec, ready, cli, refused):
+    ready("run")
     shutil.copy("data/test/noisy/005.png", "data/test/noisy/004.png")
     assert "004.png: is not the file" in refused("evaluate", spec, "-o", "a")
     cli("infer", spec, "-o", "a", "--set", "infer.iterations=2", "--shard", "0/3")
@@ -69,9 +68,8 @@ def test_two_jobs_cannot_share_a_folder_until_one_is_killed(spec, cli, refused, 
     cli("train", spec, "-o", "a", "--force")
 
 
-def test_shards_share_a_folder(spec, cli, fork, finish):
-    cli("train", spec, "-o", "a")
-    cli("infer", spec, "-o", "a")
+def test_shards_share_a_folder(spec, ready, cli, fork, finish):
+    ready("run")
     expected = contents("a/predictions")
     cli("infer", spec, "-o", "a", "--set", "infer.iterations=1")
     processes = [fork("infer", spec, "-o", "a", "--shard", f"{i}/2") for i in (1, 2)]
@@ -82,16 +80,16 @@ def test_shards_share_a_folder(spec, cli, fork, finish):
     cli("infer", spec, "-o", "a", "--shard", "3/2", status=2)
 
 
-def test_a_deleted_prediction_is_made_again_and_no_other(spec, cli):
-    cli("run", spec, "-o", "a")
+def test_a_deleted_prediction_is_made_again_and_no_other(spec, ready, cli):
+    ready("run")
     before, kept = contents("a/predictions"), Path("a/predictions/004.png").stat().st_mtime_ns
     Path("a/predictions/005.png").unlink()
     cli("run", spec, "-o", "a", "--resume")
     assert contents("a/predictions") == before and Path("a/predictions/004.png").stat().st_mtime_ns == kept
 
 
-def test_evaluate_refuses_settings_that_the_predictions_were_not_made_with(spec, cli, refused):
-    cli("run", spec, "-o", "a")
+def test_evaluate_refuses_settings_that_the_predictions_were_not_made_with(spec, ready, refused):
+    ready("run")
     message = refused("evaluate", spec, "-o", "a", "--set", "infer.method=expansion")
     assert "were made with infer.method dual-decomposition, and not expansion" in message
     spec.write_text(spec.read_text() + "infer: {iterations: 1}")
@@ -103,7 +101,7 @@ def test_a_pair_whose_range_has_changed_is_predicted_again(spec, cli, refused):
 
     def stereo(labels):
         sources = {"train": [pair], "test": [pair | {"labels": labels}]}
-        tree = {"model": {"kind": "stereo", "labels": 9}, "data": sources, "train": {"epochs": 20}}
+        tree = {"model": {"kind": "stereo", "labels": 9}, "data": sources, "train": {"epochs": 2}}
         spec.write_text(json.dumps(tree))
         return spec
 
@@ -122,8 +120,8 @@ def test_an_outdated_report_leaves_no_figure(spec, cli):
     assert not Path("a/figures").exists()
 
 
-def test_a_refusal_for_memory_costs_nothing_and_allows_the_retry(spec, cli, monkeypatch):
-    cli("run", spec, "-o", "a")
+def test_a_refusal_for_memory_costs_nothing_and_allows_the_retry(spec, ready, cli, monkeypatch):
+    ready("run")
     before, infer = contents("a"), ("infer", "--weights", "a/weights.npz", "data/test/noisy", "-o", "b")
     with monkeypatch.context() as patch:
         patch.setattr("mrflearn.runtime.memory._tightest", lambda: (4000, "a test's limit"))
@@ -134,13 +132,17 @@ def test_a_refusal_for_memory_costs_nothing_and_allows_the_retry(spec, cli, monk
     cli("train", spec, "-o", "c", "--set", "train.mu=2")
 
 
-@pytest.mark.parametrize("code", [errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS])
-def test_a_file_system_without_locks(spec, cli, monkeypatch, code):
-    def flock(*_):
-        raise OSError(code, os.strerror(code))
+def test_a_file_system_without_locks(spec, cli, monkeypatch):
+    def without(code, *arguments):
+        def flock(*_):
+            raise OSError(code, os.strerror(code))
 
-    monkeypatch.setattr(fcntl, "flock", flock)
-    assert cli("train", spec, "-o", "a").stderr.count("cannot be locked") == 1
-    for shard in ("0/2", "1/2"):
-        cli("infer", spec, "-o", "a", "--shard", shard)
-    assert "Tested on 3" in cli("evaluate", spec, "-o", "a").stdout
+        monkeypatch.setattr(fcntl, "flock", flock)
+        result = cli(*arguments, spec, "-o", "a")
+        assert result.stderr.count("cannot be locked") == 1
+        return result.stdout
+
+    without(errno.ENOLCK, "train")
+    without(errno.EOPNOTSUPP, "infer", "--shard=0/2")
+    without(errno.ENOSYS, "infer", "--shard=1/2")
+    assert "Tested on 3" in without(errno.ENOLCK, "evaluate")

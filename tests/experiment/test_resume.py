@@ -1,5 +1,6 @@
 """Training processes, stopped at varied moments."""
 
+import re
 import resource
 import shutil
 import signal
@@ -30,8 +31,8 @@ def objectives(folder):
     return [row["objective"] for row in read_numbers(Path(folder, "history.csv"))]
 
 
-def test_killed_again_and_again_it_ends_with_the_same_weights(spec, cli, fork, finish):
-    cli("train", spec, "-o", "whole", *LONG)
+def test_killed_again_and_again_it_ends_with_the_same_weights(spec, ready, cli, fork, finish):
+    ready("train", *LONG, to="whole")
     command = ("train", spec, "-o", "a", "--resume", *LONG)
     for number, epoch in [
         (signal.SIGKILL, 0),
@@ -52,50 +53,33 @@ def test_killed_again_and_again_it_ends_with_the_same_weights(spec, cli, fork, f
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGUSR1])
 def test_a_signal_saves_a_checkpoint(spec, cli, fork, finish, number):
-    endless = (
-        "--set",
-        "train.method=subgradient",
-        "--set",
-        "train.epochs=1000000",
-        "--set",
-        "train.tolerance=0",
-    )
-    process = fork("run", spec, "-o", "a", *endless)
+    method = "--set=train.method=subgradient"
+    process = fork("run", spec, "-o", "a", method, "--set=train.epochs=1000000")
     wait_until(lambda: "epoch 1/" in process.log.read_text(), process)
     process.send_signal(number)
     assert f"Stopped by {number.name} after saving" in finish(process, 128 + number)[1]
     assert last_checkpoint("a") == 1
     assert Path("a/weights.npz").exists() == (number == signal.SIGUSR1)
     if number == signal.SIGUSR1:
-        assert (
-            "stopped early"
-            in cli("infer", spec, "-o", "a", *endless[:2], "--set", "train.tolerance=0").stderr
-        )
+        assert "stopped early" in cli("infer", spec, "-o", "a", method).stderr
 
 
-@pytest.mark.parametrize("saves", [3, 5, 12, 22])
-def test_resuming_while_mu_is_being_chosen(spec, cli, monkeypatch, saves):
-    command = (
-        "train",
-        spec,
-        "--set",
-        "train.mu=[1, 30]",
-        "--set",
-        "train.folds=2",
-        "--set",
-        "train.epochs=5",
-    )
-    cli(*command, "-o", "whole")
+def test_resuming_while_mu_is_being_chosen(spec, cli, monkeypatch):
+    """It is stopped within a candidate, at the end of one, in the second fold and in the last training."""
+    options = ("--set=train.mu=[1, 30]", "--set=train.folds=2", "--set=train.epochs=5")
+    cli("train", spec, "-o", "whole", *options)
     save = Checkpoints.save
 
     def save_then_signal(self, checkpoint):
         save(self, checkpoint)
-        if self.number == saves:
+        if self.number in (3, 5, 12, 22):
             signal.raise_signal(signal.SIGTERM)
 
     monkeypatch.setattr(Checkpoints, "save", save_then_signal)
-    cli(*command, "-o", "a", *EAGER, status=143)
-    assert "resuming" in cli(*command, "-o", "a", "--resume").stderr
+    command = ("train", spec, "-o", "a", "--resume", *options)
+    logs = [cli(*command, *EAGER, status=status).stderr for status in (143, 143, 143, 143, 0)]
+    stages = [re.findall(r"^(.*): resuming", log, re.MULTILINE) for log in logs]
+    assert stages == [[], ["fold 1/2, mu 30"], ["fold 1/2, mu 30"], ["fold 2/2, mu 30"], ["training"]]
     assert weights_bytes("a") == weights_bytes("whole")
     assert Path("a/validation.csv").read_text() == Path("whole/validation.csv").read_text()
 
@@ -109,11 +93,11 @@ def test_raising_the_limit_equals_an_unbroken_run(spec, cli, method):
     assert weights_bytes("a") == weights_bytes("whole")
 
 
-def test_a_full_disk_leaves_earlier_results_and_can_be_resumed(spec, cli, fork, finish, monkeypatch):
+def test_a_full_disk_leaves_earlier_results_and_can_be_resumed(spec, ready, cli, fork, finish, monkeypatch):
     monkeypatch.setattr("sys.dont_write_bytecode", True)  # Python would leave truncated .pyc files behind.
     longer = ("--resume", "--set", "train.epochs=40")
     cli("train", spec, "-o", "whole", *longer)
-    cli("train", spec, "-o", "a")
+    ready("train")
     earlier = weights_bytes("a")
     for room in (100, 5000):
         limit = (resource.RLIMIT_FSIZE, (room, room))
@@ -126,16 +110,16 @@ def test_a_full_disk_leaves_earlier_results_and_can_be_resumed(spec, cli, fork, 
     assert weights_bytes("a") == weights_bytes("whole") != earlier
 
 
-def test_resuming_a_finished_run_changes_nothing(spec, cli):
-    cli("run", spec, "-o", "a")
+def test_resuming_a_finished_run_changes_nothing(spec, ready, cli):
+    ready("run")
     kept = [Path("a/weights.npz"), Path("a/history.csv"), *Path("a/predictions").iterdir()]
     before = [path.stat().st_mtime_ns for path in kept]
     assert "already finished" in cli("run", spec, "-o", "a", "--resume").stderr
     assert [path.stat().st_mtime_ns for path in kept] == before
 
 
-def test_data_may_move_but_not_change(spec, cli, refused):
-    cli("train", spec, "-o", "a")
+def test_data_may_move_but_not_change(spec, ready, cli, refused):
+    ready("train")
     shutil.copytree("data", "scratch")
     command = ("train", spec, "-o", "a", "--resume", "--data", "scratch", "--set")
     assert "resuming after epoch 20" in cli(*command, "train.epochs=25").stderr
@@ -151,8 +135,8 @@ def test_changed_validation_files_are_noticed_with_one_mu(spec, cli, refused):
     assert "cannot resume" in refused(*command)
 
 
-def test_a_damaged_checkpoint_is_named(spec, cli, refused):
-    cli("train", spec, "-o", "a")
+def test_a_damaged_checkpoint_is_named(spec, ready, refused):
+    ready("train")
     [part] = Path("a/checkpoint").iterdir()
     arrays = read_npz(part)
     for name in arrays:

@@ -26,6 +26,6 @@ from .potentials.unary import LabelFeatures as LabelFeatures
 from .potentials.unary import NodeFeatures as NodeFeatures
 from .runtime.errors import InputError as InputError
 from .runtime.errors import ResultWarning as ResultWarning
-from .slaves.base import CliqueSlaves as CliqueSlaves
+from .slaves.custom import CliqueSlaves as CliqueSlaves
 
 __version__: str

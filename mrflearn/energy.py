@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrflearn.kernels.adjacency import Adjacency, breadth_first
+from mrflearn.kernels.adjacency import ROOT, Adjacency, depth_first
 from mrflearn.potentials import NONE, Distance, Potential, Table, extended, higher_order, potts
 from mrflearn.potentials.messages import EdgeCosts
 
@@ -59,12 +59,13 @@ class Energy:
     @cached_property
     def sweep(self) -> Sweep:
         edges, nodes = self.pairwise.cliques, np.arange(self.n_nodes, dtype=np.int32)
-        adjacency = Adjacency.of(edges, nodes)
         if len(edges) < len(nodes) and not higher_order(self.potentials):
-            order, rank = np.empty_like(nodes), np.full_like(nodes, -1)
-            if len(edges) + breadth_first(adjacency, order, rank) == len(nodes):
+            order, links = depth_first(edges, len(nodes))
+            if np.count_nonzero(links != ROOT) == len(edges):
+                rank = np.empty_like(order)
+                rank[order] = nodes
                 return Sweep(order, Adjacency.of(edges, rank), is_forest=True)
-        return Sweep(nodes, adjacency, is_forest=False)
+        return Sweep(nodes, Adjacency.of(edges, nodes), is_forest=False)
 
     def local_costs(self, labels: np.ndarray) -> np.ndarray:
         """What each label costs a node if all others keep theirs, up to a constant. Laid out as `unary`."""

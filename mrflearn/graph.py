@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -71,8 +72,6 @@ class Graph:
         nodes = np.arange(self.n_nodes, dtype=np.int32)
         features = np.zeros(n_weights + 2)
         features[-1] = self.costs[nodes, labels].sum(dtype=np.float64)
-        if features[-1] == np.inf:  # A table need have no state for a forbidden label.
-            return features
         for unary in self.unaries:
             unary.add_features(nodes, labels, np.ones(self.n_nodes), features)
         for potential in self.potentials:
@@ -99,9 +98,8 @@ class Graph:
         """The argument `labels` as int32 [N], if it has a label for each node."""
         labels = arguments.indices("labels", labels)
         if labels.shape != (self.n_nodes,):
-            raise InputError(
-                f"labels must have shape ({self.n_nodes},), one for each node, not {labels.shape}"
-            )
+            wanted = (self.n_nodes,)
+            raise InputError(f"labels must have shape {wanted}, one for each node, not {labels.shape}")
         if len(labels) and not 0 <= labels.min() <= labels.max() < self.n_labels:
             raise InputError(
                 f"labels must be from 0 to {self.n_labels - 1}, but run from {labels.min()} to {labels.max()}"
@@ -119,6 +117,11 @@ class Graph:
         for i, unary in enumerate(self.unaries):
             if problem := unary.validate(costs, n_weights):
                 raise InputError(f"the unary features of unaries[{i}] {problem}")
+            if not unary.labels_are_classes and any(map(len, self.potentials)):
+                raise InputError(
+                    f"unaries[{i}] gives each node its own candidates, so potentials would compare their "
+                    "positions and not their classes; use a label for each class, or no potentials"
+                )
         for i, potential in enumerate(self.potentials):
             if len(potential) and (problem := potential.validate(costs, n_weights)):
                 raise InputError(f"potentials[{i}], a {type(potential).__name__} potential, {problem}")
@@ -138,14 +141,11 @@ class Graph:
 
     def joins(self, other: "Graph") -> bool:
         """Whether `join` can put the two side by side."""
-
-        def layout(graph: Graph) -> tuple[object, ...]:
-            unaries = [(type(unary), unary.offset, unary.features.shape[1:]) for unary in graph.unaries]
-            return graph.n_labels, len(graph.potentials), unaries
-
-        return layout(self) == layout(other) and all(
-            mine.joins(theirs) for mine, theirs in zip(self.potentials, other.potentials, strict=True)
-        )
+        pairs: list[tuple[Any, Any]] = [
+            *zip_longest(self.potentials, other.potentials),
+            *zip_longest(self.unaries, other.unaries),
+        ]
+        return self.n_labels == other.n_labels and all(a is not None and a.joins(b) for a, b in pairs)
 
 
 def _members(name: str, given: Any, kind: type) -> list[Any]:

@@ -9,7 +9,7 @@ from mrflearn.energy import Energy
 from mrflearn.inference.message_passing import Cliques
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.solution import Best, Solution
-from mrflearn.kernels.jit import hot_kernel
+from mrflearn.kernels.jit import Arrays, hot_kernel
 from mrflearn.kernels.maxflow import Network, min_cut
 from mrflearn.potentials.messages import JUMPS, EdgeCosts, edge_cost
 from mrflearn.runtime.errors import InputError
@@ -28,9 +28,9 @@ def expansion(energy: Energy, options: InferOptions) -> Iterator[Solution]:
     settled = 0  # The labels in a row that cannot expand.
     for alpha in islice(cycle(range(energy.n_labels)), options.iterations * energy.n_labels):
         labels, capacity, excess = best.labels, np.zeros(network.arcs.size), np.zeros(len(network.first) - 1)
-        _wire_edges(energy.edges, edges, energy.unary, labels, alpha, network.arcs, capacity, excess)
+        _wire_edges(energy.edges, edges, energy.unary, labels, alpha, (network.arcs, capacity, excess))
         if cliques is not None:
-            _wire_cliques(cliques, labels, alpha, network.arcs[len(edges) :], capacity, excess)
+            _wire_cliques(cliques, labels, alpha, (network.arcs[len(edges) :], capacity, excess))
         yield best.offer(np.where(min_cut(network, capacity, excess)[: len(labels)], np.int32(alpha), labels))
         settled = settled + 1 if np.array_equal(best.labels, labels) else 1
         if settled == energy.n_labels:
@@ -80,15 +80,9 @@ def _shortcut(edges: EdgeCosts, chosen: np.ndarray, labels: int) -> tuple[int, i
 
 @hot_kernel
 def _wire_edges(
-    costs: EdgeCosts,
-    edges: np.ndarray,
-    unary: np.ndarray,
-    labels: np.ndarray,
-    alpha: int,
-    arcs: np.ndarray,
-    capacity: np.ndarray,
-    excess: np.ndarray,
+    costs: EdgeCosts, edges: np.ndarray, unary: np.ndarray, labels: np.ndarray, alpha: int, flow: Arrays
 ) -> None:
+    arcs, capacity, excess = flow
     for p in range(len(labels)):
         excess[p] = np.float64(unary[p, alpha]) - unary[p, labels[p]]
     for e in range(len(edges)):
@@ -104,15 +98,9 @@ def _wire_edges(
         excess[q] += q_moves - forward
 
 
-def _wire_cliques(
-    cliques: Cliques,
-    labels: np.ndarray,
-    alpha: int,
-    arcs: np.ndarray,
-    capacity: np.ndarray,
-    excess: np.ndarray,
-) -> None:
+def _wire_cliques(cliques: Cliques, labels: np.ndarray, alpha: int, flow: Arrays) -> None:
     """A clique saves on its mixed cost if all its nodes move, and keeps its present saving if none does."""
+    arcs, capacity, excess = flow
     held, firsts = labels[cliques.nodes], cliques.starts[:-1]
     agree = np.minimum.reduceat(held, firsts) == np.maximum.reduceat(held, firsts)
     gained = cliques.mixed - cliques.uniform[:, alpha]

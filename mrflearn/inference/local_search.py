@@ -3,15 +3,15 @@
 import numpy as np
 
 from mrflearn.energy import Energy
-from mrflearn.kernels.adjacency import Adjacency
-from mrflearn.kernels.jit import ONE, ZERO, hot_kernel, inline
+from mrflearn.kernels.adjacency import ROOT, UNSEEN, Adjacency, find_part
+from mrflearn.kernels.jit import Arrays, hot_kernel
 from mrflearn.kernels.simd import aligned, row_add, row_argmin, row_copy
 from mrflearn.potentials import Potential, extended
 from mrflearn.potentials.messages import EdgeCosts, add_costs, send
 
 _MOST_DESCENTS = 50
-# What `_grow` records for a node in place of its own end of the edge to its parent.
-_ROOT, _OUTSIDE, _UNSEEN = -1, -2, -3
+# The link of a node that `_grow` leaves out.
+_OUTSIDE = UNSEEN - 1
 
 
 def fuse(energy: Energy, labels: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, float]:
@@ -30,9 +30,8 @@ def fuse(energy: Energy, labels: np.ndarray, other: np.ndarray) -> tuple[np.ndar
         members = np.empty(len(potential), np.int32)
         _join(potential.cliques, differs, parts, members)
         if len(touched := np.flatnonzero(members >= 0)):
-            changed = potential.take(touched, potential.cliques[touched])
-            saved = _energies(changed, weights, labels) - _energies(changed, weights, other)
-            savings += np.bincount(members[touched], saved, len(labels))
+            before, after = (_energies(potential, touched, weights, own) for own in (labels, other))
+            savings += np.bincount(members[touched], before - after, len(labels))
     _flatten(parts, nodes)
     by_part = np.bincount(parts[nodes], savings[nodes])
     fused, taken = labels.copy(), nodes[by_part[parts[nodes]] > 0]
@@ -40,19 +39,12 @@ def fuse(energy: Energy, labels: np.ndarray, other: np.ndarray) -> tuple[np.ndar
     return fused, float(by_part[by_part > 0].sum())
 
 
-def _energies(potential: Potential, weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The energy of each clique, [C], at extended weights."""
-    states, features = potential.states(labels), potential.features
-    features = features[np.arange(len(features)), states if features.shape[1] > 1 else 0]
-    return np.einsum("cg,cg->c", features, weights[potential.index[potential.bins, states]])
-
-
-@inline
-def _find(parts: np.ndarray, p: int) -> int:
-    while parts[p] != p:
-        parts[p] = parts[parts[p]]
-        p = parts[p]
-    return p
+def _energies(potential: Potential, chosen: np.ndarray, w: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The energy of each chosen clique, at extended weights."""
+    states, (rows, columns, _) = potential.checked_states(labels)[chosen], potential.features.shape
+    features = potential.features[chosen if rows > 1 else [0], states if columns > 1 else 0]
+    bins = potential.bins.take(chosen, mode="clip")
+    return np.einsum("cg,cg->c", features, w[potential.index[bins, states]])
 
 
 @hot_kernel
@@ -64,14 +56,14 @@ def _join(cliques: np.ndarray, differs: np.ndarray, parts: np.ndarray, members: 
             p = cliques[c, i]
             if p >= 0 and differs[p]:
                 if members[c] < 0:
-                    members[c] = _find(parts, p)
-                parts[_find(parts, p)] = members[c]
+                    members[c] = find_part(parts, p)
+                parts[find_part(parts, p)] = members[c]
 
 
 @hot_kernel
 def _flatten(parts: np.ndarray, nodes: np.ndarray) -> None:
     for p in nodes:
-        parts[p] = _find(parts, p)
+        parts[p] = find_part(parts, p)
 
 
 def descend(energy: Energy, labels: np.ndarray) -> np.ndarray:
@@ -107,25 +99,19 @@ def _give_way(cliques: np.ndarray, gains: np.ndarray, moving: np.ndarray) -> Non
 def tree_move(energy: Energy, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The best labels for a random forest of nodes, given all others. The energy must have edges alone."""
     (n, width), adjacency = energy.unary.shape, energy.sweep.adjacency
-    members, links = np.empty(n, np.int32), np.full(n, _UNSEEN, np.int32)
-    size = _grow(adjacency, rng.random((n,)), members, links, np.empty(n, np.int32), np.zeros(n, bool))
+    members, links = np.empty(n, np.int32), np.full(n, UNSEEN, np.int32)
+    size = _grow(adjacency, rng.random((n,)), members, links, (np.empty(n, np.int32), np.zeros(n, bool)))
     labels, scratch = labels.copy(), (aligned(n, width), aligned(2, width), np.empty(width, np.int32))
-    _relabel(energy.edges, adjacency, energy.unary, members[:size], links, labels, *scratch)
+    _relabel(energy.edges, adjacency, energy.unary, (members[:size], links), labels, scratch)
     return labels
 
 
 @hot_kernel
 def _grow(
-    adjacency: Adjacency,
-    chance: np.ndarray,
-    members: np.ndarray,
-    links: np.ndarray,
-    waiting: np.ndarray,
-    offered: np.ndarray,
+    adjacency: Adjacency, chance: np.ndarray, members: np.ndarray, links: np.ndarray, scratch: Arrays
 ) -> int:
     """Grow trees from nodes that have at most one edge to those already taken. Returns how many it took."""
-    starts, ends, nodes = adjacency
-    n = len(links)
+    (starts, ends, nodes), (waiting, offered), n = adjacency, scratch, len(links)
     size = count = 0
     root = int(chance[0] * n)
     for turn in range(n):
@@ -138,10 +124,10 @@ def _grow(
             while offered[root]:
                 root = (root + 1) % n
             p, offered[root] = root, True
-        link = _ROOT
+        link = ROOT
         for i in range(starts[2 * p], starts[2 * p + 2]):
-            if links[nodes[ends[i] ^ 1]] >= _ROOT:
-                link = ends[i] if link == _ROOT else _OUTSIDE
+            if links[nodes[ends[i] ^ 1]] >= ROOT:
+                link = ends[i] if link == ROOT else _OUTSIDE
         links[p] = link
         if link != _OUTSIDE:
             members[size], size = p, size + 1
@@ -154,32 +140,24 @@ def _grow(
 
 @hot_kernel
 def _relabel(
-    edges: EdgeCosts,
-    adjacency: Adjacency,
-    unary: np.ndarray,
-    members: np.ndarray,
-    links: np.ndarray,
-    labels: np.ndarray,
-    beliefs: np.ndarray,
-    rows: np.ndarray,
-    work: np.ndarray,
+    edges: EdgeCosts, graph: Adjacency, unary: np.ndarray, trees: Arrays, labels: np.ndarray, scratch: Arrays
 ) -> None:
     """Dynamic programming over `members`, in which parents come first. `beliefs` starts as zeros."""
-    starts, ends, nodes = adjacency
+    (starts, ends, nodes), (members, links), (beliefs, rows, work) = graph, trees, scratch
     for turn in range(len(members) - 1, -1, -1):
-        p = ZERO + members[turn]  # An int32 would compile each piece a second time.
+        p = members[turn]
         row_add(beliefs, p, unary, p)
         for i in range(starts[2 * p], starts[2 * p + 2]):
             end = ends[i] ^ 1
             if links[nodes[end]] == _OUTSIDE:
                 add_costs(edges, end >> 1, end & 1, labels[nodes[end]], beliefs, p)
-        if links[p] != _ROOT:
-            row_copy(rows, ZERO, beliefs, p)
-            send(edges, links[p] >> 1, links[p] & 1, rows, ZERO, rows, ONE, work)
-            row_add(beliefs, nodes[links[p] ^ 1], rows, ONE)
+        if links[p] != ROOT:
+            row_copy(rows, 0, beliefs, p)
+            send(edges, links[p] >> 1, links[p] & 1, rows, 0, rows, 1, work)
+            row_add(beliefs, nodes[links[p] ^ 1], rows, 1)
     for turn in range(len(members)):
-        p = ZERO + members[turn]
-        if links[p] != _ROOT:
+        p = members[turn]
+        if links[p] != ROOT:
             end = links[p] ^ 1
             add_costs(edges, end >> 1, end & 1, labels[nodes[end]], beliefs, p)
         labels[p] = row_argmin(beliefs, p)

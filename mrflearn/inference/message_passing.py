@@ -4,13 +4,13 @@ TRW-S is dual decomposition over chains that follow the order of the nodes. A no
 among the chains through it; belief propagation gives each of them all of it, and so loses the bound.
 """
 
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from mrflearn.energy import Energy
-from mrflearn.kernels.adjacency import Adjacency
-from mrflearn.kernels.jit import ONE, ZERO, hot_kernel, inline
+from mrflearn.energy import Energy, Sweep
+from mrflearn.kernels.jit import Arrays, hot_kernel, inline
 from mrflearn.kernels.simd import (
     FORBIDDEN,
     LANES,
@@ -96,17 +96,13 @@ class Messages:
         self, rows: np.ndarray, shares: np.ndarray, *, decide: bool = False, beliefs: np.ndarray | None = None
     ) -> float:
         """Sweep down the ranks and up again."""
-        energy, width, (order, adjacency, is_forest) = self._energy, rows.shape[1], self._energy.sweep
-        layout = energy.edges, adjacency, self._cliques, order, energy.unary, shares
-        messages = rows[: self._n_edges], rows[self._n_edges :]
-        scratch = (
-            aligned(1, width) if beliefs is None else beliefs,
-            aligned(2, width),
-            np.empty(width, np.int32),
-        )
-        down = _sweep(*layout, *messages, 0, self._labels[:0], *scratch)
-        up = _sweep(*layout, *messages, 1, self._labels if decide else self._labels[:0], *scratch)
-        return down if is_forest else up
+        energy, width, no_labels = self._energy, rows.shape[1], self._labels[:0]
+        beliefs = aligned(1, width) if beliefs is None else beliefs
+        state = energy.unary, shares, rows[: self._n_edges], rows[self._n_edges :], beliefs
+        scratch = aligned(2, width), np.empty(width, np.int32)
+        sweep = partial(_sweep, energy.edges, energy.sweep, self._cliques, state + scratch)
+        down, up = sweep(0, no_labels), sweep(1, self._labels if decide else no_labels)
+        return down if energy.sweep.is_forest else up
 
 
 @hot_kernel
@@ -120,22 +116,11 @@ def _extrapolate(messages: np.ndarray, previous: np.ndarray, momentum: np.float3
 
 @hot_kernel
 def _sweep(
-    edges: EdgeCosts,
-    adjacency: Adjacency,
-    cliques: "Cliques | None",
-    order: np.ndarray,
-    unary: np.ndarray,
-    shares: np.ndarray,
-    messages: np.ndarray,
-    places: np.ndarray,
-    upwards: int,
-    labels: np.ndarray,
-    beliefs: np.ndarray,
-    rows: np.ndarray,
-    work: np.ndarray,
+    edges: EdgeCosts, sweep: Sweep, cliques: "Cliques | None", state: Arrays, upwards: int, labels: np.ndarray
 ) -> float:
     """Visit every node and return the bound. `labels` may be empty, and `beliefs` may have only one row."""
-    starts, ends, nodes = adjacency
+    order, (starts, ends, nodes), _ = sweep
+    unary, shares, messages, places, beliefs, rows, work = state
     bound = 0.0
     for turn in range(len(order)):
         p = order[turn if upwards else len(order) - 1 - turn]
@@ -146,7 +131,7 @@ def _sweep(
         for i in ahead:
             row_add(beliefs, b, messages, ends[i] >> 1)
         if len(labels):
-            row_copy(rows, ONE, beliefs, b)
+            row_copy(rows, 1, beliefs, b)
         for i in behind:
             row_add(beliefs, b, messages, ends[i] >> 1)
         if cliques is not None:
@@ -159,18 +144,18 @@ def _sweep(
             # Taking the labels behind as given settles ties the same way in neighbours.
             for i in behind:
                 end = ends[i] ^ 1
-                add_costs(edges, end >> 1, end & 1, labels[nodes[end]], rows, ONE)
+                add_costs(edges, end >> 1, end & 1, labels[nodes[end]], rows, 1)
             if cliques is not None:
                 for s in own:
-                    add_given_behind(cliques, s, places, rows, ONE)
-            labels[p] = row_argmin(rows, ONE)
+                    add_given_behind(cliques, s, places, rows, 1)
+            labels[p] = row_argmin(rows, 1)
 
         share, sent = shares[p], len(ahead)
         for i in ahead:
             e = ends[i] >> 1
             for j in range(0, unary.shape[1], LANES):
                 store(rows, 0, j, splat(share) * load(beliefs, b, j) - load(messages, e, j))
-            bound += float(send(edges, e, ends[i] & 1, rows, ZERO, messages, e, work))
+            bound += float(send(edges, e, ends[i] & 1, rows, 0, messages, e, work))
         if cliques is not None:
             for s in own:
                 if len(labels):

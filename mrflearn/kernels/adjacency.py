@@ -1,10 +1,13 @@
-"""Each node's edges, for kernels that visit one node at a time."""
+"""Finding one's way in a graph: each node's edges, a depth-first order, and connected parts."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from mrflearn.kernels.jit import hot_kernel
+from mrflearn.kernels.jit import hot_kernel, inline
+
+# A node's link is its own end of the edge to its parent, or one of these.
+ROOT, UNSEEN = -1, -2
 
 
 class Adjacency(NamedTuple):
@@ -40,21 +43,41 @@ def _sort_ends(adjacency: Adjacency, rank: np.ndarray) -> None:
         ends[starts[i]] = end
 
 
+def depth_first(edges: np.ndarray, n_nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes in depth-first order, and each node's link, both int32 [N].
+
+    Stored duals lie in this order, so it must not change.
+    """
+    order, links = np.zeros(n_nodes, np.int32), np.full(n_nodes, UNSEEN, np.int32)
+    adjacency = Adjacency.of(edges, order)
+    _search(adjacency, adjacency.starts[2::2].copy(), order, links)
+    return order, links
+
+
 @hot_kernel
-def breadth_first(adjacency: Adjacency, order: np.ndarray, rank: np.ndarray) -> int:
-    """Fill in `order` and its inverse `rank`, which starts as -1. Returns the number of components."""
+def _search(adjacency: Adjacency, tried: np.ndarray, order: np.ndarray, links: np.ndarray) -> None:
+    """Node p has followed its ends from `tried[p]` on."""
     starts, ends, nodes = adjacency
-    found = root = components = 0
-    for visited in range(len(order)):
-        if visited == found:
-            while rank[root] >= 0:
-                root += 1
-            order[found], rank[root] = root, found
-            found, components = found + 1, components + 1
-        p = order[visited]
-        for i in range(starts[2 * p], starts[2 * p + 2]):
-            q = nodes[ends[i] ^ 1]
-            if rank[q] < 0:
-                order[found], rank[q] = q, found
-                found += 1
-    return components
+    found = 0
+    for root in range(len(order)):
+        if links[root] != UNSEEN:
+            continue
+        order[found], links[root], p, found = root, ROOT, root, found + 1
+        while tried[p] > starts[2 * p] or p != root:
+            if tried[p] == starts[2 * p]:
+                p = nodes[links[p] ^ 1]
+                continue
+            tried[p] -= 1
+            end = ends[tried[p]] ^ 1
+            if links[nodes[end]] == UNSEEN:
+                p = nodes[end]
+                order[found], links[p], found = p, end, found + 1
+
+
+@inline
+def find_part(parts: np.ndarray, p: int) -> int:
+    """The node that stands for p's part, where each node points towards it. Halves the path."""
+    while parts[p] != p:
+        parts[p] = parts[parts[p]]
+        p = parts[p]
+    return p

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrflearn.kernels.jit import hot_kernel, inline
+from mrflearn.kernels.jit import inline, subroutine
 
 # Each node's separator, from the node eliminated last to the one eliminated first.
 Separators = Mapping[int, Collection[int]]
@@ -21,11 +21,13 @@ _PART = 0.25
 
 
 class Scratch(NamedTuple):
-    """Room for the tables of any one subgraph, for one message, and for an index into one table."""
+    """Room for one message, an index into one table, and any one subgraph's tables, unaries and slack."""
 
-    tables: np.ndarray
     message: np.ndarray
     places: np.ndarray
+    tables: np.ndarray
+    unary: np.ndarray
+    slack: np.ndarray
 
 
 class Trees(NamedTuple):
@@ -73,8 +75,9 @@ class Trees(NamedTuple):
         return cls._make(np.array(a, np.int64) for a in (*arrays, offsets(own * runs), offsets(own)))
 
     def scratch(self) -> Scratch:
-        tables = np.empty(np.diff(self.table_at[self.starts]).max())
-        return Scratch(tables, np.empty(self.runs.max()), np.empty(np.diff(self.table_at).max(), np.uint32))
+        tables, unary = (np.empty(np.diff(at[self.starts]).max()) for at in (self.table_at, self.unary_at))
+        places = np.empty(np.diff(self.table_at).max(), np.uint32)
+        return Scratch(np.empty(self.runs.max()), places, tables, unary, np.empty_like(unary))
 
 
 class Tables(NamedTuple):
@@ -122,9 +125,8 @@ def _separator(trees: Trees, s: int) -> slice:
 @inline
 def _parent(trees: Trees, s: int) -> int:
     """-1 for a root."""
-    return (
-        trees.clusters[trees.cluster_at[s] + 1] if trees.cluster_at[s] + 1 < trees.cluster_at[s + 1] else -1
-    )
+    second = trees.cluster_at[s] + 1
+    return trees.clusters[second] if second < trees.cluster_at[s + 1] else -1
 
 
 @inline
@@ -132,7 +134,7 @@ def _table(trees: Trees, first: int, s: int) -> slice:
     return slice(trees.table_at[s] - trees.table_at[first], trees.table_at[s + 1] - trees.table_at[first])
 
 
-@hot_kernel
+@subroutine
 def _align(trees: Trees, s: int, scope: np.ndarray, places: np.ndarray) -> None:
     """For each entry of the table of slot s, its place in a table over `scope`, a part of the cluster."""
     places[0], done = 0, 1
@@ -147,7 +149,7 @@ def _align(trees: Trees, s: int, scope: np.ndarray, places: np.ndarray) -> None:
         done *= trees.counts[slot]
 
 
-@hot_kernel
+@subroutine
 def _send_up(trees: Trees, first: int, s: int, scratch: Scratch) -> None:
     """Move the minima for each labelling of its separator from the table of slot s to its parent's."""
     table, separator = scratch.tables[_table(trees, first, s)], trees.clusters[_separator(trees, s)]
@@ -167,7 +169,7 @@ def _send_up(trees: Trees, first: int, s: int, scratch: Scratch) -> None:
         above[j] += message[places[j]]
 
 
-@hot_kernel
+@subroutine
 def _send_down(trees: Trees, first: int, s: int, scratch: Scratch) -> None:
     """The reverse: move the minima for each labelling of the separator of slot s from its parent to it."""
     table, separator = scratch.tables[_table(trees, first, s)], trees.clusters[_separator(trees, s)]
@@ -185,7 +187,7 @@ def _send_down(trees: Trees, first: int, s: int, scratch: Scratch) -> None:
             row[j] += message[j]
 
 
-@hot_kernel
+@subroutine
 def eliminate(
     trees: Trees, i: int, factors: Tables, unary: np.ndarray, labels: np.ndarray, scratch: Scratch
 ) -> float:
@@ -197,9 +199,8 @@ def eliminate(
     for s in range(first, end):
         table, run = scratch.tables[_table(trees, first, s)], trees.runs[s]
         for label in range(trees.counts[s]):
-            table[label * run : (label + 1) * run].fill(
-                unary[trees.unary_at[s] - trees.unary_at[first] + label]
-            )
+            cost = unary[trees.unary_at[s] - trees.unary_at[first] + label]
+            table[label * run : (label + 1) * run].fill(cost)
     for f in range(trees.factors_at[i], trees.factors_at[i + 1]):
         scope, home = trees.scopes[trees.scope_at[f] : trees.scope_at[f + 1]], first
         for s in scope:
@@ -225,11 +226,11 @@ def eliminate(
     return minimum
 
 
-@hot_kernel
-def find_slack(trees: Trees, i: int, shared: np.ndarray, slack: np.ndarray, scratch: Scratch) -> None:
+@subroutine
+def find_slack(trees: Trees, i: int, shared: np.ndarray, scratch: Scratch) -> None:
     """After `eliminate`: what can be taken off the unaries with no change to the minimum or its minimisers.
 
-    Only slots that are `shared` (bool) have any. `slack` is laid out like `unary`.
+    Only slots that are `shared` (bool) have any. It is left in `scratch.slack`, laid out like the unaries.
     """
     first, end, waiting = trees.starts[i], trees.starts[i + 1], 0
     for s in range(first, end):
@@ -244,8 +245,8 @@ def find_slack(trees: Trees, i: int, shared: np.ndarray, slack: np.ndarray, scra
             _send_down(trees, first, s, scratch)
         here = s
         table, run, low = scratch.tables[_table(trees, first, s)], trees.runs[s], np.inf
-        own = slack[trees.unary_at[s] - trees.unary_at[first] :][: trees.counts[s]]
-        own.fill(0)
+        own = scratch.slack[trees.unary_at[s] - trees.unary_at[first] :][: trees.counts[s]]
+        own.fill(0.0)
         if not shared[s - first]:
             continue
         for label in range(len(own)):

@@ -1,8 +1,7 @@
 """Families of cliques, held as flat arrays."""
 
 from mrflearn.potentials.base import FIXED, NONE, Potential, extended, higher_order
-from mrflearn.potentials.cliques import Pattern, PnPotts, Table
-from mrflearn.potentials.distance import Distance, potts
+from mrflearn.potentials.cliques import Distance, Pattern, PnPotts, Table, potts
 
 __all__ = [
     "FIXED",

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from mrflearn.runtime.errors import InputError
 # Two values of `Potential.index` that name no weight. They count from the end of `extended(w)`.
 NONE = -2  # The feature is left out.
 FIXED = -1  # The feature is a cost as it stands.
+_NONE_AND_FIXED = np.array([0.0, 1.0])
 
 # A rough bound on energies is good enough below ORDINARY. In such bounds no feature counts as less than TINY.
 ORDINARY, TINY = 1e12, 1e-20
@@ -23,7 +24,7 @@ ORDINARY, TINY = 1e12, 1e-20
 
 def magnitude(features: np.ndarray) -> float:
     """The largest absolute value, or NaN if there is one."""
-    return float(np.maximum(features.max(initial=0), -float(features.min(initial=0))))
+    return max(float(features.max(initial=0)), -float(features.min(initial=0)))
 
 
 def _span(values: np.ndarray) -> str:
@@ -32,7 +33,17 @@ def _span(values: np.ndarray) -> str:
 
 def extended(w: np.ndarray) -> np.ndarray:
     """The weights followed by 0 and 1. An energy is this times the joint features, fixed costs included."""
-    return np.concatenate([w, [0.0, 1.0]])
+    return np.concatenate((w, _NONE_AND_FIXED))
+
+
+def differ_only_in(names: Sequence[str], one: Any, other: Any) -> bool:
+    """Whether two dataclasses are the same but for the rows of the named arrays."""
+
+    def alike(name: str) -> bool:
+        a, b = getattr(one, name), getattr(other, name)
+        return a.shape[1:] == b.shape[1:] if name in names else a is b or np.array_equal(a, b)
+
+    return type(one) is type(other) and all(alike(own.name) for own in fields(one))
 
 
 @dataclass(eq=False)
@@ -116,7 +127,7 @@ class Potential(ABC):
         if ragged and np.any((cliques[:, :-1] < 0) & (cliques[:, 1:] >= 0)):
             return "has padding before the end of a clique"
         ordered = cliques if self.order <= 2 else np.sort(cliques, axis=1)
-        if np.any((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)):
+        if ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any():
             return "has the same node twice in one clique"
         if self.index.max() >= n_weights or self.index.min() < -2:
             return (
@@ -152,12 +163,15 @@ class Potential(ABC):
 
     def pair_states(self, labels: int) -> np.ndarray:
         """For a pairwise potential, the state of each pair of labels, int32 [labels, labels]."""
-        pairs = np.indices((labels, labels)).reshape(2, -1).T
-        edges = replace(self, cliques=pairs, features=self.features[:1], bins=self.bins[:1])
-        # A table may be smaller than the graph; the labels beyond it are forbidden.
-        return np.minimum(edges.states(np.arange(labels, dtype=np.int32)), self.n_states - 1).reshape(
-            labels, -1
-        )
+        if labels not in self._pair_states:
+            pairs = np.indices((labels, labels), np.int32).reshape(2, -1).T
+            edges = replace(self, cliques=pairs, features=self.features[:1], bins=self.bins[:1])
+            self._pair_states[labels] = edges.states(np.arange(labels, dtype=np.int32)).reshape(labels, -1)
+        return self._pair_states[labels]
+
+    @cached_property
+    def _pair_states(self) -> dict[int, np.ndarray]:
+        return {}
 
     def costs(self, w: np.ndarray) -> np.ndarray:
         """The energy of each state, float32 [C, S], or [1, S] if all cliques have the same."""
@@ -239,14 +253,7 @@ class Potential(ABC):
 
     def joins(self, other: "Potential") -> bool:
         """Whether the two differ only in their per-clique arrays."""
-        if type(self) is not type(other) or self.features.shape[1:] != other.features.shape[1:]:
-            return False
-        pairs = (
-            (getattr(self, f.name), getattr(other, f.name))
-            for f in fields(self)
-            if f.name not in self.PER_CLIQUE
-        )
-        return self.order == other.order and all(a is b or np.array_equal(a, b) for a, b in pairs)
+        return differ_only_in(self.PER_CLIQUE, self, other)
 
     @classmethod
     def join(cls, parts: Sequence[Self], offsets: np.ndarray) -> Self:

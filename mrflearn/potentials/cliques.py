@@ -1,4 +1,4 @@
-"""Potentials on cliques of any order: full tables, Pⁿ Potts, and a few patterns with costs of their own."""
+"""The kinds of potential: distances between labels, full tables, Pⁿ Potts, and a few patterns."""
 
 import math
 from collections.abc import Callable
@@ -7,10 +7,60 @@ from functools import partial
 
 import numpy as np
 
-from mrflearn.kernels.jit import hot_kernel
-from mrflearn.potentials.base import Potential, extended
+from mrflearn.kernels.jit import Arrays, hot_kernel
+from mrflearn.kernels.simd import padded
+from mrflearn.potentials.base import NONE, Potential, extended
+from mrflearn.potentials.messages import BLOCK, JUMPS, POTTS, TOEPLITZ, toeplitz_rows
 from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError
+
+
+class Distance(Potential):
+    """The state of an edge with labels a and b is min(|a − b|, S − 1).
+
+    Two states make a Potts potential, three tell small jumps from large ones, and as many states as
+    labels make a free function V(|a − b|).
+    """
+
+    by_distance = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.order != 2:
+            raise InputError(
+                f"the cliques of a Distance potential must be edges, [E, 2], not {self.cliques.shape}"
+            )
+
+    def states(self, labels: np.ndarray) -> np.ndarray:
+        states = np.empty(len(self), np.int32)
+        _distances(self.cliques, labels, self.n_states - 1, states)
+        return states
+
+    def mixed_states(self) -> np.ndarray:
+        return np.arange(self.n_states) > 0
+
+    def _lay_out(self, tables: np.ndarray, factors: np.ndarray, labels: int) -> tuple[int, np.ndarray]:
+        width, last = padded(labels), self.n_states - 1
+        if last <= JUMPS + 1:
+            return max(last - 1, POTTS), tables.take(range(JUMPS + 2), axis=1, mode="clip")
+        if width >= BLOCK and factors.shape[1] == 1 and np.all(factors >= 0):
+            values = tables[:, np.minimum(np.abs(np.arange(1 - width, width)), min(last, labels - 1))]
+            return TOEPLITZ, np.concatenate([toeplitz_rows(v) for v in values])
+        return super()._lay_out(tables, factors, labels)
+
+
+def potts(edges: np.ndarray, weights: np.ndarray, **arrays: np.ndarray) -> Distance:
+    """Edges that pay only when their labels differ. `weights` is [G] or [B, G]: positions in w."""
+    weights = np.atleast_2d(arguments.indices("weights", weights))
+    return Distance(
+        arguments.indices("edges", edges), np.stack([np.full_like(weights, NONE), weights], axis=1), **arrays
+    )
+
+
+@hot_kernel
+def _distances(edges: np.ndarray, labels: np.ndarray, cap: int, states: np.ndarray) -> None:
+    for e in range(len(edges)):
+        states[e] = min(abs(labels[np.uintp(edges[e, 0])] - labels[np.uintp(edges[e, 1])]), cap)
 
 
 @dataclass(eq=False)
@@ -50,29 +100,25 @@ class Table(Potential):
     def local_costs(self, w: np.ndarray, labels: int) -> Callable[[np.ndarray, np.ndarray], None]:
         if self.is_pairwise:
             return super().local_costs(w, labels)
-        arrays = self.features, extended(w)[self.index], self.bins, self.cliques
-        return partial(_add_table_costs, *arrays, np.array(self.shape, np.int64))
+        terms = self.features, extended(w)[self.index], self.bins
+        return partial(_add_table_costs, terms, self.cliques, np.array(self.shape, np.int64))
 
 
 @hot_kernel
 def _positions(cliques: np.ndarray, labels: np.ndarray, shape: np.ndarray, states: np.ndarray) -> None:
+    """A table may be smaller than the graph. The labels beyond it are forbidden, and count as its last."""
     for c in range(len(cliques)):
         state = 0
         for i in range(len(shape)):
-            state = state * shape[i] + labels[cliques[c, i]]
+            state = state * shape[i] + min(labels[np.uintp(cliques[c, i])], shape[i] - 1)
         states[c] = state
 
 
 @hot_kernel
 def _add_table_costs(
-    features: np.ndarray,
-    weights: np.ndarray,
-    bins: np.ndarray,
-    cliques: np.ndarray,
-    shape: np.ndarray,
-    labels: np.ndarray,
-    out: np.ndarray,
+    terms: Arrays, cliques: np.ndarray, shape: np.ndarray, labels: np.ndarray, out: np.ndarray
 ) -> None:
+    features, weights, bins = terms
     for c in range(len(cliques)):
         row, b = min(c, len(features) - 1), bins[min(c, len(bins) - 1)]
         state, stride = 0, weights.shape[1]
@@ -155,7 +201,7 @@ class Pattern(Potential):
             raise InputError(
                 f"patterns {self.patterns.shape} do not fit {self.n_states} states on {self.order} nodes"
             )
-        if len(np.unique(self.patterns, axis=0)) < len(self.patterns):
+        if len({pattern.tobytes() for pattern in self.patterns}) < len(self.patterns):
             raise InputError("a pattern is listed twice")
 
     def states(self, labels: np.ndarray) -> np.ndarray:
@@ -167,7 +213,7 @@ class Pattern(Potential):
         return np.append(np.ptp(self.patterns, axis=1) > 0, True)
 
     def validate(self, costs: np.ndarray, n_weights: int) -> str | None:
-        if not np.isin(self.patterns, range(costs.shape[1])).all():
+        if self.patterns.view(np.uint32).max(initial=0) >= costs.shape[1]:
             return f"names a label outside 0 to {costs.shape[1] - 1}"
         return super().validate(costs, n_weights)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mrflearn.kernels.jit import hot_kernel
-from mrflearn.potentials.distance import Distance
+from mrflearn.potentials.cliques import Distance
 from mrflearn.potentials.unary import UnaryFeatures
 
 

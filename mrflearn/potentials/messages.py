@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from mrflearn.kernels.jit import ONE, ZERO, hot_kernel, inline
+from mrflearn.kernels.jit import hot_kernel, inline
 from mrflearn.kernels.simd import (
     FORBIDDEN,
     LANES,
@@ -38,6 +38,9 @@ _FAR = JUMPS + 1
 # Toeplitz messages are built this many labels at a time, in registers. An int32 holds a bit for each.
 BLOCK = 4 * LANES
 _TOEPLITZ_ROWS = 4
+
+# What a message reads and writes: `h`, its row `i`, `out`, and its row `o`.
+_Rows = tuple[np.ndarray, int, np.ndarray, int]
 
 
 class EdgeCosts(NamedTuple):
@@ -122,7 +125,7 @@ def edge_cost(edges: EdgeCosts, e: int, a: int, b: int) -> np.float32:
         return edges.factors[row, 0] * edges.tables[_TOEPLITZ_ROWS * table, middle + a - b]
     cost = np.float32(0)
     for k in range(edges.factors.shape[1]):
-        cost += edges.factors[row, k] * edges.tables[_dense_line(edges, e, k, ZERO) + a, b]
+        cost += edges.factors[row, k] * edges.tables[_dense_line(edges, e, k, 0) + a, b]
     return cost
 
 
@@ -174,29 +177,28 @@ def send(
 
     The two rows must be different ones. `work` is int32 scratch space, one entry per label.
     """
-    low = row_min(h, i)
+    low, rows = row_min(h, i), (h, i, out, o)
     if edges.kind <= JUMPS:
-        _send_jumps(edges, e, h, i, low, out, o)
+        _send_jumps(edges, e, rows, low)
     elif edges.kind == TOEPLITZ:
-        _send_toeplitz(edges, e, h, i, low, out, o, work)
+        _send_toeplitz(edges, e, rows, low, work)
     elif edges.kind == SPARSE:
-        _send_sparse(edges, e, side, h, i, low, out, o)
+        _send_sparse(edges, e, side, rows, low)
     # A number of factors that the compiler knows lets it keep them in registers.
     elif edges.factors.shape[1] == 1:
-        _send_dense(edges, e, side, ONE, h, i, low, out, o)
+        _send_dense(edges, e, side, 1, rows, low)
     elif edges.factors.shape[1] == 2:
-        _send_dense(edges, e, side, ONE + 1, h, i, low, out, o)
+        _send_dense(edges, e, side, 2, rows, low)
     elif edges.factors.shape[1] == 3:
-        _send_dense(edges, e, side, ONE + 2, h, i, low, out, o)
+        _send_dense(edges, e, side, 3, rows, low)
     else:
-        _send_dense(edges, e, side, edges.factors.shape[1], h, i, low, out, o)
+        _send_dense(edges, e, side, edges.factors.shape[1], rows, low)
     return low
 
 
 @inline
-def _send_jumps(
-    edges: EdgeCosts, e: int, h: np.ndarray, i: int, low: np.float32, out: np.ndarray, o: int
-) -> None:
+def _send_jumps(edges: EdgeCosts, e: int, rows: _Rows, low: np.float32) -> None:
+    h, i, out, o = rows
     width = h.shape[1]
     same, far = jump_cost(edges, e, 0), jump_cost(edges, e, _FAR)
     one = two = far
@@ -221,23 +223,14 @@ def _send_jumps(
             value = FORBIDDEN
             for a in range(edges.labels):
                 d = abs(a - b)
-                value = min(
-                    value, h[i, a] - low + (same if d == 0 else one if d == 1 else two if d == 2 else far)
-                )
+                cost = same if d == 0 else one if d == 1 else two if d == 2 else far
+                value = min(value, h[i, a] - low + cost)
             out[o, b] = value
 
 
 @inline
-def _send_toeplitz(
-    edges: EdgeCosts,
-    e: int,
-    h: np.ndarray,
-    i: int,
-    low: np.float32,
-    out: np.ndarray,
-    o: int,
-    work: np.ndarray,
-) -> None:
+def _send_toeplitz(edges: EdgeCosts, e: int, rows: _Rows, low: np.float32, work: np.ndarray) -> None:
+    h, i, out, o = rows
     width, tables = h.shape[1], edges.tables
     table, row = _first_table(edges, e)
     factor, line = splat(edges.factors[row, 0]), _TOEPLITZ_ROWS * table
@@ -276,17 +269,8 @@ def _send_toeplitz(
 
 
 @inline
-def _send_dense(
-    edges: EdgeCosts,
-    e: int,
-    side: int,
-    n_factors: int,
-    h: np.ndarray,
-    i: int,
-    low: np.float32,
-    out: np.ndarray,
-    o: int,
-) -> None:
+def _send_dense(edges: EdgeCosts, e: int, side: int, n_factors: int, rows: _Rows, low: np.float32) -> None:
+    h, i, out, o = rows
     table, row = _first_table(edges, e)
     line, stride = (2 * table + side) * edges.labels, 2 * edges.labels
     # Two vectors at a time hide the latency of the minimum. They are the same one if no other is left.
@@ -305,9 +289,8 @@ def _send_dense(
 
 
 @inline
-def _send_sparse(
-    edges: EdgeCosts, e: int, side: int, h: np.ndarray, i: int, low: np.float32, out: np.ndarray, o: int
-) -> None:
+def _send_sparse(edges: EdgeCosts, e: int, side: int, rows: _Rows, low: np.float32) -> None:
+    h, i, out, o = rows
     tables, last = edges.tables, edges.labels - 1
     for j in range(0, h.shape[1], LANES):
         least = splat(FORBIDDEN)

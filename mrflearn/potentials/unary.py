@@ -2,15 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from mrflearn.kernels.jit import hot_kernel
+from mrflearn.kernels.jit import Arrays, hot_kernel
 from mrflearn.kernels.simd import FORBIDDEN, LANES, aligned, load, padded, splat, store
-from mrflearn.potentials.base import ORDINARY, TINY, magnitude
+from mrflearn.potentials.base import ORDINARY, TINY, differ_only_in, magnitude
 from mrflearn.runtime import arguments
+
+
+def _bytes_or_floats(array: np.ndarray) -> np.ndarray:
+    """As one of the two types that kernels read. Bytes stay: stereo costs are a quarter of the size so."""
+    return arguments.plain(array, np.uint8 if array.dtype == np.uint8 else np.float32)
 
 
 @dataclass(eq=False)
@@ -22,13 +27,13 @@ class UnaryFeatures(ABC):
 
     # Whether `features` has a third axis, over the labels.
     per_label: ClassVar[bool] = False
+    # Whether a label stands for the same class at every node, as potentials take it to.
+    labels_are_classes: ClassVar[bool] = True
     # The fields whose first axis runs over nodes.
     PER_NODE: ClassVar[tuple[str, ...]] = ("features",)
 
     def __post_init__(self) -> None:
-        features = arguments.numbers("features", self.features)
-        # Bytes stay bytes: stereo costs are a quarter of the size so.
-        self.features = arguments.plain(features, np.uint8 if features.dtype == np.uint8 else np.float32)
+        self.features = _bytes_or_floats(arguments.numbers("features", self.features))
         self.offset = arguments.whole_number("offset", self.offset)
 
     def validate(self, costs: np.ndarray, n_weights: int) -> str | None:
@@ -53,9 +58,13 @@ class UnaryFeatures(ABC):
         """The features of some nodes."""
         return replace(self, **{name: getattr(self, name)[nodes] for name in self.PER_NODE})
 
+    def joins(self, other: "UnaryFeatures") -> bool:
+        """Whether the two differ only in their per-node arrays."""
+        return differ_only_in(self.PER_NODE, self, other)
+
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        """The nodes of several that differ in nothing else, one after the other."""
+        """The nodes of several that `joins` accepts, one after the other."""
         arrays: dict[str, Any] = {
             name: np.concatenate([getattr(part, name) for part in parts]) for name in cls.PER_NODE
         }
@@ -155,10 +164,64 @@ class LabelFeatures(UnaryFeatures):
         _add_label_features(self.features, nodes, labels, shares, joint[self.offset :])
 
 
+@dataclass(eq=False)
+class CandidateFeatures(UnaryFeatures):
+    """Features [N, F, K], and a table of F weights for each of the `classes`.
+
+    The graph has K labels, and label k of node p stands for the class `candidates[p, k]`. It costs
+    `table[candidates[p, k]] @ features[p, :, k]`, so the work does not grow with the number of classes.
+    """
+
+    candidates: np.ndarray = field(kw_only=True)
+    classes: int = field(kw_only=True)
+
+    per_label = True
+    labels_are_classes = False
+    PER_NODE = ("features", "candidates")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.candidates = arguments.indices("candidates", self.candidates)
+        self.classes = arguments.whole_number("classes", self.classes, 1)
+
+    def validate(self, costs: np.ndarray, n_weights: int) -> str | None:
+        if self.candidates.shape != costs.shape:
+            return f"need candidates of shape {costs.shape}, not {self.candidates.shape}"
+        if self.candidates.view(np.uint32).max(initial=0) >= self.classes:
+            return f"name a candidate outside 0 to {self.classes - 1}"
+        return super().validate(costs, n_weights)
+
+    def columns(self, labels: int) -> np.ndarray:
+        return np.tile(np.arange(self.features.shape[1]), self.classes)
+
+    def table(self, labels: int) -> tuple[np.ndarray, np.ndarray]:
+        width = self.features.shape[1]
+        return self.offset + width * self.candidates[:, None] + np.arange(width)[:, None], self.features
+
+    def moments(self, labels: int) -> np.ndarray:
+        classes, sums = self.candidates.ravel(), np.empty((2, self.classes, self.features.shape[1]))
+        for f in range(self.features.shape[1]):
+            values = self.features[:, f].astype(float).ravel()
+            sums[..., f] = [np.bincount(classes, part, self.classes) for part in (values**2, values != 0)]
+        return sums.reshape(2, -1)
+
+    def add_costs(self, w: np.ndarray, labels: int, lo: int, out: np.ndarray) -> None:
+        _add_candidate_costs(self.features[lo:], self.candidates[lo:], self._own(w).astype(np.float32), out)
+
+    def add_features(
+        self, nodes: np.ndarray, labels: np.ndarray, shares: np.ndarray, joint: np.ndarray
+    ) -> None:
+        _add_candidate_features(self.features, self.candidates, (nodes, labels, shares), self._own(joint))
+
+    def _own(self, vector: np.ndarray) -> np.ndarray:
+        """A view of these weights' entries, [classes, F]."""
+        return vector[self.offset :][: self.classes * self.features.shape[1]].reshape(self.classes, -1)
+
+
 def padded_costs(costs: np.ndarray) -> np.ndarray:
     """Fixed costs [N, L] as kernels want them: float32 [N, padded L], with `FORBIDDEN` for `inf`."""
     out = aligned(len(costs), padded(costs.shape[1]))
-    _pad(arguments.plain(costs), out)
+    _pad(_bytes_or_floats(costs), out)
     return out
 
 
@@ -219,3 +282,27 @@ def _add_label_features(
         p = nodes[i]
         for k in range(features.shape[1]):
             joint[k] += shares[i] * features[p, k, labels[i]]
+
+
+@hot_kernel
+def _add_candidate_costs(
+    features: np.ndarray, candidates: np.ndarray, table: np.ndarray, out: np.ndarray
+) -> None:
+    for p in range(len(out)):
+        for k in range(candidates.shape[1]):
+            row, cost = np.uintp(candidates[p, k]), np.float32(0)
+            for f in range(table.shape[1]):
+                cost += table[row, f] * features[p, f, k]
+            out[p, k] += cost
+
+
+@hot_kernel
+def _add_candidate_features(
+    features: np.ndarray, candidates: np.ndarray, choices: Arrays, table: np.ndarray
+) -> None:
+    nodes, labels, shares = choices
+    for i in range(len(nodes)):
+        p, k = np.uintp(nodes[i]), np.uintp(labels[i])
+        row = np.uintp(candidates[p, k])
+        for f in range(table.shape[1]):
+            table[row, f] += shares[i] * features[p, f, k]

@@ -13,10 +13,6 @@ import numpy as np
 from mrflearn.kernels.jit import inline
 from mrflearn.kernels.simd import LANES, load, maximum, minimum, splat, store
 from mrflearn.potentials import Potential
-from mrflearn.runtime.errors import InputError
-
-# The cost of a forbidden label is shared among the node's slaves, and is still above this.
-_FORBIDDEN_FROM = 1e11
 
 
 class Slots(NamedTuple):
@@ -88,36 +84,6 @@ class Slaves(ABC):
         return np.empty(0, int)
 
 
-class CliqueSlaves(Slaves):
-    """One clique to a slave, in plain Python; see docs/custom-slave.md.
-
-    Write `minimizer`, and name the class in your potential's `slaves` attribute.
-    """
-
-    @abstractmethod
-    def minimizer(self, unary: np.ndarray, costs: np.ndarray) -> np.ndarray:
-        """The labels [k] that minimise Σ_i unary[i, labels[i]] + costs[state of labels], exactly.
-
-        `unary` is float64 [k, labels], with `inf` for a forbidden label. `costs` is float64 [S], of any sign.
-        """
-
-    def prepare(self, w: np.ndarray) -> np.ndarray:
-        return self.potentials[0].costs(w)
-
-    def minimize(self, prepared: np.ndarray, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
-        for c in range(lo, hi):
-            own = slice(self.starts[c], self.starts[c + 1])
-            unary = theta[own, : self.n_labels].astype(float)
-            unary[unary > _FORBIDDEN_FROM] = np.inf
-            found = np.asarray(self.minimizer(unary, prepared[min(c, len(prepared) - 1)].astype(float)))
-            if found.shape != (len(unary),) or not np.isin(found, np.arange(self.n_labels)).all():
-                raise InputError(
-                    f"{type(self).__name__}.minimizer must return {len(unary)} labels from 0 to "
-                    f"{self.n_labels - 1}, but returned {found}"
-                )
-            labels[own] = found
-
-
 class Exchanging(Slaves):
     """Slaves that also know their min-marginals, and so can improve the duals without a step size."""
 
@@ -129,17 +95,31 @@ class Exchanging(Slaves):
         """
 
 
+class Turn(NamedTuple):
+    """The turn of slaves lo to hi of a family whose slots start at `base`."""
+
+    slots: Slots
+    base: int
+    lo: int
+    hi: int
+    exchange: bool
+
+
 class Sweeping(Exchanging):
     """Slaves whose one kernel minimises them, and exchanges too if it is told to."""
 
     @abstractmethod
-    def sweep(self, prepared: Any, slots: Slots, base: int, lo: int, hi: int, exchange: bool) -> None: ...
+    def sweep(self, prepared: Any, turn: Turn) -> None: ...
+
+    def largest(self, lo: int, hi: int) -> int:
+        """The size of the largest of slaves lo to hi."""
+        return int((self.starts[lo + 1 : hi + 1] - self.starts[lo:hi]).max(initial=0))
 
     def minimize(self, prepared: Any, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
-        self.sweep(prepared, Slots(theta, labels[:0], labels, theta[0, :0]), 0, lo, hi, exchange=False)
+        self.sweep(prepared, Turn(Slots(theta, labels[:0], labels, theta[0, :0]), 0, lo, hi, exchange=False))
 
     def exchange(self, prepared: Any, slots: Slots, base: int, lo: int, hi: int) -> None:
-        self.sweep(prepared, slots, base, lo, hi, exchange=True)
+        self.sweep(prepared, Turn(slots, base, lo, hi, exchange=True))
 
 
 class LoneNodes(Exchanging):

@@ -1,16 +1,16 @@
 """Ways to cut a graph into slaves (section 6 of the paper)."""
 
-import reprlib
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 
 from mrflearn.graph import Graph
+from mrflearn.kernels.adjacency import find_part
 from mrflearn.kernels.jit import hot_kernel
 from mrflearn.potentials import Pattern, PnPotts, Potential, Table
 from mrflearn.runtime.errors import InputError
 from mrflearn.slaves.base import Slaves
+from mrflearn.slaves.custom import checked_slaves
 from mrflearn.slaves.forest import Forest
 from mrflearn.slaves.graph_cut import GraphCut, submodular
 from mrflearn.slaves.junction_trees import JunctionTrees, clique_scopes, label_counts
@@ -80,7 +80,7 @@ def spanning_trees(potential: Potential, n_labels: int) -> list[Slaves]:
         return single_cliques(potential, n_labels)
     forests = _forests(potential.cliques, spanning=True) or _forests(potential.cliques, spanning=False)
     uses = np.bincount(np.concatenate(forests))
-    return [Forest.of(potential, chosen, n_labels, 1 / uses[chosen]) for chosen in forests]
+    return [Forest.of(potential, chosen, n_labels, 1 / uses) for chosen in forests]
 
 
 def _forests(edges: np.ndarray, spanning: bool) -> list[np.ndarray]:
@@ -200,37 +200,10 @@ DECOMPOSITIONS: dict[str, Decomposition] = {
 def decompose(graph: Graph, how: str | Decomposition = "auto") -> list[Slaves]:
     """Cut a graph by a named decomposition, or by a function of your own."""
     if callable(how):
-        return _checked(graph, how(graph))
+        return checked_slaves(graph, how(graph))
     if how not in DECOMPOSITIONS:
         raise InputError(f"unknown decomposition {how!r}; choose from {', '.join(DECOMPOSITIONS)}")
     return DECOMPOSITIONS[how](graph)
-
-
-def _checked(graph: Graph, families: list[Slaves]) -> list[Slaves]:
-    """A user's slaves, if their cliques' features add up to the graph's under a random labelling."""
-    if not isinstance(families, Sequence) or not all(isinstance(slaves, Slaves) for slaves in families):
-        raise InputError(f"a decomposition must return a list of Slaves, not {reprlib.repr(families)}")
-    chances = np.random.default_rng(0).random(graph.costs.shape, np.float32) + np.isfinite(graph.costs)
-    labels = chances.argmax(axis=1).astype(np.int32)
-    potentials = [*graph.potentials, *(p for slaves in families for p in slaves.potentials)]
-    size = 3 + max((potential.index.max() for potential in potentials), default=0)
-    whole, parts, scale = np.zeros((3, size))
-    for potential in graph.potentials:
-        potential.add_features(labels, whole)
-        replace(potential, features=np.abs(potential.features)).add_features(labels, scale)
-    for slaves in families:
-        if slaves.n_labels != graph.n_labels or not np.isin(slaves.nodes, range(graph.n_nodes)).all():
-            raise InputError(
-                "a decomposition must return slaves of the graph that it is given, not of another"
-            )
-        for potential in slaves.potentials:
-            potential.add_features(labels[slaves.nodes], parts)
-    if np.any(np.abs(whole - parts) > 1e-5 * scale):
-        raise InputError(
-            "the slaves of the decomposition do not add up to the graph: put every clique in a slave, with "
-            "shares that sum to 1 if it is in several"
-        )
-    return list(families)
 
 
 @hot_kernel
@@ -245,15 +218,8 @@ def _pick_chains(edges: np.ndarray, order: np.ndarray, busy: np.ndarray, taken: 
 
 @hot_kernel
 def _pick_forest(edges: np.ndarray, order: np.ndarray, root: np.ndarray, taken: np.ndarray) -> None:
-    """Kruskal's algorithm, with path halving."""
+    """Kruskal's algorithm."""
     for i in range(len(order)):
-        p, q = edges[order[i], 0], edges[order[i], 1]
-        while root[p] != p:
-            root[p] = root[root[p]]
-            p = root[p]
-        while root[q] != q:
-            root[q] = root[root[q]]
-            q = root[q]
+        p, q = find_part(root, edges[order[i], 0]), find_part(root, edges[order[i], 1])
         if p != q:
-            root[max(p, q)] = min(p, q)
-            taken[i] = True
+            root[max(p, q)], taken[i] = min(p, q), True

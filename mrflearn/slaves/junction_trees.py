@@ -9,12 +9,12 @@ import numpy as np
 
 from mrflearn.graph import Graph
 from mrflearn.kernels.elimination import Scratch, Separators, Tables, Trees, eliminate, find_slack, offsets
-from mrflearn.kernels.jit import ZERO, hot_kernel
+from mrflearn.kernels.jit import hot_kernel
 from mrflearn.kernels.simd import aligned
 from mrflearn.potentials import Potential
 from mrflearn.runtime import arguments, memory
 from mrflearn.runtime.errors import InputError
-from mrflearn.slaves.base import Slots, Sweeping, transfer
+from mrflearn.slaves.base import Sweeping, Turn, transfer
 from mrflearn.slaves.subgraphs import min_fill
 
 # A clique of a graph: the position of its potential, and its own position in that.
@@ -49,9 +49,8 @@ class JunctionTrees(Sweeping):
         scopes = [clique_scopes(potential) for potential in graph.potentials]
         subgraphs = zip(orders, ([scopes[k][c] for k, c in group] for group in groups), strict=True)
         trees = Trees.of(subgraphs, label_counts(graph))
-        memory.require(
-            8 * np.diff(trees.table_at[trees.starts]).max(), "a junction tree", "Use smaller subgraphs."
-        )
+        largest = np.diff(trees.table_at[trees.starts]).max()
+        memory.require(8 * largest, "a junction tree", "Use smaller subgraphs.")
 
         cliques = [clique for group in groups for clique in group]
         uses = Counter(cliques)
@@ -81,10 +80,10 @@ class JunctionTrees(Sweeping):
         costs = [potential.costs(w) for potential in self.potentials]
         return self.factors._replace(values=np.concatenate(costs, axis=None, dtype=float))
 
-    def sweep(self, factors: Tables, slots: Slots, base: int, lo: int, hi: int, exchange: bool) -> None:
-        size, width = int(np.diff(self.starts).max()), slots.theta.shape[1]
-        scratch = self.trees.scratch(), np.empty(size * width), np.empty(size, bool), aligned(1, width)
-        _solve(self.trees, factors, slots, base, lo, hi, exchange, *scratch)
+    def sweep(self, factors: Tables, turn: Turn) -> None:
+        shared = np.empty(self.largest(turn.lo, turn.hi), bool)
+        delta = aligned(1, turn.slots.theta.shape[1])
+        _solve(self.trees, factors, turn, self.trees.scratch(), shared, delta)
 
 
 def _checked_groups(graph: Graph, groups: Iterable[Iterable[Clique]]) -> list[list[Clique]]:
@@ -139,32 +138,24 @@ def _state_tables(potential: Potential, shapes: np.ndarray) -> tuple[list[np.nda
 
 @hot_kernel
 def _solve(
-    trees: Trees,
-    factors: Tables,
-    slots: Slots,
-    base: int,
-    lo: int,
-    hi: int,
-    exchange: bool,
-    scratch: Scratch,
-    flat: np.ndarray,
-    shared: np.ndarray,
-    delta: np.ndarray,
+    trees: Trees, factors: Tables, turn: Turn, scratch: Scratch, shared: np.ndarray, delta: np.ndarray
 ) -> None:
+    slots, base, lo, hi, exchange = turn
     for i in range(lo, hi):
         first, end = trees.starts[i], trees.starts[i + 1]
+        start = trees.unary_at[first]
         for s in range(first, end):
             for label in range(trees.counts[s]):
-                flat[trees.unary_at[s] - trees.unary_at[first] + label] = slots.theta[base + s, label]
-        eliminate(trees, i, factors, flat, slots.labels[base + first :], scratch)
+                scratch.unary[trees.unary_at[s] - start + label] = slots.theta[base + s, label]
+        eliminate(trees, i, factors, scratch.unary, slots.labels[base + first :], scratch)
         if not exchange:
             continue
         for s in range(base + first, base + end):
             slots.energies[s] = slots.theta[s, slots.labels[s]]
             shared[s - base - first] = slots.successor[s] != s
-        find_slack(trees, i, shared, flat, scratch)
+        find_slack(trees, i, shared, scratch)
         for s in range(first, end):
-            delta[0].fill(0)
-            for label in range(trees.counts[s]):
-                delta[0, label] = flat[trees.unary_at[s] - trees.unary_at[first] + label]
-            transfer(slots, base + s, delta, ZERO, np.float32(0), np.float32(1))
+            for label in range(delta.shape[1]):
+                is_own = label < trees.counts[s]
+                delta[0, label] = scratch.slack[trees.unary_at[s] - start + label] if is_own else 0
+            transfer(slots, base + s, delta, 0, np.float32(0), np.float32(1))

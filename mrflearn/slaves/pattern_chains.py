@@ -5,10 +5,10 @@ from typing import NamedTuple, Self, cast
 
 import numpy as np
 
-from mrflearn.kernels.jit import ZERO, hot_kernel, inline
+from mrflearn.kernels.jit import Arrays, hot_kernel, inline
 from mrflearn.kernels.simd import FORBIDDEN, aligned
 from mrflearn.potentials import Pattern, Potential
-from mrflearn.slaves.base import Slots, Sweeping, transfer
+from mrflearn.slaves.base import Sweeping, Turn, transfer
 
 # The least part of its min-marginals that a node transfers; the rest is left for the nodes after it.
 _PART = 0.25
@@ -85,16 +85,11 @@ class PatternChains(Sweeping):
         costs = self.potentials[0].costs(w)
         return costs - costs[:, -1:]
 
-    def sweep(self, costs: np.ndarray, slots: Slots, base: int, lo: int, hi: int, exchange: bool) -> None:
-        automaton, order = self._automaton, self.potentials[0].order
-        length, states = np.diff(self.starts[lo : hi + 1]).max(initial=0), np.diff(automaton.phases).max()
-        scratch = (
-            np.empty((length + 1, states)),
-            np.empty((2, states)),
-            np.empty(self.n_labels),
-            aligned(1, slots.theta.shape[1]),
-        )
-        _solve(automaton, costs, order, self.starts, slots, base, lo, hi, exchange, *scratch)
+    def sweep(self, costs: np.ndarray, turn: Turn) -> None:
+        length = self.largest(turn.lo, turn.hi)
+        states, marginals = np.diff(self._automaton.phases).max(), aligned(1, turn.slots.theta.shape[1])
+        scratch = np.empty((length + 1, states)), np.empty((2, states)), np.empty(self.n_labels), marginals
+        _solve(self._automaton, costs, self.potentials[0].order, self.starts, turn, scratch)
 
 
 def sliding_rows(cliques: np.ndarray) -> tuple[np.ndarray, int, list[list[int]]]:
@@ -163,26 +158,15 @@ def _step(
 
 @hot_kernel
 def _solve(
-    automaton: Automaton,
-    costs: np.ndarray,
-    order: int,
-    starts: np.ndarray,
-    slots: Slots,
-    base: int,
-    lo: int,
-    hi: int,
-    exchange: bool,
-    ahead: np.ndarray,
-    behind: np.ndarray,
-    totals: np.ndarray,
-    marginals: np.ndarray,
+    automaton: Automaton, costs: np.ndarray, order: int, starts: np.ndarray, turn: Turn, scratch: Arrays
 ) -> None:
     """`ahead[t, state]` is the least cost of the nodes from t on, and `behind[t % 2]` of those before."""
+    (slots, base, lo, hi, exchange), (ahead, behind, totals, marginals) = turn, scratch
     theta, labels, stride, n_labels = slots.theta, slots.labels, len(automaton.phases) - 1, len(totals)
     for slave in range(lo, hi):
         first, length = base + starts[slave], starts[slave + 1] - starts[slave]
         window = (starts[slave] - slave * (order - stride)) // stride
-        ahead[length].fill(0)
+        ahead[length].fill(0.0)
         for t in range(length - 1, -1, -1):
             following, completed, extra = _step(automaton, costs, order, window, t)
             for state in range(len(following)):
@@ -217,7 +201,7 @@ def _solve(
             for label in range(n_labels):
                 marginals[0, label] = totals[label] - totals[labels[s]]
             slots.energies[s] = theta[s, labels[s]]
-            transfer(slots, s, marginals, ZERO, np.float32(0), np.float32(max(_PART, 1 / (length - t))))
+            transfer(slots, s, marginals, 0, np.float32(0), np.float32(max(_PART, 1 / (length - t))))
             after.fill(np.inf)
             for state in range(len(following)):
                 for label in range(n_labels):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mrflearn.kernels.jit import ONE, ZERO, hot_kernel, inline
+from mrflearn.kernels.jit import hot_kernel, inline
 from mrflearn.kernels.simd import (
     FORBIDDEN,
     LANES,
@@ -16,7 +16,7 @@ from mrflearn.kernels.simd import (
     splat,
     store,
 )
-from mrflearn.slaves.base import Slots, Sweeping, transfer
+from mrflearn.slaves.base import Sweeping, Turn, transfer
 
 
 class PnPottsCliques(Sweeping):
@@ -27,8 +27,8 @@ class PnPottsCliques(Sweeping):
     def prepare(self, w: np.ndarray) -> np.ndarray:
         return self.potentials[0].costs(w)
 
-    def sweep(self, costs: np.ndarray, slots: Slots, base: int, lo: int, hi: int, exchange: bool) -> None:
-        _sweep(costs, self.starts, slots, base, lo, hi, exchange, aligned(2, slots.theta.shape[1]))
+    def sweep(self, costs: np.ndarray, turn: Turn) -> None:
+        _sweep(costs, self.starts, turn, aligned(2, turn.slots.theta.shape[1]))
 
 
 @inline
@@ -44,13 +44,13 @@ def _solve(
         rows[0, label] = costs[c, label] if label < n_labels else 0
     free, agree = costs[c, n_labels], True
     for s in range(first, end):
-        row_add(rows, ZERO, theta, s)
+        row_add(rows, 0, theta, s)
         low = row_min(theta, s)
         labels[s] = row_find(theta, s, low)
         free += low
         agree &= labels[s] == labels[first]
 
-    uniform, mixed = row_min(rows, ZERO), free
+    uniform, mixed = row_min(rows, 0), free
     if agree and free < uniform:
         # The nodes' own choices are not mixed. One of them must take its second best label.
         gap, mover, second = FORBIDDEN, first, 0
@@ -63,23 +63,15 @@ def _solve(
         if mixed < uniform:
             labels[mover] = second
     if uniform <= mixed:
-        label = row_find(rows, ZERO, uniform)
+        label = row_find(rows, 0, uniform)
         for s in range(first, end):
             labels[s] = label
     return min(uniform, mixed), free
 
 
 @hot_kernel
-def _sweep(
-    costs: np.ndarray,
-    starts: np.ndarray,
-    slots: Slots,
-    base: int,
-    lo: int,
-    hi: int,
-    exchange: bool,
-    rows: np.ndarray,
-) -> None:
+def _sweep(costs: np.ndarray, starts: np.ndarray, turn: Turn, rows: np.ndarray) -> None:
+    slots, base, lo, hi, exchange = turn
     theta = slots.theta
     for c in range(lo, hi):
         first, end = base + starts[c], base + starts[c + 1]
@@ -92,6 +84,6 @@ def _sweep(
             # Letting "mixed" labellings be uniform too can only lower a min-marginal, which is safe.
             for j in range(0, theta.shape[1], LANES):
                 store(rows, 1, j, minimum(load(rows, 0, j), load(theta, s, j) + splat(free)))
-            transfer(slots, s, rows, ONE, best, np.float32(1 / (end - first)))
-            row_subtract(rows, ZERO, rows, ONE)
+            transfer(slots, s, rows, 1, best, np.float32(1 / (end - first)))
+            row_subtract(rows, 0, rows, 1)
             free += row_min(theta, s)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mrflearn.graph import Graph
-from mrflearn.kernels.jit import ZERO, hot_kernel, inline
+from mrflearn.kernels.jit import hot_kernel, inline
 from mrflearn.kernels.simd import LANES, aligned, load, padded, row_add, row_copy, row_subtract, splat, store
 from mrflearn.potentials import extended
 from mrflearn.runtime import threads
@@ -22,6 +22,16 @@ class Minima(NamedTuple):
 
     bound: float
     clique_features: np.ndarray
+
+
+class Rings(NamedTuple):
+    """Each node's `first` slot, and the `counts` of its slots, |I_p|. Both are int32 [N]."""
+
+    first: np.ndarray
+    counts: np.ndarray
+
+    def part(self, lo: int, hi: int) -> "Rings":
+        return Rings(self.first[lo:hi], self.counts[lo:hi])
 
 
 class Relaxation:
@@ -55,12 +65,10 @@ class Relaxation:
             np.zeros(size, np.int32),
             np.zeros(size, np.float32),
         )
-        self.first_slot = np.full(graph.n_nodes, -1, np.int32)  # [N]
-        self.shares = np.zeros(graph.n_nodes, np.float32)  # [N], 1 / |I_p|
-        last_slot = np.empty_like(self.first_slot)
+        self.rings = Rings(np.full(graph.n_nodes, -1, np.int32), np.zeros(graph.n_nodes, np.int32))
+        last = np.empty(graph.n_nodes, np.int32)
         for slaves, base in zip(self.families, self.bases, strict=False):
-            _link(slaves.nodes, base, self.slots.successor, self.first_slot, last_slot, self.shares)
-        np.reciprocal(self.shares, out=self.shares)
+            _link(slaves.nodes, base, self.slots.successor, self.rings, last)
         self._disjoint = [np.bincount(slaves.nodes).max() == 1 for slaves in self.families]
         self.w: np.ndarray | None = None
 
@@ -80,7 +88,7 @@ class Relaxation:
 
     @cached_property
     def _slot_shares(self) -> np.ndarray:
-        return 1 / self.slot_labels(np.rint(1 / self.shares).astype(float))
+        return 1 / self.slot_labels(self.rings.counts)
 
     def set_weights(self, w: np.ndarray, *, project: bool = False) -> None:
         """Move to new weights and keep λ. `project` also removes rounding errors from the sums of θ."""
@@ -91,7 +99,7 @@ class Relaxation:
         self._prepared = [slaves.prepare(w) for slaves in self.families]
 
     def _project(self, w: np.ndarray, step: int, lo: int) -> None:
-        _project(self.slots, self.first_slot[lo:], self.shares[lo:], self._unary(w, lo, lo + step))
+        _project(self.slots, self.rings.part(lo, lo + step), self._unary(w, lo, lo + step))
 
     def minimize(self) -> Minima:
         """Minimise every slave."""
@@ -137,14 +145,14 @@ class Relaxation:
     def _over_nodes(self, update: Callable[..., None], amount: float) -> None:
         def run(lo: int, hi: int) -> None:
             row = aligned(1, self.slots.theta.shape[1])
-            update(self.slots, self.first_slot[lo:hi], self.shares[lo:hi], np.float32(amount), row)
+            update(self.slots, self.rings.part(lo, hi), np.float32(amount), row)
 
         if self.has_duals:
             threads.split(run, self.graph.n_nodes, len(self.slots.labels))
 
     def disagreement(self) -> float:
         """The squared length of the subgradient in λ. It is 0 when all slaves agree."""
-        return _disagreement(self.slots, self.first_slot, self.shares, np.zeros(self.graph.n_labels))
+        return _disagreement(self.slots, self.rings, np.zeros(self.graph.n_labels))
 
     def node_labels(self) -> np.ndarray:
         """A labelling of the graph: each node's label in the last slave that has it."""
@@ -176,42 +184,37 @@ class Relaxation:
 
 
 @hot_kernel
-def _link(
-    nodes: np.ndarray,
-    base: int,
-    successor: np.ndarray,
-    first: np.ndarray,
-    last: np.ndarray,
-    counts: np.ndarray,
-) -> None:
+def _link(nodes: np.ndarray, base: int, successor: np.ndarray, rings: Rings, last: np.ndarray) -> None:
     """Add a family's slots to the rings of their nodes."""
     for i in range(len(nodes)):
         p, s = nodes[i], base + i
-        if first[p] < 0:
-            first[p] = s
-        else:
+        if rings.counts[p]:
             successor[last[p]] = s
-        successor[s], last[p] = first[p], s
-        counts[p] += 1
+        else:
+            rings.first[p] = s
+        successor[s], last[p] = rings.first[p], s
+        rings.counts[p] += 1
+
+
+@inline
+def _ring(rings: Rings, p: int) -> tuple[int, int, np.float32]:
+    """A node's first slot, the number of its slots, and the share of each."""
+    return rings.first[p], rings.counts[p], np.float32(1) / np.float32(rings.counts[p])
 
 
 @hot_kernel
-def _project(slots: Slots, first: np.ndarray, shares: np.ndarray, unary: np.ndarray) -> None:
+def _project(slots: Slots, rings: Rings, unary: np.ndarray) -> None:
     """Make each node's slots sum to its unary, by sharing out the difference. Spoils `unary`."""
     theta = slots.theta
     for p in range(len(unary)):
-        s = first[p]
-        while True:
+        s, count, share = _ring(rings, p)
+        for _ in range(count):
             row_subtract(unary, p, theta, s)
             s = slots.successor[s]
-            if s == first[p]:
-                break
-        while True:
+        for _ in range(count):
             for j in range(0, theta.shape[1], LANES):
-                store(theta, s, j, load(theta, s, j) + load(unary, p, j) * splat(shares[p]))
+                store(theta, s, j, load(theta, s, j) + load(unary, p, j) * splat(share))
             s = slots.successor[s]
-            if s == first[p]:
-                break
 
 
 @hot_kernel
@@ -221,21 +224,19 @@ def _gather(theta: np.ndarray, labels: np.ndarray, energies: np.ndarray, lo: int
 
 
 @hot_kernel
-def _scale(slots: Slots, first: np.ndarray, shares: np.ndarray, factor: np.float32, row: np.ndarray) -> None:
+def _scale(slots: Slots, rings: Rings, factor: np.float32, row: np.ndarray) -> None:
     theta = slots.theta
-    for p in range(len(first)):
-        row_copy(row, ZERO, theta, first[p])
-        s = slots.successor[first[p]]
-        while s != first[p]:
-            row_add(row, ZERO, theta, s)
+    for p in range(len(rings.first)):
+        s, count, share = _ring(rings, p)
+        row_copy(row, 0, theta, s)
+        for _ in range(count - 1):
             s = slots.successor[s]
-        while True:
+            row_add(row, 0, theta, s)
+        for _ in range(count):
             for j in range(0, theta.shape[1], LANES):
-                mean = load(row, 0, j) * splat(shares[p])
+                mean = load(row, 0, j) * splat(share)
                 store(theta, s, j, mean + (load(theta, s, j) - mean) * splat(factor))
             s = slots.successor[s]
-            if s == first[p]:
-                break
 
 
 @inline
@@ -247,41 +248,35 @@ def _agree(slots: Slots, first: int) -> bool:
 
 
 @hot_kernel
-def _ascend(slots: Slots, first: np.ndarray, shares: np.ndarray, step: np.float32, row: np.ndarray) -> None:
-    theta, successor, labels = slots.theta, slots.successor, slots.labels
-    for p in range(len(first)):
-        s = first[p]
-        if _agree(slots, s):
+def _ascend(slots: Slots, rings: Rings, step: np.float32, row: np.ndarray) -> None:
+    theta, labels = slots.theta, slots.labels
+    for p in range(len(rings.first)):
+        if _agree(slots, rings.first[p]):
             continue
+        s, count, share = _ring(rings, p)
         for j in range(0, theta.shape[1], LANES):
             store(row, 0, j, splat(0.0))
-        while True:
+        for _ in range(count):
             theta[s, labels[s]] += step
-            row[0, labels[s]] += step * shares[p]
-            s = successor[s]
-            if s == first[p]:
-                break
-        while True:
-            row_subtract(theta, s, row, ZERO)
-            s = successor[s]
-            if s == first[p]:
-                break
+            row[0, labels[s]] += step * share
+            s = slots.successor[s]
+        for _ in range(count):
+            row_subtract(theta, s, row, 0)
+            s = slots.successor[s]
 
 
 @hot_kernel
-def _disagreement(slots: Slots, first: np.ndarray, shares: np.ndarray, votes: np.ndarray) -> float:
+def _disagreement(slots: Slots, rings: Rings, votes: np.ndarray) -> float:
     # For k slots of which n_l take label l, Σ_i ‖x_i − mean‖² = k − Σ_l n_l² / k.
     total = 0.0
-    for p in range(len(first)):
-        s = first[p]
-        if _agree(slots, s):
+    for p in range(len(rings.first)):
+        if _agree(slots, rings.first[p]):
             continue
-        while True:
+        s, count, share = _ring(rings, p)
+        for _ in range(count):
             votes[slots.labels[s]] += 1
             s = slots.successor[s]
-            if s == first[p]:
-                break
         for label in range(len(votes)):
-            total += votes[label] * (1 - votes[label] * shares[p])
+            total += votes[label] * (1 - votes[label] * share)
             votes[label] = 0
     return total

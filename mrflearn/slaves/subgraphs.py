@@ -97,7 +97,7 @@ def cover(
                     waiting.extend(v for v in touching[node] if v not in offered)
                     offered.update(touching[node])
         subgraphs.append((subgraph.separators, [c for scope in held for c in by_nodes[scope]]))
-    return list(subgraphs)
+    return subgraphs
 
 
 def _cycles(edges: Sequence[Scope]) -> Iterator[list[tuple[int, ...]]]:

@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from mrflearn.kernels.jit import ZERO, hot_kernel, inline
+from mrflearn.kernels.jit import Arrays, hot_kernel, inline
 from mrflearn.kernels.simd import (
     FORBIDDEN,
     LANES,
@@ -23,7 +23,7 @@ from mrflearn.kernels.simd import (
     store,
 )
 from mrflearn.potentials import Table, extended
-from mrflearn.slaves.base import Slots, Sweeping, transfer
+from mrflearn.slaves.base import Sweeping, Turn, transfer
 
 # Nodes that lie in more slaves than this, on average, are crowded.
 _CROWD = 16
@@ -52,18 +52,13 @@ class TableCliques(Sweeping):
         crowded = len(self.nodes) > _CROWD * np.count_nonzero(np.bincount(self.nodes))
         return (np.ones(order) if crowded else 1 / np.arange(order, 0, -1)).astype(np.float32)
 
-    def sweep(self, weights: np.ndarray, slots: Slots, base: int, lo: int, hi: int, exchange: bool) -> None:
+    def sweep(self, weights: np.ndarray, turn: Turn) -> None:
         table = cast(Table, self.potentials[0])
-        run = table.n_states // table.shape[0] + LANES
-        scratch = (
-            aligned(1, table.n_states + LANES),
-            aligned(1, run),
-            aligned(table.order, run),
-            aligned(1, slots.theta.shape[1]),
-        )
-        shape, features = np.array(table.shape, np.int64), table.features.reshape(len(table.features), -1)
-        layout = self._index, table.bins, shape, self._parts
-        _solve(weights, features, *layout, slots, base, lo, hi, exchange, *scratch)
+        run, width = table.n_states // table.shape[0] + LANES, turn.slots.theta.shape[1]
+        costs = aligned(1, table.n_states + LANES)
+        scratch = costs, aligned(1, run), aligned(table.order, run), aligned(1, width)
+        terms = weights, table.features.reshape(len(table.features), -1), self._index, table.bins
+        _solve(terms, np.array(table.shape, np.int64), self._parts, turn, scratch)
 
 
 @inline
@@ -130,23 +125,9 @@ def _eliminate(table: np.ndarray, count: int, run: int, unary: np.ndarray, out: 
 
 
 @hot_kernel
-def _solve(
-    weights: np.ndarray,
-    features: np.ndarray,
-    index: np.ndarray,
-    bins: np.ndarray,
-    shape: np.ndarray,
-    parts: np.ndarray,
-    slots: Slots,
-    base: int,
-    lo: int,
-    hi: int,
-    exchange: bool,
-    costs: np.ndarray,
-    reduced: np.ndarray,
-    later: np.ndarray,
-    marginals: np.ndarray,
-) -> None:
+def _solve(terms: Arrays, shape: np.ndarray, parts: np.ndarray, turn: Turn, scratch: Arrays) -> None:
+    (weights, features, index, bins), (costs, reduced, later, marginals) = terms, scratch
+    slots, base, lo, hi, exchange = turn
     theta, labels, order, n_states = slots.theta, slots.labels, len(shape), costs.shape[1] - LANES
     for c in range(lo, hi):
         if c == lo or len(features) > 1 or len(bins) > 1:
@@ -158,7 +139,7 @@ def _solve(
             s, run = first + i, run // shape[i]
             _marginalize(table, shape[i], run, later, i, theta[s], marginals)
             if i == 0:
-                labels[s] = row_argmin(marginals, ZERO)
+                labels[s] = row_argmin(marginals, 0)
                 best, rest = _BEYOND, 0
                 for j in range(run):
                     value = costs[0, np.uintp(labels[s] * run + j)] + later[0, j]
@@ -168,6 +149,6 @@ def _solve(
                     rest, labels[first + other] = divmod(rest, shape[other])
             if exchange:
                 slots.energies[s] = theta[s, labels[s]]
-                transfer(slots, s, marginals, ZERO, row_min(marginals, ZERO), parts[i])
+                transfer(slots, s, marginals, 0, row_min(marginals, 0), parts[i])
                 _eliminate(table, shape[i], run, theta[s], reduced)
                 table = reduced

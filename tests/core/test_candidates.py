@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from mrflearn import Graph, InputError, LabelFeatures
-from mrflearn.graph import join
-from mrflearn.potentials.candidates import CandidateFeatures
+from mrflearn import Graph, InputError, LabelFeatures, potts, predict
+from mrflearn.graph import batches, join
+from mrflearn.potentials.unary import CandidateFeatures
 
 NODES, FEATURES, KEPT, CLASSES, OFFSET = 9, 2, 3, 7, 4
 
@@ -39,3 +39,15 @@ def test_candidates_that_do_not_fit_are_refused(candidates, message):
     unary = CandidateFeatures(np.ones((1, 1, 2)), candidates=candidates, classes=3)
     with pytest.raises(InputError, match=message):
         Graph(np.zeros((1, 2)), unaries=[unary]).energy([0], np.ones(3))
+
+
+def test_potentials_are_refused_since_they_would_compare_positions_and_not_classes():
+    unary = CandidateFeatures(np.ones((2, 1, 2)), candidates=[[0, 1], [1, 0]], classes=2)
+    with pytest.raises(InputError, match=r"unaries\[0\] gives each node its own candidates"):
+        predict(Graph(np.zeros((2, 2)), [potts([[0, 1]], [2])], [unary]), np.ones(3))
+
+
+def test_graphs_are_joined_only_if_their_unaries_mean_the_same():
+    unaries = [CandidateFeatures(np.ones((1, 1, 2)), candidates=[[0, 1]], classes=n) for n in (2, 2, 3)]
+    graphs = [Graph(np.zeros((1, 2)), unaries=own) for own in (*zip(unaries), [], unaries)]
+    assert [len(run) for run in batches(graphs)] == [2, 1, 1, 1]

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from mrflearn import InferOptions, InputError, grid_edges
 from mrflearn.inference import solve
 from mrflearn.inference.solve import solve_uai
-from mrflearn.inference.solve.dual import Dual
 from mrflearn.inference.solve.factor_graph import FactorGraph
+from mrflearn.inference.solve.solvers import Dual
 from mrflearn.io.uai import UaiModel
 from mrflearn.slaves.subgraphs import cover
 

@@ -9,10 +9,9 @@ from support.random_graphs import PAIRWISE, brute_force, random_weights
 
 from mrflearn.graph import Graph, grid_edges, join
 from mrflearn.inference.options import InferOptions
-from mrflearn.inference.predict import predict
-from mrflearn.inference.solvers import slave_ascent, trws
+from mrflearn.inference.predict import predict, slave_ascent, trws
 from mrflearn.potentials import FIXED, NONE, Distance, PnPotts, Table, potts
-from mrflearn.slaves.base import CliqueSlaves
+from mrflearn.slaves.custom import CliqueSlaves
 
 THOROUGH = InferOptions(tolerance=1e-6, iterations=200)
 BY_MESSAGES = [

@@ -72,6 +72,11 @@ def test_expansion_says_why_it_does_not_fit(potential, reason):
         predict(Graph(np.zeros((3, 3)), [potential]), NO_WEIGHTS, EXPANSION)
 
 
+def test_expansion_takes_a_metric_table_that_is_smaller_than_the_graph():
+    graph = Graph([[0, 3, np.inf], [2, 0, np.inf]], [_fixed(Table, [[0, 1]], [0, 1, 1, 0], shape=(2, 2))])
+    assert predict(graph, NO_WEIGHTS, EXPANSION).labels.tolist() == [0, 1]
+
+
 @pytest.mark.parametrize("kind", PAIRWISE)
 def test_belief_propagation_solves_a_forest(kind):
     for seed in SEEDS:

@@ -16,8 +16,8 @@ from mrflearn.learning import coordinate_ascent, team
 from mrflearn.learning.axes import Axes
 from mrflearn.learning.loop import Trainer
 from mrflearn.learning.options import TrainOptions
-from mrflearn.potentials.candidates import CandidateFeatures
 from mrflearn.potentials.messages import SPARSE
+from mrflearn.potentials.unary import CandidateFeatures
 
 BLOCKS = [Block("w", (N_WEIGHTS,))]
 HARD = sorted(path.name for path in REFERENCE.glob("graph-*"))
@@ -169,10 +169,9 @@ def test_the_quadratic_program_takes_ragged_cliques_and_candidates(steps_alone):
     unary = CandidateFeatures(
         rng.normal(size=(6, 2, 3)), 4, candidates=rng.integers(4, size=(6, 3)), classes=4
     )
-    example = Example(Graph(rng.normal(size=(6, 3)), [cliques], [unary]), rng.integers(3, size=6))
-    exact, steps = (
-        mrflearn.train([example], [Block("w", (12,))], mu=1, method=m) for m in ("qp", "adaptive")
-    )
+    graphs = Graph(rng.normal(size=(6, 3)), [cliques]), Graph(rng.normal(size=(6, 3)), [], [unary])
+    examples = [Example(graph, rng.integers(3, size=6)) for graph in graphs]
+    exact, steps = (mrflearn.train(examples, [Block("w", (12,))], mu=1, method=m) for m in ("qp", "adaptive"))
     assert exact.history[-1].gap < 1e-6
     assert exact.objective * (1 - 1e-5) <= steps.objective <= exact.objective * 1.01
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.solution import Solution
-from mrflearn.inference.solve.dual import Dual
 from mrflearn.inference.solve.factor_graph import Contradiction, FactorGraph, prune
-from mrflearn.inference.solve.search import Search
+from mrflearn.inference.solve.solvers import Dual, Search
 from mrflearn.io.uai import read_evidence, read_uai
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError
@@ -29,6 +28,8 @@ _STRIDE, _STALLED = 10, 1e-4
 _EQUAL = 1e-9
 # The tries in one round of the search for a local minimum, and of that for a way out of one.
 _SWEEPS, _PERTURBATIONS = 2, 100
+
+_Move = Callable[[np.ndarray], np.ndarray]
 
 
 def solve_uai(
@@ -106,9 +107,8 @@ def _ascend(dual: Dual, iterations: int, tolerance: float) -> tuple[np.ndarray, 
     least, gain = graph.energy(best), math.inf
     for done in range(1, min(iterations, 1 + more // stride * stride), stride):
         # Labels that meet a zero entry make the gap huge, so the bound's own height is a scale too.
-        if _is_proved(least, bound, tolerance) or gain <= _STALLED * min(
-            least - bound, bound - graph.constant
-        ):
+        scale = min(least - bound, bound - graph.constant)
+        if _is_proved(least, bound, tolerance) or gain <= _STALLED * scale:
             break
         within_step(f"pass {done}")
         reached, labels = dual.ascend(min(stride, iterations - done))
@@ -119,12 +119,7 @@ def _ascend(dual: Dual, iterations: int, tolerance: float) -> tuple[np.ndarray, 
 
 
 def _improve(
-    search: Search,
-    move: Callable[[np.ndarray], np.ndarray],
-    tries: int,
-    best: np.ndarray,
-    bound: float,
-    tolerance: float,
+    search: Search, move: _Move, tries: int, best: np.ndarray, bound: float, tolerance: float
 ) -> np.ndarray:
     """Rounds of some `tries` of one of the search's moves, while they pay and work is left."""
     before, least = math.inf, search.graph.energy(best)

@@ -12,7 +12,7 @@ from mrflearn.io.raster import Raster
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.tasks.base import Arrays, Origin
 from mrflearn.tasks.stereo.rig import Camera, row_offsets
-from mrflearn.tasks.stereo.survey import PairSurvey, survey
+from mrflearn.tasks.stereo.survey import PLENTY, PairSurvey, survey
 
 FURTHEST = 30_000  # Of a stated disparity from 0.
 # With a smaller share of the blocks found, two images are unrelated. Chance finds under a fifth of this.
@@ -131,7 +131,9 @@ def _problem(pair: Pair, may_be_negative: bool) -> str | None:
     if len((probes := probes.where((columns >= 0) & (columns < pair.shape[1]))).y):
         apart, most = np.median(np.abs(probes.dy)), _MOST_OFFSET * max(1, pair.shape[0] / 1000)
         left_over = np.abs(probes.dy - row_offsets(offset, probes.y, probes.x - probes.d, pair.shape))
-        if apart > most or np.median(left_over) > max(step / 2, 1):
+        # Probes slide along upright edges, so a few that scatter do not outweigh plenty of matches.
+        uneven = np.median(left_over) > max(step / 2, 1) and (found < PLENTY or len(left_over) > 2 * _FEWEST)
+        if apart > most or uneven:
             return (
                 f"are not rectified: their rows are about {apart:.1f} pixels apart, and only an even offset "
                 f"of up to {most - 0.5:.0f} is corrected. Rectify them with the rig's calibration."

@@ -31,12 +31,12 @@ _ALIKE = 0.35
 # Fewer blocks with texture than this are too few to judge a pair by.
 _FEWEST, _FEWEST_PROBES = 32, 12
 # If a smaller share of the blocks is found, smaller copies are tried.
-_PLENTY = 0.15
+PLENTY = 0.15
 # A range reaches this much beyond the matches, which miss thin and plain things.
 _HEADROOM = 1.25
 # On a second look, this share of the blocks is looked for, up to so many labels beyond the range. A match
 # must be this sure both ways, since among so many there are always some that chance makes clear.
-_SUSPECTS, _FURTHER, _CERTAIN = 0.01, 1024, 0.55
+_SUSPECTS, _FURTHER, _CERTAIN = 0.015, 1024, 0.55
 
 
 class Matches(NamedTuple):
@@ -94,7 +94,7 @@ def survey(left: np.ndarray, right: np.ndarray) -> PairSurvey:
         return PairSurvey()
     (left, right), largest = threads.each(_grey, (left, right)), max(min(shape) // (4 * _SIDE), 1)
     best = _survey(left, right, step := min(math.ceil(math.sqrt(math.prod(shape) / _PIXELS)), largest))
-    while best.found < _PLENTY and (step := 2 * step) <= largest:
+    while best.found < PLENTY and (step := 2 * step) <= largest:
         if (other := _survey(left, right, step)).found > best.found:
             best = other
     return best
@@ -130,7 +130,7 @@ def _survey(left: np.ndarray, right: np.ndarray, step: int) -> PairSurvey:
     nearest = step * int(_confirmed(ours, theirs, sure, _CLEAR).max(initial=0))
     found = len(matches.y) / max(textured.sum(), _FEWEST)
     # In a pattern that repeats, every block has its like, and none is clear.
-    repeats = found < _PLENTY and np.sum(likeness[textured] < _ALIKE) > textured.sum() / 3
+    repeats = found < PLENTY and np.sum(likeness[textured] < _ALIKE) > textured.sum() / 3
     if len((matches := _enlarged(matches, step)).y) > len(probes.y) > 0:
         # These are more than the probes, and lie in plainer places too.
         some = matches.where(slice(None, None, -(-len(matches.y) // _POLISHED)))
@@ -145,13 +145,13 @@ def lacking_labels(ours: np.ndarray, theirs: np.ndarray, costs: np.ndarray, disp
     The blocks whose matches cost most are looked for along their whole rows, in int16 images of contrast.
     Returns how many labels the range lacks to hold what is found. All arrays are [H, W].
     """
-    if min(costs.shape) < 2 * _SIDE:
+    start, stride = max(disparities.stop, 0), _SIDE // 2  # Further left, such a match is out of sight.
+    if min(costs[:, start:].shape) < _SIDE:
         return 0
-    misfit = box_sums(shrunk(costs, stride := _SIDE // 2), 2)
+    misfit = box_sums(shrunk(costs[:, start:], stride), 2)
     count = min(int(_SUSPECTS * misfit.size) + _FEWEST, misfit.size)
-    y, x = stride * np.array(
-        np.unravel_index(np.argpartition(-misfit, count - 1, None)[:count], misfit.shape)
-    )
+    y, x = np.divmod(np.argpartition(-misfit, count - 1, None)[:count], misfit.shape[1])
+    y, x = stride * y, start + stride * x
     ours, theirs = map(np.ascontiguousarray, (ours, theirs))
     blocks, doubt, _ = _search(ours, theirs, y, x, y, 0)
     beyond = (doubt < _CERTAIN) & (blocks.d >= disparities.stop) & (blocks.d < disparities.stop + _FURTHER)

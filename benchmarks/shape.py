@@ -21,7 +21,6 @@ from mrflearn.inference.options import InferOptions
 from mrflearn.io.entries import Samples
 from mrflearn.runtime import threads
 from mrflearn.tasks import task_of
-from mrflearn.tasks.shape.energy import layout
 from mrflearn.tasks.shape.geometry import radius
 from mrflearn.tasks.shape.samples import ShapeSample
 from mrflearn.tasks.shape.synthetic import SyntheticShapes, write_shapes
@@ -57,7 +56,7 @@ def compare(root: Path, stiffness: str) -> None:
     task = model.task
     assert isinstance(task, ShapeTask)
     print(f"trained on {len(train)} images; the stiffness is {task.statistics.stiffness or stiffness}")
-    triplets, learned = layout(task.statistics.prior)["triplets"], task.triplet_weights(model.w)
+    learned = task.triplet_weights(model.w)
     priors = {"sparse": learned, "equal": learned.mean(), "equal, halved": learned.mean() / 2, "none": 0}
     measure(task, test[:1], model.w)  # Compiles the kernels.
 
@@ -65,12 +64,12 @@ def compare(root: Path, stiffness: str) -> None:
     print("|---|---|---|---|---|---|---|")
     unit = 0.0
     for name, weights in priors.items():
-        w = model.w.copy()
-        w[triplets] = weights
+        triplets = task.triplet_weights(w := model.w.copy())
+        triplets[:] = weights
         clear, covered = measure(task, test, w), measure(task, hidden, w)
         unit = unit or clear[2]
         print(
-            f"| {name} | {np.count_nonzero(w[triplets])} ({np.mean(w[triplets] != 0):.1%}) | {clear[0]:.3f} "
+            f"| {name} | {np.count_nonzero(triplets)} ({np.mean(triplets != 0):.1%}) | {clear[0]:.3f} "
             f"| {clear[1]:.1f} | {covered[0]:.3f} | {covered[1]:.1f} | {clear[2] / unit:.1f} |",
             flush=True,
         )

@@ -61,7 +61,7 @@ def case(request, tmp_path_factory):
     source = make(kind.task, root)
     samples = data.load(kind, source, root)
     with warnings.catch_warnings(action="ignore"), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mrflearn.tasks.shape.training._VIEWS", 2)
+        patch.setattr("mrflearn.tasks.shape.graphs._VIEWS", 2)
         w = data.learn(kind, samples, epochs=10, mu=1).w
         infer = InferOptions(**kind.task.defaults(kind.options).get("infer", {}))
         task = kind.task.calibrate(samples, w, infer)

@@ -98,8 +98,8 @@ def test_v_and_the_data_term_are_linear_between_their_knots():
     task = data.Kind("denoise", knots=5, data_term="learned").fit([])
     w, labels = np.random.default_rng(0).random(17), np.array([250, 2, 30])
     graph = graph_of(task, [[0, 255, 9]])
-    prior = np.interp([248, 28], task.knots["V"], w[:5]).sum()
-    term = np.interp([250, 253, 21], task.knots["data"], w[5:]).sum()
+    prior = np.interp([248, 28], task.planes.knots["V"], w[:5]).sum()
+    term = np.interp([250, 253, 21], task.planes.knots["data"], w[5:]).sum()
     assert graph.energy(labels, w) == pytest.approx(prior + term)
     assert graph.unary(w)[range(3), labels].sum() == pytest.approx(term)
 

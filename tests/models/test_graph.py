@@ -5,6 +5,7 @@ from support import model_data as data
 from mrflearn.experiment.diagnosis import improves
 from mrflearn.learning.regularizers import positions
 from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.base import Prediction
 
 pytestmark = pytest.mark.filterwarnings("ignore:training reached")
 
@@ -168,6 +169,14 @@ def test_unknown_nodes_that_are_mostly_of_one_class_are_no_class(tmp_path, seed,
     hidden = np.random.default_rng(seed).random(400) < np.where(arrays["labels"] == 1, 0.7, 0.05)
     kind, _ = fitted(tmp_path, arrays | {"labels": np.where(hidden, -1, arrays["labels"])}, **options)
     assert "-1" not in kind.task.class_names()
+
+
+def test_another_programs_classes_add_up_over_files_with_and_without_minus_one(tmp_path):
+    kind, counts = data.Kind("graph"), []
+    for truth, labels in ([-1, 1, 1], [-1, 1, 1]), ([1, 1, 2], [2, 2, 2]):
+        np.savez(tmp_path / "a.npz", unary_features=np.ones((3, 1)), labels=truth)
+        counts.append(kind.task.counts(*data.load(kind, "a.npz", tmp_path), Prediction(np.array(labels))))
+    assert kind.task.metrics(counts) == pytest.approx({"accuracy": 4 / 6, "balanced_accuracy": 2.5 / 3})
 
 
 def test_labels_in_another_coding_than_the_training_sets_are_refused(tmp_path):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from support import model_data as data
 
-from mrflearn.runtime.errors import InputError
-from mrflearn.tasks.pn_potts.grids import PnPottsData, WindowGrid, make_data, read_field
+from mrflearn.runtime.errors import InputError, MissingTruth
+from mrflearn.tasks.pn_potts.task import PnPottsData, WindowGrid, make_data, read_grid
 
 
 def test_the_energy_is_the_papers(tmp_path):
@@ -37,7 +37,14 @@ def test_a_bad_array_is_named(tmp_path, name, array):
     good = {"unary_costs": np.ones((3, 3, 2)), "clique_features": np.ones((2, 2, 3, 1)), "labels": np.eye(3)}
     np.savez(tmp_path / "a.npz", **good | {name: array})
     with pytest.raises(InputError, match=rf"a\.npz: array '{name}'"):
-        read_field(tmp_path / "a.npz", truth=True)
+        read_grid(tmp_path / "a.npz", truth=True)
+
+
+def test_a_grid_without_labels_can_only_be_predicted(tmp_path):
+    np.savez(tmp_path / "a.npz", unary_costs=np.ones((3, 3, 2)), clique_features=np.ones((2, 2, 3, 1)))
+    assert read_grid(tmp_path / "a.npz", truth=False).labels is None
+    with pytest.raises(MissingTruth, match="no array 'labels'"):
+        read_grid(tmp_path / "a.npz", truth=True)
 
 
 def test_the_window_must_fit():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mrflearn
-from mrflearn.tasks.shape import TASK, training
+from mrflearn.tasks.shape import TASK, graphs
 from mrflearn.tasks.shape.samples import ShapeSample
 from mrflearn.tasks.shape.synthetic import SyntheticShapes, draw_shape
 from mrflearn.tasks.shape.task import ShapeOptions
@@ -26,7 +26,7 @@ def scans():
     train = samples[:9]
     task = TASK.prepare(ShapeOptions(kind="shape"), train)
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
-        patch.setattr(training, "_VIEWS", 18)  # They weigh 18 in place of 60, and μ follows.
+        patch.setattr(graphs, "_VIEWS", 18)  # They weigh 18 in place of 60, and μ follows.
         examples = [example for sample in train for example in task.examples(sample)]
         w = mrflearn.train(examples, task.blocks(), regularizer="l1", mu=660, epochs=90).w
     return SimpleNamespace(task=task, w=w, train=train, test=samples[9:])

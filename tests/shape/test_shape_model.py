@@ -10,8 +10,7 @@ from mrflearn.io.images import read_mask, write_png
 from mrflearn.io.landmarks import write_landmarks
 from mrflearn.runtime.errors import InputError, ResultWarning
 from mrflearn.tasks.base import Origin, Prediction
-from mrflearn.tasks.shape import TASK, training
-from mrflearn.tasks.shape.energy import layout
+from mrflearn.tasks.shape import TASK, graphs
 from mrflearn.tasks.shape.geometry import fill, radius, to_complex, to_xy
 from mrflearn.tasks.shape.prior import Prior
 from mrflearn.tasks.shape.samples import ShapeSample, Start
@@ -28,7 +27,7 @@ def fitted(samples, **options):
 
 
 def triplet_weights(scans):
-    return scans.w[layout(scans.task.statistics.prior)["triplets"]]
+    return scans.task.triplet_weights(scans.w)
 
 
 def test_nine_scans_are_enough_with_default_settings(scans):
@@ -91,8 +90,8 @@ def test_a_given_start_chooses_between_two_objects(scans, copy):
 
 @pytest.mark.parametrize("images", [1, 3, 9])
 def test_the_examples_weigh_the_same_for_any_number_of_images(scans, monkeypatch, images):
-    monkeypatch.setattr(training, "_VIEWS", 4)
-    monkeypatch.setattr(training, "windows_example", lambda prior, evidence, windows, share: share)
+    monkeypatch.setattr(graphs, "_VIEWS", 4)
+    monkeypatch.setattr(graphs, "windows_example", lambda prior, evidence, windows, share: share)
     samples = scans.train[:images]
     task = fitted(samples)
     assert sum(share for sample in samples for share in task.examples(sample)) == pytest.approx(4)

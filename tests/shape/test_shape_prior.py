@@ -35,7 +35,9 @@ def test_tables_hold_the_weighted_gaussian_exponent_of_each_labelling(seed):
     labels = np.random.default_rng(seed).integers(3, size=7)
     off = np.angle(np.exp(1j * (inner_angles(candidates[range(7), labels], PRIOR.triplets) - PRIOR.means)))
     expected = weights * np.einsum("ci,cij,cj->c", off, PRIOR.precisions, off) / 2
-    found = PRIOR.energies(candidates, weights)[range(len(weights)), labels[PRIOR.triplets] @ [9, 3, 1]]
+    found = PRIOR.energies(candidates, weights).reshape(-1, 27)[
+        range(len(weights)), labels[PRIOR.triplets] @ [9, 3, 1]
+    ]
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
 
 
@@ -64,7 +66,7 @@ def test_similar_shapes_have_no_loss(seed, factor, shift):
 def test_an_angle_counts_by_the_length_of_its_arms():
     truth, triplets = np.array([0, 1, 1j, 5, 5j]), np.array([[0, 1, 2], [0, 3, 4]])
     stretched = truth.real + 1.02j * truth.imag
-    small, large = losses(truth, triplets, stretched[:, None])[:, 0]
+    small, large = losses(truth, triplets, stretched[:, None])
     assert large == pytest.approx(25 * small, rel=1e-3)
 
 

@@ -3,10 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from mrflearn.tasks.shape.energy import boundary, layout
 from mrflearn.tasks.shape.geometry import scatter
+from mrflearn.tasks.shape.graphs import Window, layout, windows_example
 from mrflearn.tasks.shape.prior import losses
-from mrflearn.tasks.shape.training import Window, windows_example
 
 
 @pytest.mark.parametrize("points", [[2, 3, 4], [3, 4, 5, 6, 7, 8], [9, 10, 11, 0, 1, 2, 3]])
@@ -22,10 +21,9 @@ def test_a_window_has_the_energy_and_loss_of_the_whole_outline(scans, points):
     labels[points] = own
     moved = candidates[range(len(truth)), labels][:, None]
 
-    expected = (
-        boundary(prior, evidence, candidates, 1).costs(w)[range(12), 4 * labels + np.roll(labels, -1)].sum()
-    )
-    expected += w[layout(prior)["triplets"]] @ (prior.energies(moved) - prior.energies(truth[:, None]))[:, 0]
+    at, terms = layout(len(prior.triplets)), evidence.of_segments(candidates, 1)
+    expected = terms[range(12), 4 * labels + np.roll(labels, -1)].sum(axis=0) @ w[at["boundary"][1]]
+    expected += w[at["triplets"]] @ (prior.energies(moved) - prior.energies(truth[:, None]))
     graph, both = example.graph, np.tile(own, 2)
     assert graph.energy(both, w) - graph.energy(example.truth, w) == pytest.approx(expected, rel=1e-3)
 

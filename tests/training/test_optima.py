@@ -13,7 +13,7 @@ from support.references import REFERENCE, assert_reaches, random_examples, refer
 import mrflearn
 from mrflearn import Block, Example, Graph, LabelFeatures, NodeFeatures, PnPotts, Table, grid_edges, potts
 from mrflearn.learning import coordinate_ascent, team
-from mrflearn.learning.axes import Axes
+from mrflearn.learning.adaptive import Axes
 from mrflearn.learning.loop import Trainer
 from mrflearn.learning.options import TrainOptions
 from mrflearn.potentials.messages import SPARSE

@@ -1,10 +1,9 @@
-"""Noisy images and their clean twins: reading and checking them, and the grey levels that the model sees."""
+"""Noisy images and their clean twins: reading and checking them, and writing and scoring a result."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,15 +14,14 @@ from mrflearn.io.raster import Raster, merge_equal_channels, read_raster, uprigh
 from mrflearn.io.reading import open_input
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Arrays, Origin, Region, spread
-from mrflearn.tasks.pictures import TURNS
+from mrflearn.tasks.pictures import TURNS, grey_picture
 
 # The share of values that may lie over a quarter of the range beyond black or white.
 _MOST_OVERSHOOT = 0.1
-# Noise of fewer of the usual 256 levels than this would be coded too coarsely in them.
-_LEAST_NOISE = 4
 # Twins are compared on at most this many blocks along a side, if they have this many pixels along each.
 _BLOCKS, _LEAST_SIDE = 16, 16
 _PAIRS_COMPARED = 12
+_MAX_PSNR = 100.0  # That of a perfect result, since JSON has no infinity.
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,12 @@ class NoisyImage(Arrays):
     raster: Raster | None = None
 
     @property
-    def planes(self) -> int:
+    def channels(self) -> int:
         return np.atleast_3d(self.noisy).shape[2]
+
+    @property
+    def has_data(self) -> np.ndarray:
+        return np.ones(self.noisy.shape[:2], bool) if self.known is None else self.known
 
     @property
     def white(self) -> int | None:
@@ -99,7 +101,7 @@ def checked(image: np.ndarray, labels: int, source: object) -> np.ndarray:
     if not np.isfinite([values.min(), values.max()]).all():
         raise InputError(f"{source}: the image holds NaN or infinite values. Replace them.")
     if values.dtype == np.uint8:
-        _require_within(values, labels, source)
+        require_within(values, labels, source)
     return merge_equal_channels(values) if values.shape[2] == 3 else values[..., 0]
 
 
@@ -132,108 +134,19 @@ def usual_white(image: np.ndarray) -> int | None:
     if image.dtype == np.uint16:
         return None if 0 < image.max() < 2**12 else 65535  # Less may be 8, 10 or 12 bits.
     white = 1 if image.dtype.kind == "f" and image.max() <= 4 else 255
-    return white if _fits(image, white) else None
+    return white if fits_within(image, white) else None
 
 
-def _fits(image: np.ndarray, white: float) -> bool:
+def fits_within(image: np.ndarray, white: float) -> bool:
     return bool(np.mean((image < -white / 4) | (image > 1.25 * white)) < _MOST_OVERSHOOT)
 
 
-def _require_within(levels: np.ndarray, labels: int, source: object) -> None:
+def require_within(levels: np.ndarray, labels: int, source: object) -> None:
     if levels.max() >= labels:
         raise InputError(
             f"{source}: holds grey level {levels.max()}, but model.labels is {labels}. "
             f"Raise model.labels to at least {int(levels.max()) + 1}."
         )
-
-
-class Levels(NamedTuple):
-    """How an image's values become whole grey levels: value = black + unit · level.
-
-    bounded: whether the levels end at 0 and at white. Otherwise there are as many as the image needs.
-    """
-
-    black: float
-    unit: float
-    bounded: bool
-
-    @classmethod
-    def of(cls, sample: NoisyImage, white: float | None, unit: float | None) -> "Levels":
-        """For a model with the training set's own `unit`, or else with 256 levels from 0 to white."""
-        image = sample.noisy
-        if unit:
-            return cls(float(image.min()), unit, False)
-        # The training set's white comes before a guess from one image, which may be dark or overshoot.
-        same_kind = white and image.dtype != np.uint8 and (image.dtype == np.uint16) == (white > 255)
-        white = white if white and same_kind and _fits(image, white) else sample.white
-        if not white:
-            raise InputError(
-                f"{sample.origin['noisy']}: the range is ambiguous: its {image.dtype} values run from "
-                f"{image.min():g} to {image.max():g}, and the weights are for images from black to white. "
-                "Train on images like it, or scale it to 0..255, to 0..1 as floats, or to 0..65535 as uint16."
-            )
-        return cls(0, white / 255, True)
-
-    def encode(self, image: np.ndarray) -> np.ndarray:
-        if self == (0, 1, True) and image.dtype == np.uint8:
-            return image
-        levels = np.rint((image.astype(float) - self.black) / self.unit)
-        return levels.clip(0, 255).astype(np.uint8) if self.bounded else levels
-
-    def decode(self, levels: np.ndarray, labels: int, dtype: np.dtype) -> np.ndarray:
-        levels = np.rint(levels).clip(0, labels - 1) if self.bounded else levels
-        return in_type(self.black + self.unit * levels, dtype)
-
-    def check(self, sample: NoisyImage, labels: int) -> None:
-        """Refuse an image in other units than these, whose detail would be lost or would all look alike."""
-        image, source = sample.noisy, sample.origin["noisy"]
-        if self.bounded:
-            _require_within(self.encode(image.max(keepdims=True)), labels, source)
-        if self.bounded and image.dtype == np.uint8:
-            return
-        if (float(image.max()) - self.black) / self.unit > 2**24:  # Float32 would lose the noise.
-            raise InputError(
-                f"{source}: its values run from {image.min():g} to {image.max():g}, too far for grey "
-                f"levels of {self.unit:.3g}. If the extremes mark gaps, save those as NaN or as nodata."
-            )
-        rows = (image[:: -(-len(image) // 256)].astype(float) - self.black) / self.unit
-        steps = np.abs(np.diff(rows, axis=1)) if rows.shape[1] > 1 else np.zeros(1)
-        is_lost = 0 < steps.mean() < 0.5 and np.abs(rows - np.rint(rows)).mean() > steps.mean() / 4
-        if is_lost or np.median(steps) > labels:
-            raise InputError(
-                f"{source}: its neighbouring pixels differ by {self.unit * steps.mean():.3g} on average, but "
-                f"the weights are for {labels} grey levels that lie {self.unit:.3g} apart. Give it in the "
-                "units of the training images, or train on images like it."
-            )
-
-
-def choose_levels(samples: Iterable[NoisyImage], labels: int) -> tuple[float | None, float | None]:
-    """The `white` or the `unit` of a training set. Eight-bit images need neither.
-
-    A unit of its own puts the largest errors a quarter of the labels apart, or less if that is all there is.
-    """
-    types, whites, ranges, errors = set(), set(), [], [np.zeros(1)]
-    for sample in samples:
-        assert sample.clean is not None
-        types.add(sample.noisy.dtype)
-        whites.add(sample.white or 0)
-        ranges.append(
-            [float(end(image)) for image in (sample.noisy, sample.clean) for end in (np.min, np.max)]
-        )
-        few = sample.crop((slice(None, None, -(-sample.noisy.size // 4096)),))
-        errors.append(np.abs(few.errors(few.noisy)))
-    if types <= {np.dtype(np.uint8)}:
-        return None, None
-    # A dark image suggests a lower white than the others do, or among 16-bit ones none.
-    white, error, whole = max(whites), np.concatenate(errors), all(dtype.kind != "f" for dtype in types)
-    noisy_low, noisy_high, low, high = np.transpose(ranges)
-    fits = (min(whites) or white > 255) and low.min() >= -0.01 * white and high.max() <= 1.01 * white
-    if fits and ((whole and white == 255) or np.sqrt(np.mean(error**2)) >= _LEAST_NOISE * white / 255):
-        return white, None
-    unit = min(
-        (noisy_high - noisy_low).max() / (labels - 1), 4 * np.quantile(error, 0.999) / labels or np.inf
-    )
-    return None, float(max(unit, 1) if whole else unit or 1)
 
 
 def check_turn(sample: NoisyImage) -> None:
@@ -313,7 +226,7 @@ def write_result(stem: Path, values: np.ndarray, sample: NoisyImage) -> None:
     """In the input's form, with its alpha, and with its own values where it had no data."""
     raster = sample.raster or Raster(sample.noisy)
     if (missing := raster.missing()) is not None:
-        stored = np.atleast_3d(raster.colours())[..., : sample.planes]
+        stored = np.atleast_3d(raster.colours())[..., : sample.channels]
         values = np.where(missing[..., None], stored, np.atleast_3d(values)).reshape(values.shape)
     if raster.alpha is not None:
         values = np.dstack([values, raster.alpha.astype(values.dtype)])
@@ -321,3 +234,35 @@ def write_result(stem: Path, values: np.ndarray, sample: NoisyImage) -> None:
         write_npy(f"{stem}.npy", values)
     else:
         write_like(stem, values, raster)
+
+
+def read_result(folder: Path, name: str, sample: NoisyImage, labels: int) -> np.ndarray:
+    """Another program may have written a PNG of 8 bits, whatever the input was."""
+    own, png = folder / (name + output_suffix(sample.origin["noisy"])), folder / f"{name}.png"
+    path = png if png.exists() and not own.exists() else own
+    image = checked(stored_colours(read_raster(path)), labels, path)
+    require_same_size({path: image, "its input image": sample.noisy})
+    if image.ndim > sample.noisy.ndim:
+        raise InputError(f"{path}: is in colour, but its input image is grey. Run `infer` again.")
+    return in_form_of(image, sample.noisy)
+
+
+def scores(sample: NoisyImage, values: np.ndarray, labels: int) -> dict[str, float]:
+    assert sample.clean is not None
+    if not (error := sample.errors(values)).size:
+        return {}
+    white = sample.white or (65535 if sample.noisy.dtype == np.uint16 else None)
+    peak = white * (labels - 1) / 255 if white else np.ptp(sample.clean.astype(float)) or 1
+    relative = max(np.mean(error**2) / peak**2, 10 ** (-_MAX_PSNR / 10))
+    return {"mae": float(np.abs(error).mean()), "psnr": float(-10 * np.log10(relative))}
+
+
+def panels(sample: NoisyImage, denoised: np.ndarray, labels: int) -> dict[str, np.ndarray]:
+    """Deeper images than 8 bits are stretched over the noisy one's range."""
+    is_bytes = sample.noisy.dtype == np.uint8
+    black, white = (0, labels - 1) if is_bytes else np.quantile(sample.noisy.astype(float), [0.001, 0.999])
+    shown = {"input": sample.noisy, "prediction": denoised}
+    if sample.clean is not None:
+        error = np.abs(denoised.astype(float) - sample.clean)
+        shown |= {"truth": sample.clean, "error × 8": black + 8 * error}
+    return {name: grey_picture(a.astype(float) - black, white - black or 1) for name, a in shown.items()}

@@ -203,11 +203,11 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
         file, labels = sample.file, self.statistics.labels
         places = file.edges.size + (0 if file.cliques is None else file.cliques.size)
         stored = sum(array.nbytes for array in vars(file).values() if array is not None)
-        return Size(file.n_nodes, labels, places, 2 * stored + 4 * file.n_nodes * labels)
+        return Size(file.n_nodes, labels, places, graph_bytes=2 * stored + 4 * file.n_nodes * labels)
 
     def graph(self, file: GraphFile, at: dict[str, np.ndarray]) -> tuple[Graph, float]:
         """All graphs side by side, and what was taken out of the costs. `at` is the weights' `positions`."""
-        labels, offset = self.statistics.labels, 0.0
+        labels, pairwise, offset = self.statistics.labels, self.options.pairwise, 0.0
         costs, unaries = file.allowed_costs(labels), list[UnaryFeatures]()
         if file.unary_features is not None:
             unaries.append(NodeFeatures(file.unary_features, at["unary"][0, 0]))
@@ -221,9 +221,7 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
 
         # Potentials stay even when empty, since only graphs with the same potentials are batched.
         features = _or_ones(file.edge_features, len(file.edges), len(at["pairwise"]))
-        potentials = [
-            classes.edge_potential(self.options.pairwise, labels, at["pairwise"], file.edges, features)
-        ]
+        potentials = [classes.edge_potential(pairwise, labels, at["pairwise"], file.edges, features)]
         if "cliques" in at and file.cliques is not None:
             features = _or_ones(file.clique_features, len(file.cliques), at["cliques"].shape[1])
             potentials.append(classes.clique_rewards(at["cliques"], file.cliques, features))
@@ -255,14 +253,16 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
 
     def score(self, sample: Graphs, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
         alone = None if w is None else unary_labels(self.graph(sample.file, positions(self.blocks()))[0], w)
-        return classes.accuracies(*self._compared(sample, prediction), alone)
+        is_class = int(UNKNOWN in prediction.values)  # Another program predicts −1 only as a class.
+        return classes.accuracies(self.truth(sample) + is_class, prediction.values + is_class, alone)
 
     def counts(self, sample: Graphs, prediction: Prediction) -> dict[int, np.ndarray]:
         """For each true label, its nodes that are right and all its nodes."""
-        truth, labels = self._compared(sample, prediction)
+        truth, labels = self.truth(sample), prediction.values
         true, inverse = np.unique(truth, return_inverse=True)
         rows = np.column_stack([np.bincount(inverse, truth == labels), np.bincount(inverse)])
-        return {label: row for label, row in zip(true.tolist(), rows, strict=True) if label != UNKNOWN}
+        counts = dict(zip(true.tolist(), rows, strict=True))
+        return {label: row for label, row in counts.items() if label != UNKNOWN or UNKNOWN in labels}
 
     def metrics(self, counts: Sequence[dict[int, np.ndarray]]) -> dict[str, float]:
         totals = defaultdict[int, np.ndarray](lambda: np.zeros(2))
@@ -275,10 +275,6 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
             "accuracy": float(right.sum() / known.sum()),
             "balanced_accuracy": float(np.mean(right / known)),
         }
-
-    def _compared(self, sample: Graphs, prediction: Prediction) -> tuple[np.ndarray, np.ndarray]:
-        is_class = int(prediction.values.min() == UNKNOWN)  # Another program predicts −1 only as a class.
-        return self.truth(sample) + is_class, prediction.values + is_class
 
     def baseline(self, sample: Graphs, w: np.ndarray | None) -> Prediction | None:
         """Each node's cheapest label, or without costs the commonest label of the training set."""
@@ -323,15 +319,10 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
 
 def _shares(entry: Entry, parts: int) -> list[Entry]:
     """Deal out the graphs of an entry, which may be a share already, into at most `parts` entries."""
-    graphs = entry.settings.get("share") or range(
-        read_graph_file(entry.files["graph"]).graph_numbers().max() + 1
-    )
-    return [
-        Entry(
-            f"{entry.name} ({i + 1} of {parts})", entry.files, {**entry.settings, "share": graphs[i::parts]}
-        )
-        for i in range(min(parts, len(graphs)))
-    ]
+    if not (graphs := entry.settings.get("share")):
+        graphs = range(read_graph_file(entry.files["graph"]).graph_numbers().max() + 1)
+    shares = ({**entry.settings, "share": graphs[i::parts]} for i in range(min(parts, len(graphs))))
+    return [Entry(f"{entry.name} ({i} of {parts})", entry.files, own) for i, own in enumerate(shares, 1)]
 
 
 def _or_ones(features: np.ndarray | None, count: int, columns: int) -> np.ndarray:

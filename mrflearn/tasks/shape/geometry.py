@@ -156,12 +156,8 @@ class Canvas(NamedTuple):
         height, width = (max(1, int(side * zoom)) for side in image.shape[:2])
         box = (0, 0, min(width / zoom, image.shape[1]), min(height / zoom, image.shape[0]))
         planes = np.moveaxis(np.atleast_3d(image), 2, 0)
-        pixels = np.array(
-            [
-                Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR, box)
-                for plane in planes
-            ]
-        )
+        resized = [Image.fromarray(p).resize((width, height), Image.Resampling.BILINEAR, box) for p in planes]
+        pixels = np.array(resized)
         if len(pixels) != channels:
             pixels = pixels.mean(axis=0, keepdims=True).repeat(channels, axis=0)
         return cls((pixels - pixels.mean()) / max(pixels.std(), 1e-3), zoom)

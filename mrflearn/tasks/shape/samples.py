@@ -172,10 +172,8 @@ def _edge_strengths(image: np.ndarray, outlines: Sequence[np.ndarray]) -> list[f
     strengths = []
     for points in map(canvas.from_image, outlines):
         along = np.exp(1j * np.angle(np.roll(points, -1) - np.roll(points, 1)))
-        y, x = (
-            np.rint(at).clip(0, side - 1).astype(int)
-            for at, side in zip((points.imag, points.real), size, strict=True)
-        )
+        y = np.rint(points.imag).clip(0, size[0] - 1).astype(int)
+        x = np.rint(points.real).clip(0, size[1] - 1).astype(int)
         across = np.linalg.norm(right[:, y, x] * along.imag - down[:, y, x] * along.real, axis=0)
         strengths.append(float(np.mean(across * _within(points, size))) + 1e-3)
     return strengths

@@ -8,21 +8,10 @@ import numpy as np
 
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Statistics
-from mrflearn.tasks.shape.evidence import TERMS, Evidence, Regions
-from mrflearn.tasks.shape.geometry import (
-    Canvas,
-    Outline,
-    choose_controls,
-    mean_side,
-    procrustes,
-    radius,
-    scatter,
-    signed_area,
-    to_complex,
-    to_xy,
-)
+from mrflearn.tasks.shape import geometry
+from mrflearn.tasks.shape.evidence import TERMS, Evidence, Profiles, Regions, pyramid
+from mrflearn.tasks.shape.geometry import Canvas, Outline, mean_side, procrustes, radius, scatter
 from mrflearn.tasks.shape.prior import Prior
-from mrflearn.tasks.shape.profiles import Profiles, pyramid
 from mrflearn.tasks.shape.samples import ShapeSample
 
 _MODES = 6
@@ -65,19 +54,14 @@ class Poses(NamedTuple):
 
     @classmethod
     def fit(
-        cls,
-        aligned: np.ndarray,
-        poses: np.ndarray,
-        outlined: Iterable[tuple[Evidence, np.ndarray]],
+        cls, aligned: np.ndarray, poses: np.ndarray, outlined: Iterable[tuple[Evidence, np.ndarray]]
     ) -> "Poses":
         """From all aligned control points [n, K] and poses [n, 4], and evidence and points."""
         mean = aligned.mean(axis=0)
-        _, lengths, directions = np.linalg.svd(
-            to_xy(aligned - mean).reshape(len(aligned), -1), full_matrices=False
-        )
-        modes = to_complex((lengths[:, None] * directions).reshape(-1, len(mean), 2)[:_MODES]) / np.sqrt(
-            len(aligned)
-        )
+        offsets = geometry.to_xy(aligned - mean).reshape(len(aligned), -1)
+        _, lengths, directions = np.linalg.svd(offsets, full_matrices=False)
+        axes: np.ndarray = (lengths[:, None] * directions).reshape(-1, len(mean), 2)
+        modes = geometry.to_complex(axes[:_MODES]) / np.sqrt(len(aligned))
 
         moments = np.zeros((2, len(TERMS)))
         for evidence, points in outlined:
@@ -113,9 +97,8 @@ class Poses(NamedTuple):
 
         # The change in each number that moves the points by about one radius, or by less for a slight mode.
         size = np.exp(centre[2]) * mean_side(evidence.size)
-        units = np.r_[
-            size / np.array(evidence.size[::-1]), 0.7, 1, 0.7 / np.maximum(radius(self.modes), 0.07)
-        ]
+        of_modes = 0.7 / np.maximum(radius(self.modes), 0.07)
+        units = np.array([size / evidence.size[1], size / evidence.size[0], 0.7, 1, *of_modes])
         for survivors, trials, step_size in _STAGES:
             kept = np.argsort(best)[:survivors]
             guesses, best = guesses[kept], best[kept]
@@ -136,14 +119,8 @@ class Poses(NamedTuple):
 
 def pose_of(centre: complex, factor: complex, size: tuple[int, ...]) -> np.ndarray:
     """The pose [4] that takes an aligned shape z to `centre + factor · z` in an image of this size."""
-    return np.array(
-        [
-            centre.real / size[1],
-            centre.imag / size[0],
-            np.log(abs(factor) / mean_side(size)),
-            np.angle(factor),
-        ]
-    )
+    log_radius = np.log(abs(factor) / mean_side(size))
+    return np.array([centre.real / size[1], centre.imag / size[0], log_radius, np.angle(factor)])
 
 
 class Images(NamedTuple):
@@ -178,9 +155,9 @@ class ShapeStatistics(Statistics):
         outline = Outline.fit(procrustes(shapes)[0], controls)
         aligned, factors = procrustes(shapes[:, controls])
         poses = np.array(list(map(pose_of, shapes[:, controls].mean(axis=1), factors, sizes)))
-        relative = radius(shapes[:, controls]) / list(map(mean_side, sizes))
+        logs = np.log(radius(shapes[:, controls]) / list(map(mean_side, sizes)))
         channels = 3 if all(len(size) == 3 for size in sizes) else 1
-        images = Images(len(shapes), channels, float(np.exp(np.log(relative).mean())))
+        images = Images(len(shapes), channels, float(np.exp(logs.mean())))
 
         def outlined() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for sample in samples:
@@ -188,13 +165,9 @@ class ShapeStatistics(Statistics):
                 yield canvas.pixels, canvas.from_image(sample.truth)
 
         regions = Regions.fit(outlined(), images.channels)
-        pyramids = (
-            (pyramid(pixels, regions.likeness(pixels)), truth[controls]) for pixels, truth in outlined()
-        )
+        pyramids = ((pyramid(own, regions.likeness(own)), truth[controls]) for own, truth in outlined())
         profiles = Profiles.fit(pyramids, outline.knots)
-        seen = (
-            (Evidence(pixels, outline, regions, profiles), truth[controls]) for pixels, truth in outlined()
-        )
+        seen = ((Evidence(own, outline, regions, profiles), truth[controls]) for own, truth in outlined())
         return cls(images, outline, Prior.fit(aligned), regions, profiles, Poses.fit(aligned, poses, seen))
 
     def evidence(self, pixels: np.ndarray) -> Evidence:
@@ -209,7 +182,7 @@ def _corresponding(names: Sequence[str], outlines: Sequence[np.ndarray]) -> np.n
                 f"the landmarks of {name} are {len(outline)} points, but those of {names[0]} are "
                 f"{len(outlines[0])}. Mark the same places, in the same order, in every training image."
             )
-        if signed_area(outline) * signed_area(outlines[0]) < 0:
+        if geometry.signed_area(outline) * geometry.signed_area(outlines[0]) < 0:
             raise InputError(
                 f"the landmarks of {name} and {names[0]} run round the object in opposite directions. "
                 "Reverse one list, or flip the image if it shows a mirrored object."
@@ -221,7 +194,7 @@ def _controls(shapes: np.ndarray, wanted: int | Sequence[int]) -> np.ndarray:
     # A landmark that always repeats the one before it, as when a file closes its polygon, adds nothing.
     distinct = np.flatnonzero((shapes != np.roll(shapes, 1, axis=1)).any(axis=0))
     if isinstance(wanted, int):
-        return distinct[choose_controls(procrustes(shapes[:, distinct])[0], wanted)]
+        return distinct[geometry.choose_controls(procrustes(shapes[:, distinct])[0], wanted)]
     if max(wanted) >= shapes.shape[1]:
         raise InputError(
             f"model.control_points lists landmark {max(wanted)}, but the outlines have {shapes.shape[1]}, "

@@ -19,8 +19,7 @@ from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.settings import Name
 from mrflearn.tasks.base import ModelOptions, Prediction, Size, Task
 from mrflearn.tasks.calibration import fit_factor, scaled
-from mrflearn.tasks.shape import pictures, training
-from mrflearn.tasks.shape.energy import layout, refine, weight_blocks
+from mrflearn.tasks.shape import graphs
 from mrflearn.tasks.shape.evidence import Evidence
 from mrflearn.tasks.shape.geometry import dice, fill, to_complex, to_xy
 from mrflearn.tasks.shape.samples import ShapeSample, check_agreement, read_sample
@@ -38,6 +37,7 @@ _USUAL_STIFFNESS = 16.0  # Where the search starts, and what holds until it is m
 _LEAST_GAIN = 0.02
 # Refinement takes time in proportion to the triplets, so a dense prior is calibrated on fewer views.
 _MOST_VIEWS, _TRIPLETS_IN_ALL_VIEWS = 12, 1800
+_PREDICTED, _TRUE = (255, 214, 0), (0, 200, 255)
 
 
 class ShapeOptions(ModelOptions):
@@ -105,7 +105,7 @@ class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
         return cls(options, ShapeStatistics.fit(samples, options.control_points))
 
     def blocks(self) -> list[Block]:
-        return weight_blocks(self.statistics.prior)
+        return graphs.weight_blocks(len(self.statistics.prior.triplets))
 
     def validate(self, sample: ShapeSample) -> None:
         if sample.landmarks is None:
@@ -118,10 +118,10 @@ class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
         check_agreement([sample])
 
     def size(self, sample: ShapeSample) -> Size:
-        return training.training_size(self.statistics)
+        return graphs.training_size(self.statistics)
 
     def examples(self, sample: ShapeSample) -> Iterable[Example]:
-        return training.training_examples(self.statistics, sample)
+        return graphs.training_examples(self.statistics, sample)
 
     def predict(self, sample: ShapeSample, w: np.ndarray, options: InferOptions) -> Prediction:
         canvas = self.statistics.images.canvas(sample.image)
@@ -144,7 +144,7 @@ class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
             sample = samples[i * len(samples) // count]
             canvas = statistics.images.canvas(sample.image)
             truth = canvas.from_image(sample.truth[statistics.outline.controls])
-            evidence = statistics.evidence(training.random_view(canvas.pixels, truth, rng)[0])
+            evidence = statistics.evidence(graphs.random_view(canvas.pixels, truth, rng)[0])
             views.append((evidence, self._start(sample, evidence), truth))
 
         def error(stiffness: float) -> float:
@@ -158,34 +158,34 @@ class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
         return self.having(stiffness=fit_factor(error, _STIFFNESSES, _USUAL_STIFFNESS, _LEAST_GAIN))
 
     def triplet_weights(self, w: np.ndarray) -> np.ndarray:
-        return w[layout(self.statistics.prior)["triplets"]]
+        """A view of them."""
+        return w[: len(self.statistics.prior.triplets)]
 
     def stiffened(self, w: np.ndarray) -> np.ndarray:
         """The weights of the energy that prediction minimises."""
         stated, fitted = self.options.stiffness, self.statistics.stiffness
         if stated == "auto" and fitted is not None:
             return scaled(w, self.blocks(), "triplets", fitted)
+        survivors = np.flatnonzero(self.triplet_weights(w))
         w = scaled(w, self.blocks(), "triplets", _USUAL_STIFFNESS if stated == "auto" else stated)
-        survivors = layout(self.statistics.prior)["triplets"][self.triplet_weights(w) != 0]
-        w[survivors] += w[survivors].sum() / max(len(survivors), 1)
+        triplets = self.triplet_weights(w)
+        triplets[survivors] += triplets[survivors].sum() / max(len(survivors), 1)
         return w
 
     def _start(self, sample: ShapeSample, evidence: Evidence) -> np.ndarray:
         """The control points [K] that refinement starts from."""
         poses, given = self.statistics.poses, None
         if start := sample.start:
-            given = pose_of(
-                complex(start.x, start.y), np.exp(1j * np.radians(start.angle)), sample.image.shape
-            )
+            turn = np.exp(1j * np.radians(start.angle))
+            given = pose_of(complex(start.x, start.y), turn, sample.image.shape)
             given[2] = poses.centre[2] + np.log(start.scale)
         return poses.search(evidence, given)
 
     def _refine(
         self, evidence: Evidence, start: np.ndarray, w: np.ndarray, infer: InferOptions
     ) -> np.ndarray:
-        return refine(
-            self.statistics.prior, evidence, start, w, self.options.candidates, self.options.rounds, infer
-        )
+        prior, options = self.statistics.prior, self.options
+        return graphs.refine(prior, evidence, start, w, options.candidates, options.rounds, infer)
 
     def score(self, sample: ShapeSample, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
         outline, truth, size = to_complex(prediction.values), sample.truth, sample.image.shape
@@ -205,9 +205,7 @@ class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
         dots = outline[self.statistics.outline.controls] if self.is_prepared else outline
         write_landmarks(folder / f"{name}.csv", prediction.values)
         write_png(folder / f"{name}.png", fill(outline, sample.image.shape))
-        write_png(
-            folder / f"{name}.overlay.png", pictures.overlay(sample.image, outline, dots, pictures.PREDICTED)
-        )
+        write_png(folder / f"{name}.overlay.png", _overlay(sample.image, outline, dots, _PREDICTED))
 
     def read(self, sample: ShapeSample, folder: Path, name: str) -> Prediction:
         points = read_landmarks(path := folder / f"{name}.csv")
@@ -222,17 +220,46 @@ class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
         self, sample: ShapeSample, prediction: Prediction, w: np.ndarray | None
     ) -> dict[str, np.ndarray]:
         image, outline = sample.image, to_complex(prediction.values)
-        shown = {
-            "input": pictures.in_colour(image),
-            "prediction": pictures.overlay(image, outline, outline, pictures.PREDICTED),
-        }
+        shown = {"input": _in_colour(image), "prediction": _overlay(image, outline, outline, _PREDICTED)}
         if (truth := sample.landmarks) is not None:
-            shown["truth"] = pictures.overlay(image, truth, truth, pictures.TRUE)
-            shown["error"] = pictures.mask_errors(image, fill(outline, image.shape), fill(truth, image.shape))
+            shown["truth"] = _overlay(image, truth, truth, _TRUE)
+            predicted, true = fill(outline, image.shape), fill(truth, image.shape)
+            shown["error"] = error = _in_colour(image) // 2
+            error[predicted & ~true], error[true & ~predicted] = _PREDICTED, _TRUE
         return shown
 
     def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
-        own, mean = self.statistics, self.statistics.poses.mean
-        pictures.plot_triplets(
-            figure, own.outline.complete(mean), mean, own.prior.triplets, self.triplet_weights(w)
-        )
+        """The triplets whose weights are not zero, on the mean shape, the heaviest on top."""
+        from matplotlib.collections import LineCollection
+
+        points, weights = self.statistics.poses.mean, self.triplet_weights(w)
+        outline, kept = self.statistics.outline.complete(points), np.count_nonzero(weights)
+        order = np.argsort(weights)[len(weights) - kept :]
+        corners = to_xy(points[self.statistics.prior.triplets[order][:, [0, 1, 2, 0]]])
+        widths = 0.4 + 1.8 * weights[order] / (weights.max() or 1)
+        lines = LineCollection([*corners], array=weights[order], cmap="viridis_r", lw=widths, alpha=0.8)
+        axes = figure.add_subplot(aspect="equal")
+        axes.fill(outline.real, outline.imag, facecolor="0.92", edgecolor="0.4")
+        axes.add_collection(lines)
+        axes.plot(points.real, points.imag, "o", color="black", markersize=4)
+        axes.set_title(f"{kept:,} of {len(weights):,} triplets survive ({kept / len(weights):.1%})")
+        axes.invert_yaxis()
+        axes.set_axis_off()
+        figure.colorbar(lines, ax=axes, label="weight", shrink=0.7)
+
+
+def _in_colour(image: np.ndarray) -> np.ndarray:
+    """uint8 [H, W, 3]."""
+    return np.broadcast_to(np.atleast_3d(image), (*image.shape[:2], 3)).round().astype(np.uint8)
+
+
+def _overlay(image: np.ndarray, outline: np.ndarray, dots: np.ndarray, colour: tuple[int, ...]) -> np.ndarray:
+    """The image with a closed outline and some dots drawn on it."""
+    from PIL import Image, ImageDraw
+
+    picture = Image.fromarray(_in_colour(image))
+    pen, width = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 350))
+    pen.line(to_xy(np.append(outline, outline[0])).round().ravel().tolist(), colour, width)
+    for x, y in to_xy(dots).round():
+        pen.ellipse((x - 2 * width, y - 2 * width, x + 2 * width, y + 2 * width), colour)
+    return np.asarray(picture)

@@ -1,4 +1,4 @@
-"""Training examples: views of an image, partly hidden, in which the truth must beat random displacements.
+"""The graphs of the energy: rounds of ever finer moves in prediction, and windows of moves in training.
 
 In a window, a few neighbouring control points move while all others keep their true place.
 With every point free, the relaxation can please each of thousands of triplets separately, and l1 then
@@ -9,29 +9,92 @@ so the relaxation is nearly tight and only the triplets that are needed survive.
 import math
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from mrflearn.graph import Graph
+from mrflearn.inference.options import InferOptions
+from mrflearn.inference.predict import predict
 from mrflearn.learning.losses import Example
+from mrflearn.learning.regularizers import Block, positions
 from mrflearn.potentials import Table
+from mrflearn.potentials.base import FIXED
+from mrflearn.runtime import memory
 from mrflearn.tasks.base import Size
-from mrflearn.tasks.shape.energy import LEVELS, boundary, layout
-from mrflearn.tasks.shape.evidence import Evidence
+from mrflearn.tasks.shape.evidence import SPACINGS, TERMS, Evidence
 from mrflearn.tasks.shape.geometry import radius, scatter
 from mrflearn.tasks.shape.prior import Prior, losses
-from mrflearn.tasks.shape.profiles import SPACINGS
 from mrflearn.tasks.shape.samples import ShapeSample
 from mrflearn.tasks.shape.statistics import ShapeStatistics
 
-_LABELS, _FREE_POINTS = 8, 5
+LEVELS = len(SPACINGS)
+# How far a point may move in the first round and in the last, in radii.
+_FIRST_STEP, _LAST_STEP = 0.25, 0.025
+# The next round makes up for what one leaves undone, so none is worth solving to the end.
+_MOST_PASSES = 2
+_GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
+
+_LABELS, _FREE_POINTS = 8, 5  # Of a window.
 # About this many views are taken whatever the number of images, and they always weigh this many in all,
 # so that one μ suits every training set.
 _VIEWS = 60
 _HIDDEN_SHARE = 0.7
 # Of a displacement along each axis, in the level's spacings. Shorter ones leave the weight on a few triplets.
 _DEVIATION = 2.7
+
+
+def weight_blocks(triplets: int) -> list[Block]:
+    return [
+        Block("triplets", (triplets,), "nonnegative"),
+        Block("boundary", (LEVELS, len(TERMS)), "nonnegative"),
+    ]
+
+
+@cache
+def layout(triplets: int) -> dict[str, np.ndarray]:
+    """Where the weights of the `triplets` [C] and of the `boundary` [levels, terms] lie in w."""
+    return {name: at.astype(np.int32) for name, at in positions(weight_blocks(triplets)).items()}
+
+
+def refine(
+    prior: Prior,
+    evidence: Evidence,
+    points: np.ndarray,
+    w: np.ndarray,
+    labels: int,
+    rounds: int,
+    infer: InferOptions,
+) -> np.ndarray:
+    """Move the control points [K] downhill, under only those triplets whose weights are not zero.
+
+    Each point has `labels` candidates in each of the `rounds` of each level.
+    """
+    infer = infer.model_copy(update={"iterations": min(infer.iterations, _MOST_PASSES)})
+    at, count = layout(len(prior.triplets)), len(points)
+    weights = w[at["triplets"]]
+    sparse, weights = prior.take(weights != 0), weights[weights != 0]
+    size = radius(points)
+    memory.require(
+        8 * len(weights) * labels**3,
+        f"prediction with {len(weights):,} triplets",
+        "Lower model.candidates, or train with a larger train.mu.",
+    )
+    # A sunflower spiral covers a disc evenly with any number of points. The first stays where it is.
+    spiral = np.linspace(0, 1, labels) ** 0.7 * np.exp(1j * _GOLDEN_ANGLE * np.arange(labels))
+    ring, fixed = (np.arange(count)[:, None] + [0, 1]) % count, np.full(labels**3, FIXED, np.int32)
+    for i, step in enumerate(np.geomspace(_FIRST_STEP, _LAST_STEP, LEVELS * rounds)):
+        candidates = points[:, None] + step * size * np.exp(1j * i) * spiral
+        energies = sparse.energies(candidates, weights).reshape(len(weights), labels**3, 1)
+        triplets = Table(sparse.triplets, fixed, energies, shape=(labels,) * 3)
+        index = np.tile(at["boundary"][i // rounds], (labels**2, 1))
+        boundary = Table(ring, index, evidence.of_segments(candidates, i // rounds), shape=(labels, labels))
+        graph = Graph(np.zeros(candidates.shape), [triplets, boundary])
+        solution = predict(graph, w, infer)
+        if solution.energy < graph.energy(np.zeros(count, int), w, check=False):
+            points = candidates[np.arange(count), solution.labels]
+    return points
 
 
 class Window(NamedTuple):
@@ -55,7 +118,10 @@ class _Cliques(NamedTuple):
 
 
 def training_examples(statistics: ShapeStatistics, sample: ShapeSample) -> Iterator[Example]:
-    """An example for each view. At each level it has a window where the patch is, and one anywhere."""
+    """One for each view, in which the truth must beat random displacements.
+
+    At each level it has a window where the image is hidden, and one anywhere.
+    """
     rng = np.random.default_rng(zlib.crc32(sample.name.encode(errors="replace")))
     views = _views_per_image(statistics)
     share = _VIEWS / (views * statistics.images.total)
@@ -84,7 +150,7 @@ def training_size(statistics: ShapeStatistics) -> Size:
     places = sum(order * n for order, n in cliques.items()) + 2 * windows * (_FREE_POINTS + 1)
     entries = sum(n * _LABELS**order * (math.comb(fixed, 3 - order) + 1) for order, n in cliques.items())
     # An entry is a feature and an index, in the graph and again in its slave.
-    return Size(windows * (_FREE_POINTS + 2), _LABELS, places, 16 * entries)
+    return Size(nodes=windows * (_FREE_POINTS + 2), labels=_LABELS, places=places, graph_bytes=16 * entries)
 
 
 def _views_per_image(statistics: ShapeStatistics) -> int:
@@ -114,11 +180,12 @@ def windows_example(prior: Prior, evidence: Evidence, windows: Sequence[Window],
     (count, labels), width = windows[0].candidates.shape, len(windows[0].points)
     families = []
     for i, (points, candidates, level) in enumerate(windows):
-        nodes = np.full(count, -1)
+        nodes = np.full(count, -1, np.int32)
         nodes[points] = i * width + np.arange(width)
-        ring, segments = boundary(prior, evidence, candidates, level), points[:-1]
-        index, no_loss = ring.index.repeat(len(segments), axis=0), np.zeros((len(segments), labels**2))
-        chain = _Cliques(nodes[ring.cliques[segments]], index, ring.features[segments], no_loss)
+        terms = evidence.of_segments(candidates, level)[points[:-1]].astype(np.float32)
+        index = np.broadcast_to(layout(len(prior.triplets))["boundary"][level], terms.shape)
+        segments = np.column_stack([points[:-1], points[1:]])
+        chain = _Cliques(nodes[segments], index, terms, np.zeros(terms.shape[:2]))
         nodes[points[[0, -1]]] = -1
         families.append([chain, *_merged_triplets(prior, candidates, nodes)])
 
@@ -135,21 +202,21 @@ def windows_example(prior: Prior, evidence: Evidence, windows: Sequence[Window],
 
 def _merged_triplets(prior: Prior, candidates: np.ndarray, nodes: np.ndarray) -> Iterator[_Cliques]:
     """The triplets with one, two and three free points. `nodes` [K] is −1 for the points that are fixed."""
-    count, labels = candidates.shape
-    free, positions = nodes[prior.triplets] >= 0, layout(prior)["triplets"]
-    for order in range(1, min(3, int(np.sum(nodes >= 0))) + 1):
-        rows = np.flatnonzero(free.sum(axis=1) == order)
-        members = nodes[prior.triplets[rows][free[rows]]].reshape(-1, order)
-        cliques, groups = np.unique(members, axis=0, return_inverse=True)
-        rows = rows[np.argsort(groups.ravel(), kind="stable")]
-        # The entries of each triplet's table in which its fixed points have label 0.
-        strides = labels ** (2 - np.nonzero(free[rows])[1].reshape(-1, order))
-        states = strides @ np.indices((labels,) * order).reshape(order, -1)
-        own = prior.take(rows)
-        energies, loss = (
-            np.take_along_axis(table, states, axis=1).reshape(len(cliques), -1, labels**order).swapaxes(1, 2)
-            for table in (own.energies(candidates), losses(candidates[:, 0], own.triplets, candidates))
-        )
-        index = np.broadcast_to(positions[rows].reshape(len(cliques), 1, -1), energies.shape)
+    (count, labels), n_free = candidates.shape, np.count_nonzero(nodes >= 0)
+    # Each triplet's free nodes come first. Sorted by those, the triplets of one clique follow each other.
+    members = nodes[prior.triplets]
+    members = np.take_along_axis(members, np.argsort(members < 0, axis=1, kind="stable"), axis=1)
+    orders = np.count_nonzero(members >= 0, axis=1)
+    rows = np.lexsort([*members.T[::-1], orders])[np.count_nonzero(orders == 0) :]
+    own, counts = prior.take(rows), np.where(nodes >= 0, labels, 1)
+    tables = np.array(
+        [own.energies(candidates, 1, counts), losses(candidates[:, 0], own.triplets, candidates, counts)]
+    )
+    for order in range(1, min(3, n_free) + 1):
+        by_clique = rows[orders[rows] == order].reshape(math.comb(n_free, order), -1)
+        taken, tables = np.split(tables, [by_clique.size * labels**order], axis=1)
+        energies, loss = taken.reshape(2, *by_clique.shape, -1).swapaxes(2, 3)
+        index = np.broadcast_to(layout(len(members))["triplets"][by_clique[:, None]], energies.shape)
         # A point that spoils all of its triplets loses 1.
-        yield _Cliques(cliques, index, energies, loss.sum(axis=2) / math.comb(count - 1, 2))
+        loss = loss.sum(axis=2) / math.comb(count - 1, 2)
+        yield _Cliques(members[by_clique[:, 0], :order], index, energies, loss)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mrflearn.estimators.base import sections
+from mrflearn.estimators.parameters import sections
 from mrflearn.experiment.fit import fit
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.entries import Samples

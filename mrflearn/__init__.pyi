@@ -1,12 +1,12 @@
 # The public names. Type checkers read this file, and so does `__init__.py`.
 from .estimators.base import load as load
-from .estimators.denoiser import Denoiser as Denoiser
-from .estimators.graph_crf import GraphCRF as GraphCRF
-from .estimators.match import Match as Match
-from .estimators.match import match as match
-from .estimators.refine import refine as refine
-from .estimators.segmenter import Segmenter as Segmenter
-from .estimators.stereo_matcher import StereoMatcher as StereoMatcher
+from .estimators.denoise import Denoiser as Denoiser
+from .estimators.graph import GraphCRF as GraphCRF
+from .estimators.segment import Segmenter as Segmenter
+from .estimators.segment import refine as refine
+from .estimators.stereo import Match as Match
+from .estimators.stereo import StereoMatcher as StereoMatcher
+from .estimators.stereo import match as match
 from .graph import Graph as Graph
 from .graph import grid_edges as grid_edges
 from .inference.options import InferOptions as InferOptions

@@ -2,14 +2,16 @@
 
 import atexit
 import gc
+import logging
 import os
+import warnings
 from functools import partial
 from typing import Any
 
 import click
 
 from mrflearn import __version__
-from mrflearn.cli import match, refine, steps, tools
+from mrflearn.cli import experiments, predicting, tools
 from mrflearn.cli.failure import reporting_failure
 from mrflearn.runtime.errors import listening
 from mrflearn.runtime.ranks import launch
@@ -29,6 +31,10 @@ class _Commands(click.Group):
         # again at exit, would be a large part of a short command.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        # The readers say themselves what is wrong with a file.
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        for library in ("tifffile", "imagecodecs"):
+            logging.getLogger(library).setLevel(logging.CRITICAL)
         given: set[str] = set()
         with reporting_failure(), listening(partial(_show_warning, given)):
             result = super().invoke(ctx)
@@ -46,13 +52,18 @@ def _show_warning(given: set[str], message: str) -> None:
 @click.group(
     cls=_Commands,
     commands=[
-        refine.refine,
-        match.match,
-        steps.run,
-        steps.train,
-        steps.infer,
-        steps.evaluate,
-        *tools.COMMANDS,
+        predicting.refine,
+        predicting.match,
+        experiments.run,
+        experiments.train,
+        predicting.infer,
+        experiments.evaluate,
+        experiments.compare,
+        tools.solve,
+        experiments.init,
+        experiments.check,
+        tools.make_denoise_data,
+        tools.fetch_data,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

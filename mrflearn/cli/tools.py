@@ -1,7 +1,6 @@
-"""The commands around an experiment: comparing, checking, starting a spec, getting data, and `solve`."""
+"""The commands that need no spec and no weights: getting data, and `solve`."""
 
 import filecmp
-import os
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -10,58 +9,6 @@ from typing import Any
 import click
 
 from mrflearn.cli import options
-from mrflearn.runtime.errors import InputError
-from mrflearn.tasks import KINDS
-
-
-@click.command()
-@click.argument("spec")
-@click.option("--vary", required=True, metavar="KEY=A,B,...", help="The key to vary, and its values.")
-@click.option(
-    "--snapshots",
-    type=click.IntRange(0, 100),
-    default=6,
-    show_default=True,
-    metavar="N",
-    help="Points on each test curve; 0 scores only the final weights.",
-)
-@options.job_options
-def compare(vary: str, snapshots: int, **arguments: Any) -> None:
-    """Train variants of a spec and compare them."""
-    from mrflearn.experiment import comparison
-    from mrflearn.experiment.report.summary import text_table
-
-    job = options.open_job(**arguments)
-    click.echo(f"{text_table(comparison.compare(job, vary, snapshots))}\nResults: {job.folder.path}")
-
-
-@click.command()
-@click.argument("kind", type=click.Choice(KINDS, case_sensitive=False))
-@click.option("-o", "--output", type=options.UserPath(), metavar="FILE", help="[default: standard output]")
-@click.option("--all", "every_key", is_flag=True, help="Show every key, and not only the usual ones.")
-def init(kind: str, output: Path | None, every_key: bool) -> None:
-    """Write a commented spec to start from."""
-    from mrflearn.experiment.starter import starter_spec
-    from mrflearn.runtime.atomic import write_text
-
-    if output is None:
-        click.echo(starter_spec(kind, every_key).encode(), nl=False)
-    elif os.path.lexists(output):
-        raise InputError(f"{output}: already exists. Remove it, or choose another name.")
-    else:
-        write_text(output, starter_spec(kind, every_key))
-
-
-@click.command()
-@click.argument("spec")
-@options.spec_changes
-def check(**arguments: Any) -> None:
-    """Validate a spec and its data, without training."""
-    from mrflearn.experiment import steps
-    from mrflearn.experiment.report.summary import text_table
-
-    job = options.open_job(**arguments)
-    click.echo(f"{text_table(steps.check(job))}\n{job.request.path}: OK")
 
 
 @click.command("make-denoise-data", context_settings={"show_default": True})
@@ -188,6 +135,3 @@ def _writer(path: Path, inputs: Iterable[Path]) -> Callable[[bytes], None]:
         folder.steps[step] = migrate.lone_solution(path)
     folder.require_free(step, [path.name])
     return lambda content: folder.write(step, {path.name: content})
-
-
-COMMANDS = [compare, solve, init, check, make_denoise_data, fetch_data]

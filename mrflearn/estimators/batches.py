@@ -15,70 +15,72 @@ from mrflearn.tasks.base import Origin
 def members(name: str, batch: Any) -> Sequence[Any]:
     """The items of a list, or the rows of an array or tensor."""
     if isinstance(batch, str | bytes | os.PathLike | Mapping) or not isinstance(batch, Iterable):
-        raise InputError(f"{name} must be a list or a stacked array of samples, not {type(batch).__name__}")
+        came = None if batch is None else type(batch).__name__
+        raise InputError(f"{name} must be a list or a stacked array of samples, not {came}")
     if getattr(batch, "ndim", 1) == 0 or not len(items := list(batch)):
         raise InputError(f"{name} must hold at least one sample, but has none")
     return items
 
 
-def required(name: str, batch: Any) -> Any:
-    if batch is None:
-        raise InputError(f"{name} must be a list or a stacked array of samples, not None")
-    return batch
+class Batch(Sequence[np.ndarray]):
+    """The images in the argument `name`. Each becomes an array when it is needed."""
+
+    def __init__(self, name: str, batch: Any) -> None:
+        shape = tuple(batch.shape) if is_stacked(batch) else ()
+        # The rows of one image would pass for samples.
+        if len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4 < min(shape[:2])):
+            raise InputError(
+                f"{name} must be a list or a stack of images, but has the shape of one image, {shape}. "
+                "Pass [image] for one, or list(stack) if it is a stack."
+            )
+        self.name, self.items = name, members(name, batch)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, i: Any) -> Any:
+        return array(f"{self.name}[{i}]", self.items[i])
+
+    def are_pairs(self) -> bool:
+        """Whether each sample is a tuple or list of two arrays."""
+        return isinstance(self.items[0], tuple | list) and _is_pair(self.items[0])
+
+    def unzip(self, first: str, second: str) -> tuple["Batch", "Batch"]:
+        """The two sides of pairs, under these names."""
+        for i, pair in enumerate(self.items):
+            if not _is_pair(pair):
+                came = f"an array of shape {tuple(pair.shape)}" if is_stacked(pair) else type(pair).__name__
+                raise InputError(f"{self.name}[{i}] must be a pair ({first}, {second}) of arrays, not {came}")
+        sides = list(zip(*self.items, strict=True))
+        return Batch(first, sides[0]), Batch(second, sides[1])
 
 
-def images_in(name: str, batch: Any) -> Sequence[Any]:
-    """`members`, refusing one image whose rows would pass for samples."""
-    shape = tuple(getattr(batch, "shape", ()))
-    if is_stacked(batch) and (len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4 < min(shape[:2]))):
-        raise InputError(
-            f"{name} must be a list or a stack of images, but has the shape of one image, {shape}. "
-            "Pass [image] for one, or list(stack) if it is a stack."
-        )
-    return members(name, batch)
+def _is_pair(item: Any) -> bool:
+    return hasattr(item, "__len__") and len(item) == 2 and all(getattr(x, "ndim", 0) > 1 for x in item)
+
+
+def samples_of(make: Callable[..., Any], **roles: Batch | None) -> Samples:
+    """`make(role=array, ..., origin=)` makes each sample. It gets None for a role that has no batch."""
+    given = {role: batch for role, batch in roles.items() if batch is not None}
+    count = common_length({batch.name: batch for batch in given.values()})
+
+    def load(i: int) -> Any:
+        origin = Origin({role: f"{batch.name}[{i}]" for role, batch in given.items()})
+        return make(**{role: batch and batch[i] for role, batch in roles.items()}, origin=origin)
+
+    return Samples(range(count), load)
 
 
 def is_stacked(batch: Any) -> bool:
     return hasattr(batch, "shape") and getattr(batch, "dtype", object) != np.dtype(object)
 
 
-def are_pairs(batch: Any) -> bool:
-    """Whether each sample is a tuple or list of two arrays."""
-    first = next(iter(batch), None) if isinstance(batch, Sequence | np.ndarray) else None
-    return (
-        isinstance(first, tuple | list) and len(first) == 2 and all(getattr(x, "ndim", 0) > 1 for x in first)
-    )
-
-
-def unzip(name: str, pairs: Any, what: str) -> tuple[list[Any], list[Any]]:
-    items = members(name, pairs)
-    for i, pair in enumerate(items):
-        if not hasattr(pair, "__len__") or len(pair) != 2 or min(getattr(x, "ndim", 0) for x in pair) < 2:
-            came = f"an array of shape {tuple(pair.shape)}" if hasattr(pair, "shape") else type(pair).__name__
-            raise InputError(f"{name}[{i}] must be a pair {what} of arrays, not {came}")
-    return [pair[0] for pair in items], [pair[1] for pair in items]
-
-
-def require_equal_lengths(batches: Mapping[str, Sequence[Any]]) -> None:
+def common_length(batches: Mapping[str, Sequence[Any]]) -> int:
     (first, expected), *others = ((name, len(batch)) for name, batch in batches.items())
     for name, count in others:
         if count != expected:
             raise InputError(f"{name} must have {expected} samples, as {first} has, but has {count}")
-
-
-def samples_of(make: Callable[..., Any], **roles: tuple[str, Any]) -> Samples:
-    """Each role is an argument's name and value. `make(role=array, ..., origin=)` makes a sample."""
-    batches = {
-        role: (name, images_in(name, batch)) for role, (name, batch) in roles.items() if batch is not None
-    }
-    require_equal_lengths(dict(batches.values()))
-
-    def load(i: int) -> Any:
-        origin = Origin({role: f"{name}[{i}]" for role, (name, _) in batches.items()})
-        arrays = {role: array(str(origin[role]), items[i]) for role, (_, items) in batches.items()}
-        return make(**dict.fromkeys(roles) | arrays, origin=origin)
-
-    return Samples(range(len(next(iter(batches.values()))[1])), load)
+    return expected
 
 
 def array(name: str, value: Any) -> np.ndarray:
@@ -87,13 +89,10 @@ def array(name: str, value: Any) -> np.ndarray:
     return numbers.astype(bool) if str(getattr(value, "dtype", "")).endswith("bool") else numbers
 
 
-def channels_first(image: np.ndarray) -> bool:
-    """Whether an image is [channels, H, W], as PyTorch keeps them."""
-    return image.ndim == 3 and image.shape[0] <= 4 < image.shape[2]
-
-
-def channels_last(image: np.ndarray) -> np.ndarray:
-    return np.moveaxis(image, 0, -1) if channels_first(image) else image
+def channels_last(image: Any) -> Any:
+    """PyTorch keeps images as [channels, H, W]. None stays None."""
+    channels_first = image is not None and image.ndim == 3 and image.shape[0] <= 4 < image.shape[2]
+    return np.moveaxis(image, 0, -1) if channels_first else image
 
 
 def like(batch: Any, results: list[np.ndarray]) -> Any:

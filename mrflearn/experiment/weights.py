@@ -97,8 +97,8 @@ def adjusted(model: Model, changes: Mapping[str, Any], infer: Mapping[str, Any],
     task, old = model.task, model.task.options.model_dump(mode="json")
     if changes.get("kind", old["kind"]) != old["kind"]:
         raise InputError(
-            f"{name}: holds the weights of a {old['kind']} model, but the spec is for a {changes['kind']} "
-            "model. Use the spec that they were trained with."
+            f"{name}: holds the weights of a {old['kind']} model. Give those of a {changes['kind']} model, "
+            "or predict with these by `mrflearn infer --weights FILE PATH...`."
         )
     options = validate(task.options_type, old | dict(changes), lambda key: f"{name}: model.{dotted(key)}")
     new, found = options.model_dump(mode="json"), task.statistics.arrays()

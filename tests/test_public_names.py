@@ -1,12 +1,15 @@
+import importlib
 import pkgutil
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import mrflearn
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[1] / "docs"
 PAGE = (DOCS / "python.md").read_text("utf-8")
 DOTTED = r"\bmrflearn(?:\.\w+){2,}"
 
@@ -45,6 +48,8 @@ def test_the_package_and_a_first_prediction_import_only_what_they_use():
     assert not after & {"torch", "sklearn", "matplotlib", "nibabel", "imagecodecs", "mrflearn.learning.loop"}
 
 
-def test_without_pytorch_its_module_says_what_to_install():
-    result = python("import sys; sys.modules['torch'] = None; import mrflearn.torch")
-    assert "pip install torch" in result.stderr.splitlines()[-1]
+def test_without_pytorch_its_module_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.delitem(sys.modules, "mrflearn.torch", raising=False)
+    with pytest.raises(ModuleNotFoundError, match="pip install torch"):
+        importlib.import_module("mrflearn.torch")

@@ -7,6 +7,7 @@ import numpy as np
 
 from mrflearn.estimators import batches
 from mrflearn.estimators.base import Estimator
+from mrflearn.estimators.batches import Batch, channels_last
 from mrflearn.io.entries import Samples
 from mrflearn.tasks.base import Origin
 from mrflearn.tasks.denoise.images import NoisyImage, colour_channels, make_sample
@@ -24,38 +25,35 @@ class Denoiser(Estimator):
 
     def fit(self, noisy: Any, clean: Any, *, validation: tuple[Any, Any] | None = None) -> Self:
         """`validation` is more of the same two, which choose among several values of `mu`."""
-        samples = partial(_samples, self._options(fitted=False))
-        return self._fit(
-            samples(noisy, batches.required("clean", clean)),
-            validation and samples(*validation, prefix="validation "),
-        )
+        return self._fit(partial(_with_truth, self._next_options()), (noisy, clean), validation)
 
     def predict(self, noisy: Any) -> Any:
         """The denoised images, in the shape, type and range that they came in."""
-        images = noisy if batches.is_stacked(noisy) else batches.members("noisy", noisy)
-        results = self._predict(_samples(self._options(fitted=True), images), lambda _, p: p.values)
+        options, images = self._task().options, Batch("noisy", noisy)
+        results = self._predict(_samples(options, images), lambda _, p: p.values)
         return batches.like(noisy, [*map(_like_input, results, images)])
 
     def evaluate(self, noisy: Any, clean: Any) -> dict[str, Any]:
         """`mae` and `psnr`, and under `baseline` those of the noisy images."""
-        return self._evaluate(_samples(self._options(fitted=True), noisy, batches.required("clean", clean)))
+        return self._evaluate(_with_truth(self._task().options, noisy, clean))
 
     def score(self, noisy: Any, clean: Any) -> float:
         """The mean PSNR, in decibels."""
         return self._score(self.evaluate(noisy, clean))
 
 
-def _samples(options: DenoiseOptions, noisy: Any, clean: Any = None, prefix: str = "") -> Samples:
+def _with_truth(options: DenoiseOptions, noisy: Any, clean: Any, prefix: str = "") -> Samples:
+    return _samples(options, Batch(f"{prefix}noisy", noisy), Batch(f"{prefix}clean", clean))
+
+
+def _samples(options: DenoiseOptions, noisy: Batch, clean: Batch | None = None) -> Samples:
     def make(noisy: np.ndarray, clean: np.ndarray | None, origin: Origin) -> NoisyImage:
-        clean = None if clean is None else batches.channels_last(clean)
-        return make_sample(batches.channels_last(noisy), clean, options.labels, origin)
+        return make_sample(channels_last(noisy), channels_last(clean), options.labels, origin)
 
-    return batches.samples_of(make, noisy=(f"{prefix}noisy", noisy), clean=(f"{prefix}clean", clean))
+    return batches.samples_of(make, noisy=noisy, clean=clean)
 
 
-def _like_input(values: np.ndarray, given: Any) -> np.ndarray:
-    result = batches.array("noisy", given).copy()
-    colour_channels(batches.channels_last(result))[:] = np.atleast_3d(
-        values > 127 if result.dtype == bool else values
-    )
+def _like_input(values: np.ndarray, given: np.ndarray) -> np.ndarray:
+    result = given.copy()
+    colour_channels(channels_last(result))[:] = np.atleast_3d(values > 127 if given.dtype == bool else values)
     return result

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import arguments, memory
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.tasks.base import Origin
-from mrflearn.tasks.graph.task import Graphs, GraphTask
+from mrflearn.tasks.graph.task import Graphs
 
 _TUPLE = ("unary_features", "edges", "edge_features")
 
@@ -33,15 +34,9 @@ class GraphCRF(Estimator):
     def fit(self, X: Any, y: Any, *, validation: tuple[Any, Any] | None = None) -> Self:
         """`validation` is more of the same two, which choose among several values of `mu`."""
         graphs, values = _graphs("X", X), _values("y", y)
-        stated = self._options(fitted=False).labels or _columns_of_costs(graphs[0])
+        stated = self._next_options().labels or _columns_of_costs(graphs[0])
         classes = _classes(values, stated)
-        held_out = None
-        if validation:
-            names = "validation X", "validation y"
-            held_out = _labelled(
-                _graphs(names[0], validation[0]), _values(names[1], validation[1]), classes, names
-            )
-        self._fit(_labelled(graphs, values, classes), held_out)
+        self._fit(partial(_with_truth, classes), (graphs, values), validation)
         # Features that say little cannot show that −1 is a class.
         if classes is None and not stated and {value for row in values for value in row} == {-1, 0, 1}:
             warn(
@@ -53,31 +48,25 @@ class GraphCRF(Estimator):
     @property
     def classes_(self) -> np.ndarray:
         """The value of each label, in the order of the columns of `predict_proba`."""
-        return self._task.values_of(np.arange(self._task.statistics.labels))
+        return self._task().values_of(np.arange(self._task().statistics.labels))
 
     def predict(self, X: Any) -> list[np.ndarray]:
         """For each graph, its nodes' labels, [N]."""
-        task = self._task
-        return self._predict(_labelled(_graphs("X", X)), lambda _, p: task.values_of(p.values))
+        task = self._task()
+        return self._predict(_inputs(X), lambda _, p: task.values_of(p.values))
 
     def predict_proba(self, X: Any) -> list[np.ndarray]:
         """For each graph, the probability of each class at each node, [N, L], from min-marginals."""
-        samples = [replace(sample, wants_probabilities=True) for sample in _labelled(_graphs("X", X))]
-        return self._predict(Samples(samples), lambda _, p: p.extras["probabilities"])
+        samples = [replace(sample, wants_probabilities=True) for sample in _inputs(X)]
+        return self._predict(samples, lambda _, p: p.extras["probabilities"])
 
     def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
         """`accuracy` and `balanced_accuracy`, and under `baseline` those of the costs or commonest label."""
-        return self._evaluate(_labelled(_graphs("X", X), _values("y", y), self._task.statistics.classes))
+        return self._evaluate(_with_truth(self._task().statistics.classes, X, y))
 
     def score(self, X: Any, y: Any) -> float:
         """The share of known nodes that are labelled rightly."""
         return self._score(self.evaluate(X, y))
-
-    @property
-    def _task(self) -> GraphTask:
-        task = self._fitted().task
-        assert isinstance(task, GraphTask)
-        return task
 
 
 def _graphs(name: str, batch: Any) -> list[dict[str, np.ndarray]]:
@@ -92,7 +81,8 @@ def _graphs(name: str, batch: Any) -> list[dict[str, np.ndarray]]:
                 f"{name}[{i}] must be (features, edges), (features, edges, edge_features) or a dict of "
                 f"arrays, not {came}"
             )
-        graphs.append({key: _dense(f"{name}[{i}]: {key}", a) for key, a in graph.items() if a is not None})
+        given = {key: array for key, array in graph.items() if array is not None and key != "labels"}
+        graphs.append({key: _dense(f"{name}[{i}]: {key}", array) for key, array in given.items()})
     return graphs
 
 
@@ -145,23 +135,22 @@ def _classes(values: Sequence[list[Any]], count: int | None) -> np.ndarray | Non
     return np.array(sorted(seen))
 
 
-def _labelled(
-    graphs: Sequence[dict[str, np.ndarray]],
-    values: Sequence[list[Any]] | None = None,
-    classes: np.ndarray | None = None,
-    names: tuple[str, str] = ("X", "y"),
-) -> Samples:
-    """Checked samples, whose labels count from 0. A value that is no class gets the next label."""
-    if values is not None:
-        batches.require_equal_lengths(dict(zip(names, (graphs, values), strict=True)))
+def _inputs(X: Any) -> list[Graphs]:
+    return [_sample(arrays, None, f"X[{i}]") for i, arrays in enumerate(_graphs("X", X))]
+
+
+def _with_truth(classes: np.ndarray | None, X: Any, y: Any, prefix: str = "") -> Samples:
+    """Samples whose labels count from 0. A value that is no class gets the next label."""
+    graphs, values = _graphs(f"{prefix}X", X), _values(f"{prefix}y", y)
+    batches.common_length({f"{prefix}X": graphs, f"{prefix}y": values})
     known = [] if classes is None else classes.tolist()
     labels = {None: UNKNOWN, UNKNOWN: UNKNOWN} | {value: label for label, value in enumerate(known)}
     samples = []
-    for i, arrays in enumerate(graphs):
-        origin = f"{names[0]}[{i}]"
-        arrays = {key: array for key, array in arrays.items() if key != "labels"}
-        if values is not None:
-            arrays["labels"] = np.array([labels.get(value, len(known) or value) for value in values[i]])
-            origin += f" with {names[1]}[{i}]"
-        samples.append(Graphs(graph_arrays(arrays, origin), classes, origin=Origin(graph=origin)))
+    for i, (arrays, own) in enumerate(zip(graphs, values, strict=True)):
+        truth = np.array([labels.get(value, len(known) or value) for value in own])
+        samples.append(_sample(arrays | {"labels": truth}, classes, f"{prefix}X[{i}] with {prefix}y[{i}]"))
     return Samples(samples)
+
+
+def _sample(arrays: dict[str, np.ndarray], classes: np.ndarray | None, name: str) -> Graphs:
+    return Graphs(graph_arrays(arrays, name), classes, origin=Origin(graph=name))

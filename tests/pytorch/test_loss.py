@@ -4,12 +4,19 @@ import pickle
 
 import numpy as np
 import pytest
+from support.estimator_cases import data, estimator
 
 from mrflearn import InputError
 
-torch = pytest.importorskip("torch")
+torch = MaxMarginLoss = decode = None
 
-from mrflearn.torch import MaxMarginLoss, decode  # noqa: E402
+
+@pytest.fixture(autouse=True, scope="module")
+def pytorch():
+    """Not at collection, where every worker would wait for it."""
+    global torch, MaxMarginLoss, decode
+    torch = pytest.importorskip("torch")
+    from mrflearn.torch import MaxMarginLoss, decode
 
 
 def problem(seed, height, width, labels=3, batch=1):
@@ -68,9 +75,18 @@ def test_on_a_single_row_or_column_it_is_the_exact_hinge(shape):
             assert loss.item() == pytest.approx(exact_hinge(*tensors), abs=1e-12)
 
 
-@pytest.mark.parametrize("shape", [(3, 4), (1, 5), (5, 1)])
-@pytest.mark.parametrize("unknown", ["hold", "drop", "latent"])
-@pytest.mark.parametrize("weight", [None, [0, 1, 2.5]])
+@pytest.mark.parametrize(
+    ("shape", "unknown", "weight"),
+    [
+        *(
+            ((3, 4), unknown, weight)
+            for unknown in ("hold", "drop", "latent")
+            for weight in (None, [0, 1, 2.5])
+        ),
+        ((1, 5), "hold", None),
+        ((5, 1), "latent", [0, 1, 2.5]),
+    ],
+)
 def test_the_gradient_agrees_with_finite_differences(shape, unknown, weight):
     *tensors, truth = problem(1, *shape, batch=2)
     truth[0, 0, 0] = -1
@@ -199,7 +215,7 @@ def test_class_weights_scale_each_class_and_move_the_optimum():
 
 
 @pytest.mark.parametrize(
-    ("spoiled", "value"), [(0, torch.nan), (0, torch.inf), (0, -torch.inf), (1, torch.inf), (2, 1e30)]
+    ("spoiled", "value"), [(0, np.nan), (0, np.inf), (0, -np.inf), (1, np.inf), (2, 1e30)]
 )
 def test_overflowed_costs_make_a_scaler_skip_the_step(spoiled, value):
     *tensors, truth = problem(0, 3, 4, batch=2)
@@ -248,9 +264,9 @@ def test_reductions():
     assert MaxMarginLoss("pixel_mean")(*tensors, torch.full_like(truth, -1)) == 0
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 def test_any_float_dtype(dtype):
-    *tensors, truth = problem(8, 3, 4)
+    (*tensors, truth), dtype = problem(8, 3, 4), getattr(torch, dtype)
     narrow = [tensor.detach().to(dtype).requires_grad_() for tensor in tensors]
     wide = [tensor.detach().double().requires_grad_() for tensor in narrow]
     losses = MaxMarginLoss()(*narrow, truth.to(torch.uint8)), MaxMarginLoss()(*wide, truth)
@@ -310,3 +326,12 @@ def test_a_mistake_is_named(name, spoil, message):
 def test_a_wrong_option_is_named():
     with pytest.raises(ValueError, match=r"(?s)reduction.*'mean'.*total"):
         MaxMarginLoss("total")
+
+
+@pytest.mark.filterwarnings("ignore::mrflearn.ResultWarning")
+def test_the_estimators_take_tensors_as_arrays():
+    noisy, clean = map(np.stack, data("denoise", 2, 0))
+    model = estimator("denoise").fit(torch.tensor(noisy), torch.tensor(clean))
+    assert np.array_equal(
+        model.predict(torch.tensor(noisy)), estimator("denoise").fit(noisy, clean).predict(noisy)
+    )

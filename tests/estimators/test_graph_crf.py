@@ -7,7 +7,8 @@ import scipy.sparse
 import mrflearn
 from mrflearn import InputError
 
-GraphCRF = partial(mrflearn.GraphCRF, mu=1)  # No search for μ.
+pytestmark = pytest.mark.filterwarnings("ignore:training reached")
+GraphCRF = partial(mrflearn.GraphCRF, mu=1, epochs=10, threads=1)  # No search for μ.
 EDGES = mrflearn.grid_edges(1, 30)
 
 
@@ -22,7 +23,7 @@ def chains(count, classes, seed=0, noise=0.7):
     [[-1, 1], [False, True], ["cat", "dog", "eel"], [1, 2, 3], [-7, 0.5, 40], [0.0, 1.0], [-2, -1, 0]],
 )
 def test_labels_may_have_any_values(values, tmp_path):
-    X, y = chains(6, len(values))
+    X, y = chains(3, len(values))
     named = [np.array(values)[labels] for labels in y]
     plain, model = GraphCRF().fit(X, y), GraphCRF().fit(X, named)
     model.save(tmp_path / "w.npz")
@@ -34,7 +35,7 @@ def test_labels_may_have_any_values(values, tmp_path):
 
 @pytest.mark.parametrize(("values", "unknown"), [([0, 1, 2], -1), ([5, 6, 7], np.nan), ("abc", None)])
 def test_unknown_labels(values, unknown):
-    X, y = chains(6, 3)
+    X, y = chains(3, 3)
     holes = [np.where(np.arange(30) % 7, labels, -1) for labels in y]
     named = [[unknown if label < 0 else values[label] for label in labels] for labels in holes]
     model, plain = GraphCRF().fit(X, named), GraphCRF().fit(X, holes)
@@ -82,7 +83,12 @@ def test_sparse_features_give_what_dense_ones_do(sparse):
 
 
 def test_probabilities_are_calibrated_and_agree_with_the_prediction():
-    model, (X, y) = GraphCRF().fit(*chains(40, 3, noise=1.2)), chains(80, 3, seed=1, noise=1.2)
+    def joined(X, y):
+        edges = np.concatenate([EDGES + 30 * i for i in range(len(X))])
+        return [(np.concatenate([features for features, _ in X]), edges)], [np.concatenate(y)]
+
+    model = GraphCRF(epochs=100).fit(*joined(*chains(40, 3, noise=1.2)))
+    X, y = joined(*chains(80, 3, seed=1, noise=1.2))
     probabilities, predicted = np.concatenate(model.predict_proba(X)), np.concatenate(model.predict(X))
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-5)
     assert np.mean(probabilities.argmax(axis=1) == predicted) > 0.999

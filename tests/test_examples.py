@@ -1,11 +1,10 @@
 import runpy
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 @pytest.fixture
@@ -15,11 +14,11 @@ def run(tmp_path, monkeypatch):
 
     def run(name):
         variables = runpy.run_path(str(EXAMPLES / f"{name}.py"))
+        variables["plt"].close("all")
         assert [path.name for path in tmp_path.iterdir()] == [f"{name}.png"]
         return variables
 
-    yield run
-    plt.close("all")
+    return run
 
 
 def test_train_network(run):

@@ -104,15 +104,13 @@ def span(axes: Sequence[Axis], shape: Sequence[int]) -> Region:
 
 def taps_in(region: Region, axes: Sequence[Axis]) -> kernels.Taps:
     """For a kernel that is given only this region of the source. Beyond it, its rim is read."""
-    offsets, weights, step = [], [], 1
-    for part, (near, own) in reversed([*zip(region, axes, strict=True)]):
-        offsets.append((step * (near.clip(part.start, part.stop - 1) - part.start)).astype(np.uint32))
-        weights.append(own)
-        step *= part.stop - part.start
-    if len(axes) == 2:
-        offsets.append(np.zeros((1, 1), np.uint32))
-        weights.append(np.ones((1, 1), np.float32))
-    return kernels.Taps(tuple(offsets[::-1]), tuple(weights[::-1]))
+    nears = [near.clip(p.start, p.stop - 1) - p.start for p, (near, _) in zip(region, axes, strict=True)]
+    lengths, ys, weights = [part.stop - part.start for part in region], nears[-2], axes[-2][1]
+    if len(axes) == 3:
+        weights = np.kron(axes[0][1], weights)
+        ys = (nears[0][:, None, :, None] * lengths[1] + ys[:, None]).reshape(weights.shape)
+    ys, xs = (ys * lengths[-1]).astype(np.uint32), nears[-1].astype(np.uint32)
+    return kernels.Taps(ys, weights, xs, axes[-1][1])
 
 
 def interpolated(
@@ -161,12 +159,17 @@ def along_lines(values: np.ndarray, guide: np.ndarray, thickness: np.ndarray) ->
 
 
 def _averaged(values: np.ndarray, guide: np.ndarray, strictness: float, taps: np.ndarray) -> np.ndarray:
-    shape, out = np.array([1, *guide.shape[1:]][-3:]), aligned(*values.shape)
+    """`taps` [T, 3] are steps across slices, rows and columns."""
+    (depth, height, width), out = (1, *guide.shape[1:])[-3:], aligned(*values.shape)
     planes = guide.reshape(len(guide), -1)[: len(guide) * bool(strictness)]
+    z, y = np.arange(depth)[:, None, None] + taps[:, 0], np.arange(height)[:, None] + taps[:, 1]
+    is_inside = (z >= 0) & (z < depth) & (y >= 0) & (y < height)
+    starts = np.where(is_inside, (z * height + y) * width + taps[:, 2], -len(values)).reshape(-1, len(taps))
+    spans = ([0, width] - taps[:, 2:]).clip(0, width).astype(np.uintp)
 
     def rows(lo: int, hi: int) -> None:
-        scratch = np.empty((len(taps) + 1, shape[2]), np.float32), np.empty(len(taps), np.intp)
-        kernels.filter_rows(values, planes, np.float32(strictness), shape, taps, lo, hi, *scratch, out)
+        weights = np.empty((len(taps) + 1, width), np.float32)
+        kernels.filter_rows(values, planes, np.float32(strictness), starts, spans, lo, hi, weights, out)
 
-    threads.split(rows, int(shape[0] * shape[1]), len(taps) * values.size)
+    threads.split(rows, len(starts), len(taps) * values.size)
     return out

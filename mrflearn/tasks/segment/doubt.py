@@ -109,16 +109,7 @@ class Survey:
             return np.zeros(shape, np.int16), np.zeros(shape, np.float32)
         places = np.nonzero(known >= 0)
         homes = np.ravel_multi_index([at // size for at, size in zip(places, self.cell, strict=True)], shape)
-        seeds, distances = np.zeros(math.prod(shape), np.int32), np.full(math.prod(shape), _EDGES, np.float32)
-        seeds[homes], distances[homes] = np.arange(len(homes)), 0
-        along = np.square(np.diff(self.guide, axis=int(np.argmax(shape)))).sum(axis=-1)
-        free = max(_FREE * self.contrast, 1.5 * float(np.median(along)) if along.size else 0)
-        guide = self.guide.reshape(len(seeds), -1) / np.float32(math.sqrt(free))
-        lengths = self.thickness * _EDGES / (_REACH * max(shape * self.thickness))
-        grid = np.array([1, *shape][-3:]), np.array([0, *lengths][-3:], np.float32)
-        for turn in range(12):  # Each pair of passes gets round one more bend.
-            if not kernels.sweep(guide, *grid, (-1) ** turn, distances, seeds) and turn:
-                break
+        seeds, distances = self._nearest(homes)
         best = cells.nearest(self.measured.best, known.shape)
         logits = self.given(places, np.column_stack([best[places], known[places]]))
         behind = gaps(logits, self.measured.temperature, FAR)[:, 1]
@@ -126,6 +117,26 @@ class Survey:
             behind[gaps(logits)[:, 1] >= self.limit] = 0
         bonus = (behind[seeds] + _PULL) * (1 - np.square(distances / _EDGES))
         return known[places][seeds].reshape(shape), bonus.astype(np.float32).reshape(shape)
+
+    def _nearest(self, homes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each cell, which of some cells is the nearest along the image, and how far, up to `_EDGES`."""
+        shape = self.guide.shape[:-1]
+        lengths = self.thickness * _EDGES / (_REACH * max(shape * self.thickness))
+        costs = np.full((len(shape), *shape), np.inf, np.float32)
+        changes = [own.swapaxes(0, axis)[:-1] for axis, own in enumerate(costs)]
+        for axis, own in enumerate(changes):
+            own[...] = np.square(np.diff(self.guide, axis=axis)).sum(axis=-1).swapaxes(0, axis)
+        along = changes[int(np.argmax(shape))]
+        free = max(_FREE * self.contrast, 1.5 * float(np.median(along)) if along.size else 0)
+        for own, length in zip(changes, lengths.tolist(), strict=True):
+            own[...] = np.maximum(own / free - 1, 0) + length
+        seeds, distances = np.zeros(costs[0].size, np.int32), np.full(costs[0].size, _EDGES, np.float32)
+        seeds[homes], distances[homes] = np.arange(len(homes)), 0
+        grid = costs.reshape(len(shape), -1), np.array(costs.strides[1:]) // costs.itemsize
+        for turn in range(12):  # Each pair of passes gets round one more bend.
+            if not kernels.sweep(*grid, (-1) ** turn, distances, seeds) and turn:
+                break
+        return seeds, distances
 
 
 class Doubt:
@@ -148,7 +159,7 @@ class Doubt:
         own = cells.nearest(survey.measured.best, survey.sample.shape, self.region)
         self.labels = self._classes[:, 0].take(homes)
         in_doubt = (self._behind[:, 1] < DOUBT).take(homes) | (own != self.labels)
-        flat = np.flatnonzero(in_doubt if wanted is None else in_doubt & wanted[self.region])
+        self._flat = flat = np.flatnonzero(in_doubt if wanted is None else in_doubt & wanted[self.region])
         self._homes, self._own = homes.take(flat), own.take(flat)
         self.places = np.unravel_index(flat, homes.shape)
 
@@ -259,7 +270,7 @@ class Doubt:
         self._gaps = measured.gaps(self._source).reshape(-1, measured.logits.shape[-1])
         pull = survey.favoured[outer].ravel(), survey.bonus[outer].ravel()
         classes = np.zeros((len(pull[0]), CANDIDATES), np.int16)
-        behind, row = np.full(classes.shape, np.inf, np.float32), np.empty_like(self._gaps[0])
+        behind, row = np.full(classes.shape, np.inf, np.float32), np.zeros_like(self._gaps[0])
         kernels.shortlist(self._gaps, cells.taps_in(self._source, axes), *pull, row, classes, behind)
         return classes, behind - behind[:, :1]
 
@@ -273,11 +284,10 @@ class Doubt:
 
     @cached_property
     def _readers(self) -> tuple[np.ndarray, np.ndarray]:
-        """The places [3, n] and the colours [n, C] of the pixels in doubt."""
-        places, colours = np.zeros((3, len(self)), np.uint32), self.survey.colours
-        places[-len(self.places) :] = self.places
+        """The flat places [n] and the colours [n, C] of the pixels in doubt."""
+        colours = self.survey.colours
         flat = np.ravel_multi_index(self.pixels, colours.shape[:-1])
-        return places, colours.reshape(-1, colours.shape[-1]).take(flat, 0)
+        return self._flat.astype(np.uint32), colours.reshape(-1, colours.shape[-1]).take(flat, 0)
 
     @cached_property
     def _taps(self) -> kernels.Taps:

@@ -47,6 +47,11 @@ def models():
     }
 
 
+def ious(truth, given, count):
+    pairs = [(truth == label, given == label) for label in range(count)]
+    return np.array([(a & b).sum() / (a | b).sum() for a, b in pairs])
+
+
 def errors(model, scores=NEW_SCORES):
     return np.mean(model.predict(NEW_IMAGES, scores=scores) != NEW_MASKS)
 
@@ -56,6 +61,31 @@ def test_training_corrects_a_network_that_neglects_a_class():
     shipped = [mrflearn.refine(*pair) for pair in zip(NEW_IMAGES, NEW_SCORES + slant, strict=True)]
     model = Segmenter().fit(IMAGES, MASKS, scores=SCORES + slant)
     assert errors(model, NEW_SCORES + slant) < 0.8 * np.mean(shipped != NEW_MASKS)
+
+
+def test_two_images_do_not_teach_it_to_erase_small_classes():
+    def street(seed):
+        rng, (rows, columns) = np.random.default_rng(seed), np.indices((64, 96))
+        mask = (rows + rng.uniform(-0.2, 0.2) * columns > 32).astype(int)
+        for small, (y, x) in enumerate(rng.integers(0, [56, 88], (3, 2)), 2):
+            mask[y : y + 7, x : x + 7] = small
+        image = rng.uniform(90, 160, (5, 3))[mask] + rng.normal(0, 40, (64, 96, 3))
+        shares = np.eye(5)[mask].reshape(16, 4, 24, 4, 5).mean(axis=(1, 3))
+        return image.clip(0, 255).astype(np.uint8), mask, 5 * shares + rng.normal(size=shares.shape)
+
+    images, masks, scores = map(np.array, zip(*map(street, (0, 1, *range(10, 16))), strict=True))
+    model = Segmenter().fit(images[:2], masks[:2], scores=scores[:2])
+    trained = ious(masks[2:], model.predict(images[2:], scores=scores[2:]), 5)
+    shipped = ious(masks[2:], np.array([*map(mrflearn.refine, images[2:], scores[2:])]), 5)
+    assert trained.mean() > shipped.mean()
+    assert (trained > shipped - 0.01).all()
+
+
+def test_the_grid_learns_from_masks_as_scores_of_which_one_lacks_a_class():
+    masks = np.stack([MASKS[0], MASKS[1] % 2])
+    given = np.where(np.random.default_rng(0).random(masks.shape) < 0.2, 0, masks)
+    model = Segmenter(energy="grid", epochs=10).fit(IMAGES[:2], masks, scores=given)
+    assert np.mean(model.predict(IMAGES[:1], scores=given[:1]) != masks[:1]) < np.mean(given[0] != masks[0])
 
 
 def test_compare_leaves_out_the_objective_where_the_default_method_is_likelihood(tmp_path, monkeypatch):

@@ -17,8 +17,7 @@ from mrflearn.inference.options import InferOptions
 from mrflearn.kernels.simd import padded
 from mrflearn.learning.losses import UNKNOWN, Example
 from mrflearn.learning.regularizers import Block, positions
-from mrflearn.potentials.candidates import CandidateFeatures
-from mrflearn.potentials.unary import LabelFeatures, UnaryFeatures
+from mrflearn.potentials.unary import CandidateFeatures, LabelFeatures, UnaryFeatures
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import AnyTask, Prediction, Region, Size, spread
@@ -47,8 +46,10 @@ _INDEPENDENT, _PATCHES = 4.0, 400
 _LEAST_IOU, _RARITY = 0.5, -0.25
 # How far a class's own weights may stray from 0, where the shared ones may stray by 1 from their start.
 _OWN_SCALE = 0.25
-# With fewer samples, the shared weights stray less: what suits a few images erases the others' small classes.
-_ENOUGH_SAMPLES = 8
+# Likelihood favours large regions, so the shared weights come to erase small classes, unless there are these
+# samples from which the classes learn their own. With fewer, a class that has less than this share of a
+# sample's doubt counts for more, by a power of its shortfall. With fewer still, shared weights stray less.
+_SAMPLES_FOR_OWN, _RARE, _RARE_POWER, _SAMPLES_FOR_SHARED = 24, 0.1, 0.75, 6
 # The network's own temperature is believed, unless that of its boundaries is further off than this factor.
 _BELIEVED = 2.0
 _CALIBRATION_SAMPLES = 12
@@ -60,9 +61,13 @@ class RefinerStatistics(Form):
     CALIBRATED = ("temperature", "blend")
 
     centre: np.ndarray  # The trust of all regimes that training started from, and was drawn towards.
-    nodes: int  # How many pixels each training sample gives.
-    freedom: float = 1.0  # How far the trust may stray from the centre.
+    samples: int  # The size of the training set.
     blend: float = 0.5  # The model's share in the probabilities. The rest is the scores'.
+
+    @property
+    def nodes(self) -> int:
+        """How many pixels each training sample gives."""
+        return max(_NODES // self.samples, _LEAST_NODES)
 
 
 class _Nodes(NamedTuple):
@@ -107,9 +112,7 @@ class Refiner(SegmentTask[RefinerStatistics]):
                 centre = shipped["w"]
         # Logits are measured anew in each sample, so any scale of them will do.
         form = Form() if options.shared else replace(form, spread=None)
-        nodes = max(_NODES // len(samples), _LEAST_NODES)
-        freedom = 1.0 if options.start == "scores" else math.sqrt(min(len(samples) / _ENOUGH_SAMPLES, 1))
-        return cls(options, RefinerStatistics(**vars(form), centre=centre, nodes=nodes, freedom=freedom))
+        return cls(options, RefinerStatistics(**vars(form), centre=centre, samples=len(samples)))
 
     @property
     def appearance(self) -> list[str]:
@@ -119,7 +122,8 @@ class Refiner(SegmentTask[RefinerStatistics]):
     def blocks(self) -> list[Block]:
         ends = np.cumsum([len(evidence_names(regime)) for regime in REGIMES])
         centres = zip(REGIMES, np.split(self.statistics.centre, ends[:-1]), strict=True)
-        blocks = [Block(r.name, c.shape, centre=c, scale=self.statistics.freedom) for r, c in centres]
+        freedom = 1.0 if self.options.start == "scores" else self.statistics.samples / _SAMPLES_FOR_SHARED
+        blocks = [Block(r.name, c.shape, centre=c, scale=min(freedom, 1.0)) for r, c in centres]
         own = Block("appearance", (self.statistics.labels, len(self.appearance)), scale=_OWN_SCALE)
         return [*blocks, own] if self.appearance else blocks
 
@@ -220,12 +224,15 @@ class Refiner(SegmentTask[RefinerStatistics]):
         """How much each of a sample's nodes counts, given their true `classes`."""
         if not len(classes):
             return np.zeros(0)
+        shares = np.bincount(classes)[classes] / len(classes) + 0.002
         if self.options.shared:  # Each sample counts alike, since a mix has large and small ones.
-            weights, total = (np.bincount(classes)[classes] / len(classes) + 0.002) ** _RARITY, _INDEPENDENT
+            weights, total = shares**_RARITY, _INDEPENDENT
         else:
             # A missed pixel lowers its class's IoU 1 / IoU times as much as a false one does.
             best = cells.nearest(survey.measured.best, truth.shape)
             weights = 1 / np.maximum(ious(confusion_matrix(truth, best, 2))[classes], _LEAST_IOU)
+            power = _RARE_POWER * max(1 - self.statistics.samples / _SAMPLES_FOR_OWN, 0)
+            weights *= np.maximum(_RARE / shares, 1) ** power
             patches = doubtful / max(survey.measured.stride, 1) ** truth.ndim
             total = _INDEPENDENT * math.sqrt(patches / _PATCHES)
         return weights * (total / weights.sum())

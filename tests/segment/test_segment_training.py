@@ -21,7 +21,7 @@ from mrflearn.kernels.simd import aligned
 from mrflearn.tasks.base import Prediction
 from mrflearn.tasks.grid import place_windows
 from mrflearn.tasks.pictures import class_colours
-from mrflearn.tasks.segment.guide import Guide, Patches
+from mrflearn.tasks.segment.features import Guide, Patches
 from mrflearn.tasks.segment.results import slices_through
 from mrflearn.tasks.segment.scene import make_scene
 

@@ -24,9 +24,15 @@ from mrflearn.tasks.base import Prediction, Region, Size
 from mrflearn.tasks.calibration import fit_temperature, probabilities
 from mrflearn.tasks.grid import Grid, place_windows
 from mrflearn.tasks.pictures import Panel
-from mrflearn.tasks.segment import evidence, guide
+from mrflearn.tasks.segment import features
 from mrflearn.tasks.segment.cells import cell_grid, nearest, resized, resized_labels
-from mrflearn.tasks.segment.guide import Guide, Patches
+from mrflearn.tasks.segment.features import (
+    DISTANT_FEATURES,
+    EDGE_FEATURES,
+    SUPERPIXEL_FEATURES,
+    Guide,
+    Patches,
+)
 from mrflearn.tasks.segment.scene import Scene
 from mrflearn.tasks.segment.task import Form, SegmentOptions, SegmentTask, Shapes, form_of
 from mrflearn.tasks.solving import solve, unary_labels
@@ -84,16 +90,16 @@ class RandomField(SegmentTask[FieldStatistics]):
             return ((task._guide(sample).values, task._cell_truth(sample)) for sample in samples)
 
         def mean_cost(i: int) -> float:
-            return float(evidence.costs_at(task._seen(samples[i]), shapes[i]).mean(dtype=float))
+            return float(features.costs_at(task._seen(samples[i]), shapes[i]).mean(dtype=float))
 
         def pixels(i: int) -> tuple[np.ndarray, np.ndarray]:
             truth = task._truth(sample := task._seen(samples[i])).ravel()
             known, most = np.flatnonzero(truth != UNKNOWN), _PIXELS // min(len(samples), _SAMPLES)
             known = np.random.default_rng(i).choice(known, min(len(known), most), replace=False)
-            return evidence.costs_at(sample, shapes[i], 1e-12).reshape(truth.size, -1)[known], truth[known]
+            return features.costs_at(sample, shapes[i], 1e-12).reshape(truth.size, -1)[known], truth[known]
 
         if not form.scores:
-            return task.having(histograms=evidence.fit_cues(pairs, form.channels, form.labels))
+            return task.having(histograms=features.fit_cues(pairs, form.channels, form.labels))
         if options.filters == []:
             return task.having(scale=float(np.median(threads.each(mean_cost, range(len(samples))))) or 1.0)
         grids = [cell_grid(shape, options.max_size) for shape in shapes]
@@ -103,15 +109,15 @@ class RandomField(SegmentTask[FieldStatistics]):
         return task.having(
             widths=np.array(options.filters or [width for width in _WIDTHS if width <= widest][-3:]),
             feature_scale=min(1.0, math.sqrt(_INDEPENDENT / nodes)),
-            score_temperature=evidence.fit_score_temperature(np.concatenate(costs), np.concatenate(truth)),
+            score_temperature=features.fit_score_temperature(np.concatenate(costs), np.concatenate(truth)),
         )
 
     @property
     def sources(self) -> list[str]:
         """The names of the evidence."""
         if not self.statistics.scores:
-            return [*evidence.cues(self.statistics.channels)]
-        return evidence.filter_names(self.statistics.widths.tolist()) if self.has_context else ["scores"]
+            return [*features.cues(self.statistics.channels)]
+        return features.filter_names(self.statistics.widths.tolist()) if self.has_context else ["scores"]
 
     @property
     def has_context(self) -> bool:
@@ -121,7 +127,7 @@ class RandomField(SegmentTask[FieldStatistics]):
     @property
     def appearance(self) -> list[str]:
         found = self.statistics
-        return guide.appearance_names(found.channels, found.dimensions, found.colour) * self.has_context
+        return features.appearance_names(found.channels, found.dimensions, found.colour) * self.has_context
 
     @property
     def pairwise(self) -> classes.Pairwise:
@@ -135,14 +141,14 @@ class RandomField(SegmentTask[FieldStatistics]):
 
     def blocks(self) -> list[Block]:
         options, labels = self.options, self.statistics.labels
-        pairwise = classes.pairwise_shape(self.pairwise, labels, len(guide.EDGE_FEATURES))
-        rewards = (len(options.superpixels), labels, len(guide.SUPERPIXEL_FEATURES))
+        pairwise = classes.pairwise_shape(self.pairwise, labels, len(EDGE_FEATURES))
+        rewards = (len(options.superpixels), labels, len(SUPERPIXEL_FEATURES))
         blocks = [
             Block("trust", (len(self.sources),), scale=1),
             Block("bias", (labels,), scale=1),
             Block("appearance", (labels, len(self.appearance)), scale=1),
             Block("pairwise", pairwise, options.constraint, scale=1),
-            Block("distant", (len(guide.DISTANT_FEATURES) if self.reach else 0,), "nonnegative", scale=1),
+            Block("distant", (len(DISTANT_FEATURES) if self.reach else 0,), "nonnegative", scale=1),
             Block("superpixels", rewards, options.constraint, scale=1),
         ]
         return [block for block in blocks if block.size]
@@ -153,8 +159,8 @@ class RandomField(SegmentTask[FieldStatistics]):
     def size(self, sample: Scene) -> Size:
         grid = Grid(self._cells(sample), self.options.neighbours, sample.spacing)
         labels = self.statistics.labels
-        features = (4 * len(self.sources) + 1) * labels + 4 * len(self.appearance) + 4
-        size = grid.size(labels, features + 12 * len(grid.offsets))
+        each = (4 * len(self.sources) + 1) * labels + 4 * len(self.appearance) + 4
+        size = grid.size(labels, each + 12 * len(grid.offsets))
         places = size.nodes * (len(self.options.superpixels) + 2 * len(grid.shape) * bool(self.reach))
         size = size._replace(places=size.places + places, graph_bytes=size.graph_bytes + 12 * places)
         # The sample, and a few copies of its scores at full size.
@@ -179,7 +185,7 @@ class RandomField(SegmentTask[FieldStatistics]):
         known = truth != UNKNOWN
         if not self.has_context:
             return known
-        costs = evidence.cell_costs(self._seen(sample), truth.shape, self.statistics.score_temperature)
+        costs = features.cell_costs(self._seen(sample), truth.shape, self.statistics.score_temperature)
         rivals = costs < np.log(_SURE_ODDS)
         rivals[np.arange(truth.size), truth.ravel()] = False
         is_open = known & rivals.any(axis=1).reshape(truth.shape)
@@ -255,13 +261,13 @@ class RandomField(SegmentTask[FieldStatistics]):
         panels = [
             Panel("Trust in each source of evidence", learned["trust"][:, None], self.sources, ""),
             Panel("Cost of each class", feature_scale * looks, names, ["bias", *self.appearance]),
-            *classes.pairwise_panels(self.pairwise, len(names), pairs, [*guide.EDGE_FEATURES], names),
+            *classes.pairwise_panels(self.pairwise, len(names), pairs, [*EDGE_FEATURES], names),
         ]
         if self.reach:
             costs = learned["distant"][:, None]
-            panels.append(Panel("Cost at a distance", costs, [*guide.DISTANT_FEATURES], ""))
+            panels.append(Panel("Cost at a distance", costs, [*DISTANT_FEATURES], ""))
         for rewards, width in zip(learned.get("superpixels", ()), self.options.superpixels, strict=True):
-            panels.append(Panel(f"Reward, superpixels of {width}", rewards, names, guide.SUPERPIXEL_FEATURES))
+            panels.append(Panel(f"Reward, superpixels of {width}", rewards, names, SUPERPIXEL_FEATURES))
         return panels
 
     def _cells(self, sample: Scene) -> tuple[int, ...]:
@@ -278,12 +284,12 @@ class RandomField(SegmentTask[FieldStatistics]):
         """The costs of each of the `sources`."""
         found, sample = self.statistics, self._seen(sample)
         if not found.scores:
-            return evidence.cue_costs(image.values, found.histograms)
+            return features.cue_costs(image.values, found.histograms)
         if self.has_context:
-            costs = evidence.cell_costs(sample, image.shape, found.score_temperature)
-            return evidence.filtered_costs(costs, image, found.widths.tolist())
+            costs = features.cell_costs(sample, image.shape, found.score_temperature)
+            return features.filtered_costs(costs, image, found.widths.tolist())
         # Divided by their mean, so that μ means the same for any classifier.
-        costs = evidence.costs_at(sample, sample.shape) / np.float32(found.scale)
+        costs = features.costs_at(sample, sample.shape) / np.float32(found.scale)
         return [resized(costs, image.shape).reshape(-1, found.labels)]
 
     def _beliefs(self, graph: Graph, w: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
@@ -292,10 +298,10 @@ class RandomField(SegmentTask[FieldStatistics]):
 
     def _example(self, sample: Scene, patches: Patches) -> Example:
         image, labels, nodes = self._guide(sample), self.statistics.labels, patches.nodes.size
-        features = np.empty((nodes, len(self.sources), labels), np.float32)
+        evidence = np.empty((nodes, len(self.sources), labels), np.float32)
         for k, costs in enumerate(self._evidence(sample, image)):
-            features[:, k] = patches.take(costs)[:, :labels]
-        unaries = [LabelFeatures(features, 0), *self._looks(image, patches)]
+            evidence[:, k] = patches.take(costs)[:, :labels]
+        unaries = [LabelFeatures(evidence, 0), *self._looks(image, patches)]
         graph = Graph(np.zeros((nodes, labels), np.uint8), self._potentials(image, patches), unaries)
         return Example(graph, self._cell_truth(sample).ravel()[patches.nodes.ravel()])
 
@@ -309,16 +315,16 @@ class RandomField(SegmentTask[FieldStatistics]):
 
     def _potentials(self, image: Guide, patches: Patches) -> list[Potential]:
         at, grid = positions(self.blocks()), Grid(image.shape, self.options.neighbours, image.spacing)
-        pairs, features = guide.edges(patches, grid, image.values, [*guide.EDGE_FEATURES.values()])
-        features *= 1 if self.pairwise == "potts" else self.statistics.feature_scale
+        pairs, likeness = features.edges(patches, grid, image.values, [*EDGE_FEATURES.values()])
+        likeness *= 1 if self.pairwise == "potts" else self.statistics.feature_scale
         labels = self.statistics.labels
-        potentials = [classes.edge_potential(self.pairwise, labels, at["pairwise"], pairs, features)]
+        potentials = [classes.edge_potential(self.pairwise, labels, at["pairwise"], pairs, likeness)]
         if self.reach:
             grid = Grid(image.shape, None, image.spacing, self.reach)
-            pairs, features = guide.edges(patches, grid, image.values, [*guide.DISTANT_FEATURES.values()])
-            potentials.append(potts(pairs, at["distant"], features=features))
+            pairs, likeness = features.edges(patches, grid, image.values, [*DISTANT_FEATURES.values()])
+            potentials.append(potts(pairs, at["distant"], features=likeness))
         for layer, width in enumerate(self.options.superpixels):
-            regions = guide.superpixels(patches, image.values, width, image.spacing)
+            regions = features.superpixels(patches, image.values, width, image.spacing)
             potentials.append(classes.clique_rewards(at["superpixels"][layer], *regions))
         return potentials
 

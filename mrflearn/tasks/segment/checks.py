@@ -13,9 +13,10 @@ from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Statistics
 from mrflearn.tasks.confusion import summed
-from mrflearn.tasks.segment.agreement import confusion, kappa, probes, require_agreement_of_set
+from mrflearn.tasks.segment.agreement import require_agreement_of_set
 from mrflearn.tasks.segment.coding import CERTAINTY, some_pixels
 from mrflearn.tasks.segment.file_options import WHITE, FileOptions
+from mrflearn.tasks.segment.likeness import confusion, kappa, probe_grid, probed_labels
 from mrflearn.tasks.segment.masks import classes_example, palette_error
 from mrflearn.tasks.segment.scene import Scene
 
@@ -64,7 +65,8 @@ def _confusion(sample: Scene) -> np.ndarray:
     """Of the true and the favoured class at some pixels."""
     if sample.scores is None or sample.truth is None:
         return np.zeros((1, 1), int)
-    return confusion(probes(sample.truth, sample.shape), probes(sample.scores, sample.shape))
+    grid = probe_grid(sample.shape) or sample.shape
+    return confusion(probed_labels(sample.truth, grid), probed_labels(sample.scores, grid))
 
 
 def _require_same_classes(matrix: np.ndarray, first: Scene) -> None:

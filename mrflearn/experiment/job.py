@@ -226,6 +226,8 @@ def spec_text(spec: Spec) -> str:
 
 def inputs_of(entry: Entry) -> dict[str, str]:
     """Digests of all that decides what a sample holds: each of its files, by role, and its `settings`."""
+    if entry.problem:
+        raise InputError(entry.problem)
     digests = {"settings": digest_of(ascii(sorted(entry.settings.items())).encode())}
     for role, path in entry.files.items():
         if not path.is_dir():

@@ -40,6 +40,17 @@ def read_npz(path: Path | str, narrow: bool = False) -> dict[str, np.ndarray]:
         return arrays
 
 
+def read_array(path: Path | str, narrow: bool = False) -> np.ndarray:
+    """The array of an .npy file, or the only one of an .npz."""
+    with open_input(path) as file:
+        if file.read(2) != b"PK":
+            return read_npy(path, narrow)
+    arrays = read_npz(path, narrow)
+    if len(arrays) != 1:
+        raise InputError(f"{path}: holds the arrays {sorted(arrays)}. Save only the one that is meant.")
+    return arrays.popitem()[1]
+
+
 def write_npy(path: Path | str, array: ArrayLike) -> None:
     # Given a real file, NumPy writes behind Python's back and can miss a full disk.
     buffer = io.BytesIO()

@@ -15,8 +15,9 @@ from mrflearn.io.folders import (
     composed,
     existing,
     list_files,
+    located,
     only,
-    pairing_parts,
+    split_pattern,
     split_suffix,
     visible_files,
 )
@@ -41,6 +42,7 @@ class Entry:
     name: str
     files: Mapping[str, Path]
     settings: Mapping[str, Any] = field(default_factory=dict)
+    problem: str = ""  # Why its files make no sample, which is no reason to stop the others.
 
 
 def _deal(items: Sequence[Any], parts: int) -> list[list[Any]]:
@@ -67,20 +69,80 @@ class Samples(Sequence[Any]):
         return [replace(self, items=items) for items in self.deal(self.items, parts)]
 
 
-def located(root: Path, path: str) -> Path:
-    """A path from a spec, which is relative to `root` unless it is absolute or starts with `~`."""
-    return root / Path(path).expanduser()
+@dataclass(frozen=True)
+class Role:
+    """One of the files that make a sample."""
+
+    key: str  # in a mapping of patterns
+    suffixes: Collection[str]
+    required: bool = True  # otherwise a source may lack the role altogether
+    folder: str | None = None  # the subfolder of a plain folder, if that is not `key`
+    wanted: bool = True  # otherwise it is passed over
+    partial: bool = False  # some samples may lack it
+    several: bool = False  # a `*` may match several files of one folder, such as a volume's channels
+    usual: Collection[str] = ()  # a folder with any files of these suffixes has its others passed over
+
+    @property
+    def subfolder(self) -> str:
+        return self.key if self.folder is None else self.folder
+
+    def name_of(self, path: Path) -> str:
+        return split_suffix(composed(path.name), (*self.suffixes, path.suffix.lower()))[0]
+
+    def within(self, base: Path, *parts: str) -> PathPattern:
+        """The role's files in a folder, or those below it that fit the `parts` of a pattern."""
+        usual = PathPattern(base, parts or (NAME,), self.usual)
+        return (
+            usual
+            if self.usual and base.is_dir() and usual.files()
+            else replace(usual, suffixes=self.suffixes)
+        )
 
 
-def files_in(paths: Sequence[Path], suffixes: Collection[str], subfolder: str = "") -> list[tuple[str, Path]]:
-    """The names and paths of the given files, and of those in the given folders or in their `subfolder`."""
-    found: list[tuple[str, Path]] = []
-    for path in paths:
+def files_in(paths: Sequence[Path], role: Role) -> list[tuple[str, Path]]:
+    """The names and paths of the given files, and of those in the given folders or their role's subfolder."""
+    found = []
+    for path in map(existing, paths):
         if path.is_dir():
-            found += list_files(path / subfolder if (path / subfolder).is_dir() else path, suffixes).items()
+            folder = path / role.subfolder if (path / role.subfolder).is_dir() else path
+            found += [*list_files(folder, role.within(folder).suffixes).items()]
         else:
-            found.append((path.stem, existing(path)))
+            found.append((role.name_of(path), path))
     return found
+
+
+def paired(given: Mapping[str, Path], roles: Mapping[str, Role]) -> list[Entry]:
+    """The samples of a command that takes a file for each role, or a folder for each."""
+    (first, lead), *others = given.items()
+    for path in given.values():
+        if existing(path).is_dir() != lead.is_dir():
+            raise InputError(f"{lead} and {path}: one is a folder and one a file. Give two of a kind.")
+    if not lead.is_dir():
+        return [Entry(roles[first].name_of(lead), given)]
+    found = {role: roles[role].within(folder).files() for role, folder in given.items()}
+    # nnU-Net names the channels of an image NAME_0000, NAME_0001 and so on.
+    partners = found[others[0][0]]
+    if any(name.endswith("_0000") for name in found[first]) and not found[first].keys() & partners:
+        found[first] = roles[first].within(lead, f"{NAME}_0*").files(known=partners)
+    for role, files in found.items():
+        if not files.keys() & found[first]:
+            raise InputError(
+                f"{given[role]}: holds no file ending in {', '.join(roles[role].suffixes)}"
+                + f" that has the name of one in {lead}" * (role != first)
+                + ". Check the path and the names."
+            )
+
+    def entry(name: str) -> Entry:
+        own = {role: files[name][0] for role, files in found.items() if name in files}
+        try:
+            for role, folder in others:
+                if role not in own and not roles[role].partial:
+                    raise InputError(f"{own[first]}: no file of the same name in {folder}. Add it.")
+            return Entry(name, _sample(name, found, roles))
+        except InputError as error:
+            return Entry(name, own, problem=str(error))
+
+    return [entry(name) for name in found[first]]
 
 
 def distinct(entries: Iterable[Entry]) -> list[Entry]:
@@ -100,19 +162,6 @@ def refuse_strangers(folder: Path, names: Collection[str], suffixes: Collection[
             raise InputError(f"{path}: belongs to another data set. Choose an empty folder, or remove it.")
 
 
-@dataclass(frozen=True)
-class Role:
-    """One of the files that make a sample."""
-
-    key: str  # in a mapping of patterns
-    suffixes: Collection[str]
-    required: bool = True  # otherwise a source may lack the role altogether
-    folder: str | None = None  # the subfolder of a plain folder, if that is not `key`
-    wanted: bool = True  # otherwise it is passed over
-    partial: bool = False  # some samples may lack it
-    several: bool = False  # a `*` may match several files of one folder, such as a volume's channels
-
-
 def source_type(roles: Mapping[str, Role]) -> Any:
     """For a spec: a path, or a mapping from the roles to patterns."""
     keys: dict[str, Any] = {}
@@ -130,7 +179,7 @@ def find_files(source: Source, root: Path, roles: Mapping[str, Role]) -> dict[st
     If there is only one role, the source may be one file.
     """
     given = source.model_dump() if isinstance(source, Settings) else source
-    if isinstance(given, str) and len(roles) == 1 and not (path := root / Path(given).expanduser()).is_dir():
+    if isinstance(given, str) and len(roles) == 1 and not (path := located(root, given)).is_dir():
         return {path.stem: dict.fromkeys(roles, existing(path))}
     patterns = _patterns(given, root, roles)
     first, *others = (role for role in patterns if roles[role].wanted)
@@ -142,7 +191,7 @@ def find_files(source: Source, root: Path, roles: Mapping[str, Role]) -> dict[st
         raise InputError(f"{patterns[first]}: {_nothing_fits(patterns[first])}")
     names: Collection[str] = found[first]
     if listing := None if isinstance(given, str) else given.get("list"):
-        names = _listed(root / Path(listing).expanduser(), found[first], patterns[first])
+        names = _listed(located(root, listing), found[first], patterns[first])
     for role in others:
         files = found[role]
         alone = [name for name in names if name not in files]
@@ -175,11 +224,12 @@ def _patterns(
     patterns = {}
     for name, role in roles.items():
         if isinstance(source, str):
-            folder = root / Path(source).expanduser() / (role.key if role.folder is None else role.folder)
+            folder = located(root, source) / role.subfolder
             if role.required or folder.exists():
-                patterns[name] = PathPattern(folder, (NAME,), role.suffixes)
+                patterns[name] = role.within(folder)
         elif text := source.get(role.key):
-            patterns[name] = PathPattern.parse(text, root, role.suffixes)
+            base, parts = split_pattern(text)
+            patterns[name] = role.within(root / base, *parts)
             if not any(NAME in part for part in patterns[name].parts):
                 raise InputError(
                     f"{role.key}: {text} does not say which part of a path is the sample's name. "
@@ -207,7 +257,7 @@ def _matches(patterns: Mapping[str, PathPattern]) -> dict[str, Files]:
 
 
 def _listed(path: Path, files: Files, pattern: PathPattern) -> Collection[str]:
-    lines = read_list(path, files, pattern.suffixes)
+    lines = _read_list(path, files, pattern.suffixes)
     if missing := [name for name in lines if name not in files]:
         near = "".join(f" Did you mean '{name}'?" for name in difflib.get_close_matches(missing[0], files, 1))
         more = f", nor have {len(missing) - 1} more" if len(missing) > 1 else ""
@@ -219,7 +269,7 @@ def _listed(path: Path, files: Files, pattern: PathPattern) -> Collection[str]:
     return lines
 
 
-def read_list(path: Path, known: Container[str], suffixes: Collection[str]) -> dict[str, int]:
+def _read_list(path: Path, known: Container[str], suffixes: Collection[str]) -> dict[str, int]:
     """The line on which each name first stands. One that is not among the `known` names is kept as typed."""
     lines: dict[str, int] = {}
     for number, line in enumerate(composed(read_text(path, MAX_LIST_BYTES)).split("\n"), 1):
@@ -248,7 +298,7 @@ def _sample(name: str, found: Mapping[str, Files], roles: Mapping[str, Role]) ->
     sample: dict[str, Path] = {}
     for role, files in found.items():
         paths = files.get(name, [])
-        stems = {split_suffix(composed(path.name), roles[role].suffixes)[0] for path in paths}
+        stems = {roles[role].name_of(path) for path in paths}
         are_channels = len(stems) == len(paths) and len({path.parent for path in paths}) == 1
         if paths and not (roles[role].several and are_channels):
             paths = [only(name, paths)]
@@ -270,7 +320,7 @@ def _near_match(
     nearby = {split_suffix(composed(path.name), theirs.suffixes): path for path, _ in theirs.nearby()}
     stems = {stem: path for (stem, suffix), path in nearby.items() if suffix}
     to_beat = max(len(samples.keys() & theirs.files(known=samples)), len(samples) / 2)
-    for stem, our_part, their_part in pairing_parts(name, stems):
+    for stem, our_part, their_part in _pairing_parts(name, stems):
         endings = {suffix for _, suffix in nearby if suffix}
         their_part += endings.pop() if len(endings) == 1 else ""
         better = {
@@ -285,6 +335,17 @@ def _near_match(
             keys = ", ".join(f"{roles[r].key}: '{_as_typed(pattern, root)}'" for r, pattern in better.items())
             return f"The nearest is {stems[stem].name}. To pair such names, give the source as {{{keys}}}"
     return ""
+
+
+def _pairing_parts(name: str, stems: Collection[str]) -> Iterator[tuple[str, str, str]]:
+    """Guesses at why no stem is `name`: a near stem, and the patterns for the two that would pair them."""
+    holding = sorted((stem for stem in stems if name in stem), key=len)[:5]
+    yield from ((stem, NAME, stem.replace(name, NAME, 1)) for stem in holding)
+    for stem in difflib.get_close_matches(name, stems, n=5, cutoff=0.2):
+        match = difflib.SequenceMatcher(None, name, stem).find_longest_match()
+        shared = name[match.a : match.a + match.size].strip("_-. ")
+        if shared:
+            yield stem, name.replace(shared, NAME, 1), stem.replace(shared, NAME, 1)
 
 
 def _as_typed(pattern: PathPattern, root: Path) -> str:

@@ -3,7 +3,6 @@
 In a pattern, `{name}` stands for a sample's name and `*` for anything, each within one component of a path.
 """
 
-import difflib
 import fnmatch
 import glob
 import hashlib
@@ -23,11 +22,10 @@ NAME = "{name}"
 
 def visible_files(folder: Path | str) -> list[Path]:
     """The files in a folder, sorted, without hidden ones and the lock files of office programs."""
-    return [Path(folder, entry.name) for entry in visible_entries(folder) if not entry.is_dir()]
+    return [Path(folder, entry.name) for entry in _visible(folder) if not entry.is_dir()]
 
 
-def visible_entries(folder: Path | str) -> list[os.DirEntry[str]]:
-    """Likewise, with the subfolders."""
+def _visible(folder: Path | str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             visible = [entry for entry in entries if not entry.name.startswith((".", "~$"))]
@@ -63,6 +61,11 @@ def only(name: str, paths: Sequence[Path]) -> Path:
     return paths[0]
 
 
+def located(root: Path, path: str) -> Path:
+    """A path from a spec, which is relative to `root` unless it is absolute or starts with a home's `~`."""
+    return root / os.path.expanduser(path)  # noqa: PTH111 (pathlib's raises where no user has that name)
+
+
 def existing(path: Path) -> Path:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder. Check the path.")
@@ -94,13 +97,6 @@ class PathPattern:
     parts: tuple[str, ...]
     suffixes: Collection[str]
 
-    @classmethod
-    def parse(cls, text: str, root: Path, suffixes: Collection[str]) -> "PathPattern":
-        """A path without `{name}` or `*` is a folder of the files. `root` is never part of the pattern."""
-        parts = Path(text).expanduser().parts
-        fixed = next((i for i, part in enumerate(parts) if _is_open(part)), len(parts))
-        return cls(root.joinpath(*parts[:fixed]), tuple(map(composed, parts[fixed:])) or (NAME,), suffixes)
-
     def __str__(self) -> str:
         return str(self.base if self.parts == (NAME,) else self.base.joinpath(*self.parts))
 
@@ -119,7 +115,7 @@ class PathPattern:
         for part in self.parts[:-1]:
             folders = [inner for folder, names in folders for inner in _subfolders(folder, part, names)]
         for folder, names in folders:
-            yield from ((folder / e.name, names) for e in visible_entries(folder) if not e.is_dir())
+            yield from ((folder / e.name, names) for e in _visible(folder) if not e.is_dir())
 
     def _file_names(self, file: str, outer: set[str] | None) -> set[str] | None:
         part, ending = split_suffix(self.parts[-1], (*self.suffixes, ".*"))
@@ -130,15 +126,11 @@ class PathPattern:
         return _names(part, file, outer) if spells_other_suffix else set()
 
 
-def pairing_parts(name: str, stems: Collection[str]) -> Iterator[tuple[str, str, str]]:
-    """Guesses at why no stem is `name`: a near stem, and the patterns for the two that would pair them."""
-    holding = sorted((stem for stem in stems if name in stem), key=len)[:5]
-    yield from ((stem, NAME, stem.replace(name, NAME, 1)) for stem in holding)
-    for stem in difflib.get_close_matches(name, stems, n=5, cutoff=0.2):
-        match = difflib.SequenceMatcher(None, name, stem).find_longest_match()
-        shared = name[match.a : match.a + match.size].strip("_-. ")
-        if shared:
-            yield stem, name.replace(shared, NAME, 1), stem.replace(shared, NAME, 1)
+def split_pattern(text: str) -> tuple[Path, list[str]]:
+    """The folder that a pattern starts with, and its further parts: none if it has no `{name}` or `*`."""
+    parts = located(Path(), text).parts
+    fixed = next((i for i, part in enumerate(parts) if _is_open(part)), len(parts))
+    return Path(*parts[:fixed]), [composed(part) for part in parts[fixed:]]
 
 
 def _is_open(part: str) -> bool:
@@ -149,7 +141,7 @@ def _subfolders(folder: Path, part: str, outer: set[str] | None) -> Iterator[tup
     if not _is_open(part) and (folder / part).is_dir():
         yield folder / part, outer
         return
-    for entry in visible_entries(folder):
+    for entry in _visible(folder):
         if entry.is_dir() and (names := _names(part, composed(entry.name), outer)) != set():
             yield folder / entry.name, names
 

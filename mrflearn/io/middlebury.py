@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -176,11 +175,12 @@ def fetch_middlebury(
     if not base_url.startswith(("http://", "https://")):
         raise InputError(f"{base_url}: the address must start with http:// or https://.")
     root = Path(dest) / "middlebury2001"
-    missing = {name for name, checksum in CHECKSUMS.items() if not _is_good(root / name, checksum)}
-    for path in (root / name for name in sorted(missing)):
+    found = {name: pixel_checksum(root / name) for name in CHECKSUMS}
+    missing = [name for name, checksum in CHECKSUMS.items() if found[name] != checksum]
+    for name in missing:
         # Files are written whole, so one that differs is not ours. Only one that was cut short is mended.
-        if path.is_symlink() or path.is_dir() or _is_image(path):
-            raise _in_the_way(path)
+        if found[name] or (root / name).is_symlink() or (root / name).is_dir():
+            raise _in_the_way(root / name)
     for name, checksum in CHECKSUMS.items():
         if name in missing:
             content = _download(f"{base_url.rstrip('/')}/{name}", checksum, path := root / name)
@@ -192,23 +192,13 @@ def fetch_middlebury(
     return root
 
 
-def pixel_checksum(path: Path) -> str:
-    """SHA-256 of an image's shape and decoded pixels."""
-    pixels = read_raster(path).colours()
-    return hashlib.sha256(str(pixels.shape).encode() + pixels.tobytes()).hexdigest()
-
-
-def _is_good(path: Path, checksum: str) -> bool:
+def pixel_checksum(path: Path) -> str | None:
+    """SHA-256 of an image's shape and decoded pixels, or None if there is no image."""
     try:
-        return pixel_checksum(path) == checksum
+        pixels = read_raster(path).colours()
     except InputError:
-        return False
-
-
-def _is_image(path: Path) -> bool:
-    with suppress(InputError):
-        return bool(pixel_checksum(path))
-    return False
+        return None
+    return hashlib.sha256(str(pixels.shape).encode() + pixels.tobytes()).hexdigest()
 
 
 def _in_the_way(path: Path) -> InputError:
@@ -231,6 +221,6 @@ def _download(url: str, checksum: str, target: Path) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         trial = Path(folder) / target.name
         trial.write_bytes(content)
-        if not _is_good(trial, checksum):
+        if pixel_checksum(trial) != checksum:
             raise InputError(f"{url}: is not the expected image: its checksum differs. {advice}")
     return content

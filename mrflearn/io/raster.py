@@ -3,14 +3,16 @@
 The decoder follows from the file's first bytes, never from which optional libraries are installed.
 """
 
+import math
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mrflearn.io import netpbm, nifti, tiff
-from mrflearn.io.arrays import read_npy, read_npz
+from mrflearn.io import nifti, tiff
+from mrflearn.io.arrays import read_array
 from mrflearn.io.nifti import Space
 from mrflearn.io.reading import decoding, open_input
 from mrflearn.io.tiff import TiffHeader
@@ -22,6 +24,9 @@ PILLOW_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "PPM")
 BYTES_PER_PIXEL = 32
 EXIF_ORIENTATION = 274
 PNG_BIT_DEPTH = 24  # its offset in the file
+_NETPBM_CHANNELS = {b"P2": 1, b"P3": 3, b"P5": 1, b"P6": 3, b"Pf": 1, b"PF": 3}
+_GAP = rb"(?:\s|#[^\r\n]*+)++"
+_NETPBM_HEADER = re.compile(rb"(P.)%b(\d{1,18})%b(\d{1,18})%b([-+.\deE]{1,40})(?=\s)" % ((_GAP,) * 3))
 
 
 @dataclass(frozen=True)
@@ -88,24 +93,12 @@ def read_raster(path: Path | str, volumes: bool = False) -> Raster:
     with open_input(path) as file:
         head = file.read(PNG_BIT_DEPTH + 1)
     magic = head[:2]
-    if magic in netpbm.CHANNELS:
-        values, white = netpbm.read_netpbm(path)
-        return Raster(values, white=white)
     if magic in (b"\x93N", b"PK"):
         return _from_array(read_array(path), path, volumes)
     with decoding(path, "an image"):
+        if magic in _NETPBM_CHANNELS:
+            return _from_netpbm(path)
         return _from_tiff(path, volumes) if magic in tiff.MAGIC else _from_pillow(path, head)
-
-
-def read_array(path: Path | str, narrow: bool = False) -> np.ndarray:
-    """The array of an .npy file, or the only one of an .npz."""
-    with open_input(path) as file:
-        if file.read(2) != b"PK":
-            return read_npy(path, narrow)
-    arrays = read_npz(path, narrow)
-    if len(arrays) != 1:
-        raise InputError(f"{path}: holds the arrays {sorted(arrays)}. Save only the one that is meant.")
-    return arrays.popitem()[1]
 
 
 def upright(array: np.ndarray, orientation: int, rows: int = 0) -> np.ndarray:
@@ -210,6 +203,41 @@ def _from_pillow(path: Path | str, head: bytes) -> Raster:
     orientation = int(orientation) if orientation in range(1, 9) else 1
     raster = _from_array(upright(values, orientation), path, volumes=False)
     return replace(raster, palette=palette, white=white, orientation=orientation)
+
+
+def _from_netpbm(path: Path | str) -> Raster:
+    """PGM, PPM and PFM. Pillow rescales their values, and netpbmfile shifts them after a header with CRLF."""
+    memory.require(8 * Path(path).stat().st_size, f"{path}: the image")
+    if not (header := _NETPBM_HEADER.match(content := Path(path).read_bytes())):
+        raise ValueError("its header is not that of a PGM, PPM or PFM")
+    magic, width, height, body = header[1], int(header[2]), int(header[3]), content[header.end() :]
+    shape = (height, width, _NETPBM_CHANNELS[magic])
+    if magic in (b"Pf", b"PF"):  # The sign of the scale gives the byte order. Stereo tools ignore its size.
+        if not (scale := float(header[4])):
+            raise ValueError("its scale is 0")
+        return _from_array(_binary(body, shape, "<f4" if scale < 0 else ">f4")[::-1], path, volumes=False)
+    if not 0 < (white := int(header[4])) < 2**16:
+        raise ValueError(f"its header's maximum is {white}, and not from 1 to 65535")
+    if magic in (b"P2", b"P3"):
+        memory.require(32 * len(body), f"{path}: the image")
+        values = np.array([int(word) for word in re.sub(rb"#[^\r\n]*", b"", body).split()]).reshape(shape)
+    else:
+        values = _binary(body, shape, "u1" if white < 256 else ">u2")
+    raster = _from_array(values.astype(np.min_scalar_type(white)), path, volumes=False)
+    if not 0 <= values.min() <= values.max() <= white:
+        raise ValueError(f"it holds {values.min()} to {values.max()}, but its header's maximum is {white}")
+    return replace(raster, white=white)
+
+
+def _binary(body: bytes, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """`body` starts with the white space that ends the header."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    # Extra bytes are the header's if they finish its line, as in CRLF. Otherwise they trail the pixels.
+    extra = max(len(body) - size, 0)
+    start = extra if re.fullmatch(rb"[ \t]*\r?\n", body[:extra]) else 1
+    if len(body) < start + size or body[start + size :].strip():
+        raise ValueError(f"its header claims {size:,} bytes of pixels, but it holds {len(body) - 1:,}")
+    return np.frombuffer(body, dtype, math.prod(shape), start).reshape(shape).astype(dtype.lstrip("<>"))
 
 
 def _several_frames(path: Path | str) -> InputError:

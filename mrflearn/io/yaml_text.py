@@ -36,10 +36,10 @@ def load_yaml(text: str, source: Path | str) -> tuple[Any, Lines]:
         raise InputError(f"{source}: has {len(text):,} characters, and the limit is {MAX_BYTES:,}.")
     # Text pasted from a web page has no-break spaces where YAML needs plain ones.
     text = re.sub(r"(?m)(^ *-?|:)\xa0[ \xa0]*", lambda match: match[0].replace("\xa0", " "), text)
+    lines: Lines = {}
     try:
         root = yaml.compose(text, _Loader)
-        builder = _Builder()
-        return (builder.build(root, (), 0) if root else None), builder.lines
+        return (_plain(root, (), lines) if root else None), lines
     except yaml.MarkedYAMLError as error:
         raise InputError(_explain(error, source)) from error
     except yaml.reader.ReaderError as error:
@@ -80,25 +80,53 @@ def _line(mark: Any) -> str:
     return "".join((mark.buffer or "").splitlines()[mark.line : mark.line + 1])
 
 
-def _check_size(values: int, depth: int, mark: Any) -> None:
+def _check_depth(depth: int, mark: Any) -> None:
     if depth > MAX_DEPTH:
-        raise _error(f"is nested more than {MAX_DEPTH} deep, or an alias refers to itself", mark)
-    if values > MAX_VALUES:
-        raise _error(f"holds more than the limit of {MAX_VALUES:,} values, with its aliases expanded", mark)
+        raise _error(f"is nested more than {MAX_DEPTH} deep", mark)
 
 
-class _Loader(yaml.BaseLoader):
+class _Loader(yaml.SafeLoader):
     """Recognises only null and the merge key, and stops parsing once a limit is passed."""
 
-    values = 0
-    depth = 0
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.values = self.depth = 0
+        self.sizes: dict[yaml.Node, int] = {}  # Of each finished node, with its aliases expanded.
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        self.values += 1
+        is_alias, mark, before = self.check_event(yaml.AliasEvent), self.get_mark(), self.values
         self.depth += 1
-        _check_size(self.values, self.depth, self.get_mark())
-        node = super().compose_node(parent, index)
+        _check_depth(self.depth, mark)
+        node: Any = super().compose_node(parent, index)
         self.depth -= 1
+        if is_alias and node not in self.sizes:
+            raise _error("an alias refers to itself", node.start_mark)
+        if node.tag not in _PLAIN_TAGS:
+            raise _error(
+                f"the tag {node.tag} is not supported. Remove it, or quote the value", node.start_mark
+            )
+        # Long text counts as several values, since aliases can multiply that too.
+        own = 1 + len(node.value) // 100 * isinstance(node, yaml.ScalarNode)
+        self.values += self.sizes[node] if is_alias else own
+        self.sizes[node] = self.values - before
+        if self.values > MAX_VALUES:
+            raise _error(
+                f"holds more than the limit of {MAX_VALUES:,} values, with its aliases expanded", mark
+            )
+        return node
+
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        node, lines = super().compose_mapping_node(anchor), dict[str, int]()
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise _error("a key must be a name, not a list or a mapping", key.start_mark)
+            if key.value in lines and key.tag != _TAG + "merge":
+                problem = f"the key '{key.value}' is repeated (first on line {lines[key.value]}). Keep one"
+                raise _error(problem, key.start_mark)
+            lines[key.value] = key.start_mark.line + 1
+        self.flatten_mapping(node)
         return node
 
     def fetch_more_tokens(self) -> None:
@@ -114,58 +142,17 @@ _Loader.add_implicit_resolver(_TAG + "null", re.compile(r"(~|null|Null|NULL|)\Z"
 _Loader.add_implicit_resolver(_TAG + "merge", re.compile(r"<<\Z"), ["<"])
 
 
-class _Builder:
-    """Turns nodes into plain data. Every alias becomes a copy, so changing one place changes no other."""
-
-    def __init__(self) -> None:
-        self.lines: Lines = {}
-        self.values = 0
-
-    def build(self, node: yaml.Node, path: KeyPath, depth: int) -> Any:
-        self.visit(node, depth)
-        self.lines.setdefault(path, node.start_mark.line + 1)
-        if isinstance(node, yaml.ScalarNode):
-            return None if node.tag == _TAG + "null" else node.value
-        if isinstance(node, yaml.SequenceNode):
-            return [self.build(item, (*path, index), depth + 1) for index, item in enumerate(node.value)]
-        mapping = {}
-        for name, (key, value) in self.entries(node, depth).items():
-            self.lines[(*path, name)] = key.start_mark.line + 1
-            mapping[name] = self.build(value, (*path, name), depth + 1)
-        return mapping
-
-    def entries(self, node: yaml.Node, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-        """A mapping's key and value nodes by name. Its own keys win over merged ones, then earlier merges."""
-        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-        for key, value in node.value:
-            self.visit(key, depth)
-            if not isinstance(key, yaml.ScalarNode):
-                raise _error("a key must be a name, not a list or a mapping", key.start_mark)
-            if key.tag == _TAG + "merge":
-                for other in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                    self.visit(other, depth + 1)
-                    if not isinstance(other, yaml.MappingNode):
-                        raise _error("'<<' takes a mapping or a list of mappings", key.start_mark)
-                    for name, entry in self.entries(other, depth + 1).items():
-                        merged.setdefault(name, entry)
-            elif key.value in own:
-                first = own[key.value][0].start_mark.line + 1
-                raise _error(
-                    f"the key '{key.value}' is repeated (first on line {first}). Keep one", key.start_mark
-                )
-            else:
-                own[key.value] = key, value
-        return merged | own
-
-    def visit(self, node: yaml.Node, depth: int) -> None:
-        # Long text counts as several values, since aliases can multiply that too.
-        self.values += 1 + (len(node.value) // 100 if isinstance(node, yaml.ScalarNode) else 0)
-        _check_size(self.values, depth, node.start_mark)
-        if node.tag not in _PLAIN_TAGS:
-            raise _error(
-                f"the tag {node.tag} is not supported. Remove it, or quote the value", node.start_mark
-            )
+def _plain(node: yaml.Node, path: KeyPath, lines: Lines) -> Any:
+    """Every alias becomes a copy, so changing one place changes no other."""
+    _check_depth(len(path), node.start_mark)
+    lines.setdefault(path, node.start_mark.line + 1)
+    if isinstance(node, yaml.ScalarNode):
+        return None if node.tag == _TAG + "null" else node.value
+    if isinstance(node, yaml.SequenceNode):
+        return [_plain(item, (*path, index), lines) for index, item in enumerate(node.value)]
+    lines |= {(*path, key.value): key.start_mark.line + 1 for key, _ in node.value}
+    values = {key.value: value for key, value in node.value}  # Merged keys come first, and so give way.
+    return {name: _plain(value, (*path, name), lines) for name, value in values.items()}
 
 
 class _Dumper(yaml.SafeDumper):

@@ -187,8 +187,7 @@ class Task(ABC, Generic[Options, Sample, Stats]):
     def from_paths(self, paths: Sequence[Path]) -> list[Entry]:
         """List the samples, without truth, in files or folders given on the command line."""
         first, role = next(iter(self.roles.items()))
-        found = files_in(paths, role.suffixes, role.key if role.folder is None else role.folder)
-        return distinct(Entry(name, {first: path}) for name, path in found)
+        return distinct(Entry(name, {first: path}) for name, path in files_in(paths, role))
 
     def divide(self, entries: Sequence[Entry], parts: int) -> list[list[Entry]]:
         """Share out training samples among ranks or folds. A part may be empty."""

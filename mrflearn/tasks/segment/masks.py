@@ -205,7 +205,7 @@ def mask_labels(
     numbers = _packed(mask) if mask.shape[-1] == 3 else mask[..., 0]
     codes = distinct_values(numbers)
     if mask.shape[-1] == 3:
-        values, colours = [None] * len(codes), _unpacked(codes).tolist()
+        values, colours = [UNKNOWN if code < 0 else None for code in codes], _unpacked(codes).tolist()
     else:
         values = codes.tolist()
         colours = [[v] * 3 if palette is None else palette[v].tolist() for v in values]
@@ -214,7 +214,7 @@ def mask_labels(
     for i, (value, colour) in enumerate(zip(values, colours, strict=True)):
         key = colour if by_colour else value
         left_out = value == UNKNOWN or value in ignored or colour in ignored
-        if key in stored and (options.stored or not left_out):
+        if key in stored and value != UNKNOWN and (options.stored or not left_out):
             table[i] = stored.index(key)
         elif left_out:
             table[i] = UNKNOWN

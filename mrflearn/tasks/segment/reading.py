@@ -1,16 +1,17 @@
 """Finding and reading images or volumes with their masks and scores."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
-from mrflearn.io.entries import Entry, Role, Source, distinct, find_files, source_type
-from mrflearn.io.folders import IMAGE_SUFFIXES, NAME, PathPattern, composed, existing, split_suffix
+from mrflearn.io.arrays import read_array
+from mrflearn.io.entries import Entry, Role, Source, distinct, files_in, find_files, paired, source_type
+from mrflearn.io.folders import IMAGE_SUFFIXES
 from mrflearn.io.nifti import NIFTI_SUFFIXES, difference, from_nnunet, space_of, turned_like
-from mrflearn.io.raster import Raster, merge_equal_channels, read_array, read_raster, upright
+from mrflearn.io.raster import Raster, merge_equal_channels, read_raster, upright
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
@@ -25,14 +26,12 @@ from mrflearn.tasks.segment.scene import Scene, arranged_like, make_scene
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 _PICTURES = (*IMAGE_SUFFIXES, *NIFTI_SUFFIXES)
-SUFFIXES = (*_PICTURES, *ARRAY_SUFFIXES)
-# Scores may lie beside their images, and previews or labels beside the scores. So each role has its usual
-# formats, and takes the others only where there are none of those.
-_ROLES = {
-    "image": Role("images", _PICTURES, several=True),
-    "scores": Role("scores", ARRAY_SUFFIXES, required=False),
-    "mask": Role("masks", _PICTURES),
-}
+_SUFFIXES = (*_PICTURES, *ARRAY_SUFFIXES)
+# Scores may lie beside their images, and previews or labels beside the scores.
+_IMAGE = Role("images", _SUFFIXES, several=True, usual=_PICTURES)
+_SCORES = Role("scores", _SUFFIXES, required=False, usual=ARRAY_SUFFIXES)
+_MASK = Role("masks", _SUFFIXES, usual=_PICTURES)
+_ROLES = {"image": _IMAGE, "scores": _SCORES, "mask": _MASK}
 SOURCE_TYPE = source_type(_ROLES)
 _LOOKS, _SLOW_TO_READ = 8, 2**24
 
@@ -40,17 +39,10 @@ _LOOKS, _SLOW_TO_READ = 8, 2**24
 @dataclass(frozen=True)
 class _InSet(Entry):
     peers: ScoreSet | None = None
-    problem: str = ""  # Why it cannot be read, which is no reason to stop the others.
 
 
 def find(options: FileOptions, source: Source, root: Path, truth: bool) -> list[Entry]:
-    roles = {}
-    for name, role in _ROLES.items():
-        text = f"{source}/{role.key}" if isinstance(source, str) else dict(source).get(role.key)
-        pattern = PathPattern.parse(text, root, role.suffixes) if text else None
-        suffixes = role.suffixes if pattern and pattern.base.is_dir() and pattern.files() else SUFFIXES
-        roles[name] = replace(role, suffixes=suffixes, wanted=truth or name != "mask")
-    found = find_files(source, root, roles)
+    found = find_files(source, root, _ROLES | {"mask": replace(_MASK, wanted=truth)})
     settings = _survey_masks([files["mask"] for files in found.values()], options) if truth else {}
     return _with_peers(options, [Entry(name, files, settings) for name, files in found.items()])
 
@@ -58,55 +50,32 @@ def find(options: FileOptions, source: Source, root: Path, truth: bool) -> list[
 def pairs(options: FileOptions, images: Path, scores: Path, known: Path | None = None) -> list[Entry]:
     """Images with their scores and perhaps known classes: a file of each, or folders that pair by name."""
     given = {"image": images, "scores": scores} | ({"known": known} if known else {})
-    for path in given.values():
-        if existing(path).is_dir() != images.is_dir():
-            raise InputError(f"{images} and {path}: one is a folder and one a file. Give two of a kind.")
-    if not images.is_dir():
-        return [Entry(_name(images), given)]
-    found = {role: _files_in(path, _ROLES.get(role, _ROLES["mask"]).suffixes) for role, path in given.items()}
-    # nnU-Net names the channels of an image NAME_0000, NAME_0001 and so on.
-    numbered = any(name.endswith("_0000") for name in found["image"])
-    if are_channels := numbered and not found["image"].keys() & found["scores"]:
-        found["image"] = PathPattern(images, ("{name}_0*",), _PICTURES).files(known=found["scores"])
-    for role, files in found.items():
-        if not files.keys() & found["image"]:
-            raise InputError(
-                f"{given[role]}: holds no file ending in {', '.join(SUFFIXES)}"
-                + f" that has the name of one in {images}" * (role != "image")
-                + ". Check the path and the names."
-            )
-    entries = []
-    for name, (image, *others) in found["image"].items():
-        own = {role: files[name] for role, files in found.items() if name in files}
-        problem = "" if "scores" in own else f"{image}: no file of the same name in {scores}. Add it."
-        for role, paths in own.items():
-            if len(paths) > 1 and not (role == "image" and are_channels):
-                problem = f"{paths[0]} and {paths[1]} are both the sample '{name}'. Rename or remove one."
-        channels = {f"image {i}": path for i, path in enumerate(others, 2)}
-        entries.append(
-            _InSet(name, {role: paths[0] for role, paths in own.items()} | channels, problem=problem)
-        )
+    entries = paired(given, _ROLES | {"known": replace(_MASK, partial=True)})
     return _agreeing(options, _with_peers(options, entries))
 
 
 def from_paths(options: FileOptions, paths: Sequence[Path]) -> list[Entry]:
-    """The scores of DIR/images/NAME.png are DIR/scores/NAME.*, or an array NAME.npy beside it."""
-    images = [image for path in paths for image in (_images_in(path) if path.is_dir() else [existing(path)])]
-    folders = {path.absolute().parent for path in images}
-    beside = {folder: _of_type(folder, ARRAY_SUFFIXES) for folder in folders}
-    apart = {folder: _files_in(folder.parent / "scores", ARRAY_SUFFIXES) for folder in folders}
+    """The scores of DIR/images/NAME.png are an array NAME.npy beside it, or DIR/scores/NAME.*."""
+
+    @cache
+    def scores_for(folder: Path) -> list[dict[str, list[Path]]]:
+        places = (
+            replace(_SCORES, suffixes=ARRAY_SUFFIXES).within(folder),
+            _SCORES.within(folder.parent / "scores"),
+        )
+        return [pattern.files() for pattern in places if pattern.base.is_dir()]
+
     entries = []
-    for path in images:
-        name, folder = _name(path), path.absolute().parent
-        places = [*beside[folder].get(name, []), *apart[folder].get(name, [])]
-        scores = [place for place in places if place != path.absolute()][:1]
-        entries.append(Entry(name, dict(zip(("image", "scores"), (path, *scores), strict=False))))
+    for name, path in files_in(paths, _IMAGE):
+        found = [file for files in scores_for(path.absolute().parent) for file in files.get(name, ())]
+        scores = [file for file in found if file != path.absolute()]
+        entries.append(Entry(name, {"image": path} | ({"scores": scores[0]} if scores else {})))
     return _agreeing(options, _with_peers(options, distinct(entries)))
 
 
 def load(options: FileOptions, entry: Entry, coding: str | None = None) -> Scene:
     """`coding` is that of the training scores."""
-    if isinstance(entry, _InSet) and entry.problem:
+    if entry.problem:
         raise InputError(entry.problem)
     files, origin = entry.files, Origin(entry.files)
     image = _read_channels([path for role, path in files.items() if role.startswith("image")])
@@ -264,15 +233,11 @@ def _upright(
     return values, unturned is not None and not options.exif
 
 
-def _name(path: Path) -> str:
-    return split_suffix(composed(path.name), (*SUFFIXES, path.suffix))[0]
-
-
 def _with_peers(options: FileOptions, entries: Sequence[Entry]) -> list[Entry]:
     peers = ScoreSet(
         [entry.files for entry in entries if "scores" in entry.files], partial(_arranged, options)
     )
-    return [replace(_InSet(**vars(entry)), peers=peers) for entry in entries]
+    return [_InSet(**vars(entry), peers=peers) for entry in entries]
 
 
 def _agreeing(options: FileOptions, entries: list[Entry]) -> list[Entry]:
@@ -304,18 +269,3 @@ def _survey_masks(paths: Sequence[Path], options: FileOptions) -> dict[str, bool
 
     with Progress("reading masks", len(paths), "mask", patient=True) as progress:
         return survey_masks(dict(zip(paths, threads.each(summarise, paths), strict=True)), options)
-
-
-def _files_in(folder: Path, usual: Collection[str]) -> dict[str, list[Path]]:
-    return _of_type(folder, usual) or _of_type(folder, SUFFIXES)
-
-
-def _of_type(folder: Path, suffixes: Collection[str]) -> dict[str, list[Path]]:
-    return PathPattern(folder, (NAME,), suffixes).files() if folder.is_dir() else {}
-
-
-def _images_in(folder: Path) -> list[Path]:
-    folder = folder / "images" if (folder / "images").is_dir() else folder
-    if not (found := _files_in(folder, _PICTURES)):
-        raise InputError(f"{folder}: holds no file ending in {', '.join(SUFFIXES)}. Check the path.")
-    return [path for paths in found.values() for path in paths]

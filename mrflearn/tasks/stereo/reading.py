@@ -11,8 +11,8 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 
 from mrflearn.io.disparity import KITTI_SCALE, read_disparity, write_pfm
-from mrflearn.io.entries import Entry, Role, distinct, find_files, located
-from mrflearn.io.folders import IMAGE_SUFFIXES, NAME, list_files, visible_files
+from mrflearn.io.entries import Entry, Role, distinct, find_files
+from mrflearn.io.folders import IMAGE_SUFFIXES, NAME, list_files, located, visible_files
 from mrflearn.io.images import require_same_size, write_png
 from mrflearn.io.middlebury import find_scene, read_nonocc, scene_name
 from mrflearn.io.raster import read_raster

@@ -64,7 +64,9 @@ class Graph:
         if self.costs.itemsize > 1:  # float32 holds bytes exactly.
             costs, offsets = without_offsets(self.costs, large=0)
             graph, constant = replace(self, costs=costs), float(offsets.sum())
-        return Energy(graph.unary(w), self.n_labels, constant, [p for p in self.potentials if len(p)], w)
+        # A potential remembers layouts of its arrays, which the caller may have changed since.
+        potentials = [replace(potential) for potential in self.potentials if len(potential)]
+        return Energy(graph.unary(w), self.n_labels, constant, potentials, w)
 
     def joint_features(self, labels: np.ndarray, n_weights: int) -> np.ndarray:
         """The features of a labelling, [n_weights + 2]. The last entry is its fixed cost."""

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mrflearn.energy import Energy, Sweep
+from mrflearn.kernels.adjacency import offsets
 from mrflearn.kernels.jit import Arrays, hot_kernel, inline
 from mrflearn.kernels.simd import (
     FORBIDDEN,
@@ -210,10 +211,10 @@ class Cliques(NamedTuple):
         highest = costs[:, :labels].max(axis=1)
         mixed = np.where(sizes > 1, costs[:, labels], highest)  # One node alone is never mixed.
         return cls(
-            np.append(0, np.cumsum(sizes)),
+            offsets(sizes),
             nodes,
             np.repeat(np.arange(count, dtype=np.int32), sizes),
-            np.append(0, np.cumsum(np.bincount(nodes, minlength=energy.n_nodes))),
+            offsets(np.bincount(nodes, minlength=energy.n_nodes)),
             np.argsort(nodes, kind="stable").astype(np.int32),
             uniform,
             mixed,

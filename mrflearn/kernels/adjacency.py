@@ -1,5 +1,6 @@
-"""Finding one's way in a graph: each node's edges, a depth-first order, and connected parts."""
+"""Graphs in flat arrays: runs, each node's edges, a depth-first order, and connected parts."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,18 @@ from mrflearn.kernels.jit import hot_kernel, inline
 
 # A node's link is its own end of the edge to its parent, or one of these.
 ROOT, UNSEEN = -1, -2
+
+
+def offsets(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Where runs of these sizes start, and where the last ends, as int64."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, dtype=np.int64, out=starts[1:])
+    return starts
+
+
+def longest(starts: np.ndarray) -> int:
+    """The size of the longest run, given their `offsets`."""
+    return int((starts[1:] - starts[:-1]).max(initial=0))
 
 
 class Adjacency(NamedTuple):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mrflearn.kernels.adjacency import longest, offsets
 from mrflearn.kernels.jit import inline, subroutine
 
 # Each node's separator, from the node eliminated last to the one eliminated first.
@@ -75,8 +76,8 @@ class Trees(NamedTuple):
         return cls._make(np.array(a, np.int64) for a in (*arrays, offsets(own * runs), offsets(own)))
 
     def scratch(self) -> Scratch:
-        tables, unary = (np.empty(np.diff(at[self.starts]).max()) for at in (self.table_at, self.unary_at))
-        places = np.empty(np.diff(self.table_at).max(), np.uint32)
+        tables, unary = (np.empty(longest(at[self.starts])) for at in (self.table_at, self.unary_at))
+        places = np.empty(longest(self.table_at), np.uint32)
         return Scratch(np.empty(self.runs.max()), places, tables, unary, np.empty_like(unary))
 
 
@@ -94,11 +95,6 @@ class Tables(NamedTuple):
         values = np.concatenate([np.empty(0), *tables], axis=None)
         states = np.arange(max(sizes, default=0), dtype=np.uint32)
         return cls(values, offsets(sizes), states, np.zeros(len(sizes), np.int64))
-
-
-def offsets(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
-    """Where runs of these sizes start, and where the last ends."""
-    return np.append(0, np.cumsum(sizes, dtype=np.int64))
 
 
 def _flat(lists: list[list[int]]) -> tuple[list[int], np.ndarray]:

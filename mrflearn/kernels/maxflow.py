@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mrflearn.kernels.adjacency import offsets
 from mrflearn.kernels.jit import hot_kernel, inline
 
 # A node's parent is the arc that leads from it towards its tree's terminal, or one of these.
@@ -39,7 +40,7 @@ class Network(NamedTuple):
         order = np.argsort(tails, kind="stable")
         place = np.empty(len(tails), np.int32)
         place[order] = np.arange(len(tails))
-        first = np.append(0, np.cumsum(np.bincount(tails, minlength=n_nodes))).astype(np.int32)
+        first = offsets(np.bincount(tails, minlength=n_nodes)).astype(np.int32)
         return cls(first, tails[order ^ 1].astype(np.int32), place[order ^ 1], place.reshape(-1, 2))
 
 

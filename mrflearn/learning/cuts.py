@@ -140,7 +140,7 @@ class Votes(Learner[VotesState]):
             nodes = np.repeat(np.arange(len(votes), dtype=np.int32), np.diff(starts))
             unary.add_features(nodes, labels, masses, joint)
         for potential in graph.potentials:
-            add_coupled_features(potential, w, graph.n_labels, starts, labels, masses, joint)
+            add_coupled_features(potential, w, graph.n_labels, (starts, labels, masses), joint)
         return np.delete(batch.truth_joint - joint, -2)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mrflearn.kernels.jit import hot_kernel
+from mrflearn.kernels.jit import Arrays, hot_kernel
 from mrflearn.potentials.base import Potential, add_state
 from mrflearn.potentials.messages import EdgeCosts, edge_cost
 
@@ -11,42 +11,24 @@ _MOST_TRADERS = 20
 
 
 def add_coupled_features(
-    potential: Potential,
-    w: np.ndarray,
-    n_labels: int,
-    starts: np.ndarray,
-    labels: np.ndarray,
-    masses: np.ndarray,
-    joint: np.ndarray,
+    potential: Potential, w: np.ndarray, n_labels: int, marginals: Arrays, joint: np.ndarray
 ) -> None:
     """Add the expected features of a pairwise potential to `joint`.
 
-    Node p takes `labels[i]` with probability `masses[i]`, for i in `starts[p]:starts[p + 1]`. Each edge gets
-    a joint distribution with exactly those marginals, and a low energy at w.
+    `marginals` are (starts, labels, masses): node p takes `labels[i]` with probability `masses[i]`, for i in
+    `starts[p]:starts[p + 1]`. Each edge gets a joint distribution with just those, and a low energy at w.
     """
     if len(potential):
         edges, states = potential.edge_costs(w, n_labels), potential.pair_states(n_labels)
         size = max(2 * n_labels, _MOST_TRADERS + 2)
-        pairs, plan = np.empty((size, 2), np.int32), np.empty(size)
-        arrays = (potential.cliques, potential.features, potential.index, potential.bins)
-        _couple(edges, *arrays, states, starts, labels, masses, pairs, plan, joint)
+        arrays = potential.cliques, potential.features, potential.index, potential.bins, states
+        _couple(edges, arrays, marginals, (np.empty((size, 2), np.int32), np.empty(size)), joint)
 
 
 @hot_kernel
-def _couple(
-    edges: EdgeCosts,
-    cliques: np.ndarray,
-    features: np.ndarray,
-    index: np.ndarray,
-    bins: np.ndarray,
-    states: np.ndarray,
-    starts: np.ndarray,
-    labels: np.ndarray,
-    masses: np.ndarray,
-    pairs: np.ndarray,
-    plan: np.ndarray,
-    joint: np.ndarray,
-) -> None:
+def _couple(edges: EdgeCosts, arrays: Arrays, marginals: Arrays, scratch: Arrays, joint: np.ndarray) -> None:
+    cliques, features, index, bins, states = arrays
+    (starts, labels, masses), (pairs, plan) = marginals, scratch
     for e in range(len(cliques)):
         # Start with both ends' labels in order, which is optimal for convex costs.
         i, j, n = starts[cliques[e, 0]], starts[cliques[e, 1]], 0

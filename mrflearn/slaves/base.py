@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from mrflearn.kernels.adjacency import offsets
 from mrflearn.kernels.jit import inline
 from mrflearn.kernels.simd import LANES, load, maximum, minimum, splat, store
 from mrflearn.potentials import Potential
@@ -56,7 +57,7 @@ class Slaves(ABC):
         """One slave for each clique."""
         present = potential.cliques >= 0
         slots = np.where(present, np.cumsum(present, dtype=np.int32).reshape(present.shape) - 1, -1)
-        starts = np.concatenate([[0], np.cumsum(present.sum(axis=1))])
+        starts = offsets(present.sum(axis=1))
         return cls(potential.cliques[present], starts, [replace(potential, cliques=slots)], n_labels)
 
     @classmethod
@@ -110,10 +111,6 @@ class Sweeping(Exchanging):
 
     @abstractmethod
     def sweep(self, prepared: Any, turn: Turn) -> None: ...
-
-    def largest(self, lo: int, hi: int) -> int:
-        """The size of the largest of slaves lo to hi."""
-        return int((self.starts[lo + 1 : hi + 1] - self.starts[lo:hi]).max(initial=0))
 
     def minimize(self, prepared: Any, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
         self.sweep(prepared, Turn(Slots(theta, labels[:0], labels, theta[0, :0]), 0, lo, hi, exchange=False))

@@ -32,12 +32,13 @@ class CliqueSlaves(Slaves):
         return self.potentials[0].costs(w)
 
     def minimize(self, prepared: np.ndarray, theta: np.ndarray, labels: np.ndarray, lo: int, hi: int) -> None:
+        known = range(self.n_labels)
         for c in range(lo, hi):
             own = slice(self.starts[c], self.starts[c + 1])
             unary = theta[own, : self.n_labels].astype(float)
             unary[unary > _FORBIDDEN_FROM] = np.inf
             found = np.asarray(self.minimizer(unary, prepared[min(c, len(prepared) - 1)].astype(float)))
-            if found.shape != (len(unary),) or not np.isin(found, np.arange(self.n_labels)).all():
+            if found.shape != (len(unary),) or not all(label in known for label in found.tolist()):
                 raise InputError(
                     f"{type(self).__name__}.minimizer must return {len(unary)} labels from 0 to "
                     f"{self.n_labels - 1}, but returned {found}"
@@ -59,9 +60,7 @@ def checked_slaves(graph: Graph, families: list[Slaves]) -> list[Slaves]:
         replace(potential, features=np.abs(potential.features)).add_features(labels, scale)
     for slaves in families:
         if slaves.n_labels != graph.n_labels or not np.isin(slaves.nodes, range(graph.n_nodes)).all():
-            raise InputError(
-                "a decomposition must return slaves of the graph that it is given, not of another"
-            )
+            raise InputError("a decomposition must return slaves of the graph it is given, not of another")
         for potential in slaves.potentials:
             potential.add_features(labels[slaves.nodes], parts)
     if np.any(np.abs(whole - parts) > 1e-5 * scale):

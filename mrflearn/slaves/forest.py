@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from mrflearn.kernels.adjacency import ROOT, depth_first
+from mrflearn.kernels.adjacency import ROOT, depth_first, longest
 from mrflearn.kernels.jit import Arrays, hot_kernel, inline
 from mrflearn.kernels.simd import (
     FORBIDDEN,
@@ -67,7 +67,7 @@ class Forest(Sweeping):
         return self.potentials[0].edge_costs(w, self.n_labels)
 
     def sweep(self, edges: EdgeCosts, turn: Turn) -> None:
-        size, width = self.largest(turn.lo, turn.hi), turn.slots.theta.shape[1]
+        size, width = longest(self.starts[turn.lo : turn.hi + 1]), turn.slots.theta.shape[1]
         # A belief and its minimum for each node of the largest tree, and one more belief as scratch.
         beliefs, lows = aligned(size + 1, width), np.empty(size, np.float32)
         if self._is_potts_chains(edges):

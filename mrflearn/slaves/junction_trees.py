@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from mrflearn.graph import Graph
-from mrflearn.kernels.elimination import Scratch, Separators, Tables, Trees, eliminate, find_slack, offsets
+from mrflearn.kernels.adjacency import longest, offsets
+from mrflearn.kernels.elimination import Scratch, Separators, Tables, Trees, eliminate, find_slack
 from mrflearn.kernels.jit import hot_kernel
 from mrflearn.kernels.simd import aligned
 from mrflearn.potentials import Potential
@@ -49,8 +50,7 @@ class JunctionTrees(Sweeping):
         scopes = [clique_scopes(potential) for potential in graph.potentials]
         subgraphs = zip(orders, ([scopes[k][c] for k, c in group] for group in groups), strict=True)
         trees = Trees.of(subgraphs, label_counts(graph))
-        largest = np.diff(trees.table_at[trees.starts]).max()
-        memory.require(8 * largest, "a junction tree", "Use smaller subgraphs.")
+        memory.require(8 * longest(trees.table_at[trees.starts]), "a junction tree", "Use smaller subgraphs.")
 
         cliques = [clique for group in groups for clique in group]
         uses = Counter(cliques)
@@ -81,8 +81,7 @@ class JunctionTrees(Sweeping):
         return self.factors._replace(values=np.concatenate(costs, axis=None, dtype=float))
 
     def sweep(self, factors: Tables, turn: Turn) -> None:
-        shared = np.empty(self.largest(turn.lo, turn.hi), bool)
-        delta = aligned(1, turn.slots.theta.shape[1])
+        shared, delta = np.empty(longest(self.starts), bool), aligned(1, turn.slots.theta.shape[1])
         _solve(self.trees, factors, turn, self.trees.scratch(), shared, delta)
 
 

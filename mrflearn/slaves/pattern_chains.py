@@ -5,6 +5,7 @@ from typing import NamedTuple, Self, cast
 
 import numpy as np
 
+from mrflearn.kernels.adjacency import longest, offsets
 from mrflearn.kernels.jit import Arrays, hot_kernel, inline
 from mrflearn.kernels.simd import FORBIDDEN, aligned
 from mrflearn.potentials import Pattern, Potential
@@ -46,7 +47,7 @@ class Automaton(NamedTuple):
             following[here].flat[steps] = len(following[there]) + np.arange(len(steps))
             states += len(following[there])
             following[there] = np.concatenate([following[there], following[there][fallbacks]])
-        phases = np.cumsum([0] + [len(rows) for rows in following])
+        phases = offsets([len(rows) for rows in following])
         completed = np.full((phases[-1], n_labels), count, np.int32)
         completed[phases[(order - 1) % stride] + states, patterns[:, -1]] = np.arange(count)
         return cls(phases, np.concatenate(following), completed)
@@ -67,7 +68,7 @@ class PatternChains(Sweeping):
         overlap = potential.order - stride
         firsts = np.arange(len(chosen)) * stride + np.repeat(np.arange(len(rows)), lengths) * overlap
         slots = firsts[:, None] + np.argsort(reading)
-        starts = np.append(0, np.cumsum(lengths * stride + overlap))
+        starts = offsets(lengths * stride + overlap)
         nodes = np.empty(starts[-1], np.int32)
         nodes[slots] = potential.cliques[chosen]
         return cls(nodes, starts, [potential.take(chosen, slots)], n_labels)
@@ -86,8 +87,8 @@ class PatternChains(Sweeping):
         return costs - costs[:, -1:]
 
     def sweep(self, costs: np.ndarray, turn: Turn) -> None:
-        length = self.largest(turn.lo, turn.hi)
-        states, marginals = np.diff(self._automaton.phases).max(), aligned(1, turn.slots.theta.shape[1])
+        length = longest(self.starts[turn.lo : turn.hi + 1])
+        states, marginals = longest(self._automaton.phases), aligned(1, turn.slots.theta.shape[1])
         scratch = np.empty((length + 1, states)), np.empty((2, states)), np.empty(self.n_labels), marginals
         _solve(self._automaton, costs, self.potentials[0].order, self.starts, turn, scratch)
 

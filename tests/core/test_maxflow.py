@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,6 +11,7 @@ from mrflearn.kernels.maxflow import Network, min_cut
 
 
 def cut_cost(x, edges, capacities, excess):
+    """Of one cut, [N], or of many, [N, M]."""
     p, q = x[edges.T]
     return excess @ x + capacities[:, 0] @ (~p & q) + capacities[:, 1] @ (p & ~q)
 
@@ -33,11 +32,9 @@ def test_the_cut_equals_brute_force_also_from_an_earlier_flow(seed):
     for change in rng.normal(size=(2, 8)) * (rng.random((2, 8)) < 0.7):
         excess += change
         residual += change
-        every = itertools.product([False, True], repeat=8)
-        least = min(cut_cost(np.array(x), edges, capacities, excess) for x in every)
-        assert cut_cost(min_cut(network, capacity, residual), edges, capacities, excess) == pytest.approx(
-            least
-        )
+        least = cut_cost(np.indices((2,) * 8).reshape(8, -1) > 0, edges, capacities, excess).min()
+        found = min_cut(network, capacity, residual)
+        assert cut_cost(found, edges, capacities, excess) == pytest.approx(least)
 
 
 @pytest.mark.parametrize("coupling", [3, 10, 40])

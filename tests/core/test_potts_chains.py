@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support.random_graphs import random_costs
 
 from mrflearn import Graph, grid_edges, potts
@@ -11,9 +9,9 @@ from mrflearn.slaves.relaxation import Relaxation
 
 
 @pytest.mark.parametrize("how", ["single", "rows-columns"])
-@given(st.integers(0, 2**32 - 1), st.integers(1, 15), st.integers(2, 20))
-def test_the_short_kernels_equal_the_general_ones(how, seed, height, labels):
-    rng = np.random.default_rng(seed)
+@pytest.mark.parametrize(("height", "labels"), [(1, 2), (2, 20), (5, 8), (9, 9), (15, 3), (15, 16)])
+def test_the_short_kernels_equal_the_general_ones(how, height, labels):
+    rng = np.random.default_rng(height)
     edges, w = grid_edges(height, 4), rng.random(6)
     arrays = {"bins": rng.integers(3, size=len(edges)), "features": rng.random((len(edges), 2))}
     graph = Graph(random_costs(rng, 4 * height, labels), [potts(edges, np.arange(6).reshape(3, 2), **arrays)])

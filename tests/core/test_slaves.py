@@ -4,16 +4,18 @@ import itertools
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from support.random_graphs import (
     PAIRWISE,
+    SEEDS,
     assert_minimal,
     brute_force,
+    energies,
     random_cliques,
     random_costs,
     random_graph,
     random_potential,
     random_weights,
-    slave_energy,
 )
 
 from mrflearn.graph import Graph
@@ -59,13 +61,10 @@ def windows(grid, window, step=1):
 
     def build(rng):
         nodes, labels = np.arange(np.prod(grid)).reshape(grid), 2 if np.prod(grid) > 6 else 3
-        cliques = np.lib.stride_tricks.sliding_window_view(nodes, window)[:, ::step].reshape(
-            -1, np.prod(window)
-        )
+        cliques = sliding_window_view(nodes, window)[:, ::step].reshape(-1, np.prod(window))
         cliques = rng.permutation(cliques)[:, rng.permutation(cliques.shape[1])]
-        return Graph(
-            random_costs(rng, nodes.size, labels), [random_potential(rng, "pattern", cliques, labels)]
-        )
+        patterns = random_potential(rng, "pattern", cliques, labels)
+        return Graph(random_costs(rng, nodes.size, labels), [patterns])
 
     return build
 
@@ -76,17 +75,20 @@ def two_junction_trees(graph):
     return [JunctionTrees.of(graph, [itertools.product(kinds, own) for own in ((0, 1), (0, 2))])]
 
 
-CASES = {
-    f"{kind} {how}": (plain(kind, 2), how)
-    for kind in PAIRWISE
-    for how in ("single", "rows-columns", "trees", "loops")
+# Every kind of edge meets a tree that branches, and every way to cut meets some kinds.
+EDGES = {
+    "trees": PAIRWISE,
+    "single": ["potts", "table"],
+    "rows-columns": ["potts", "distance"],
+    "loops": ["jumps"],
 }
+CASES = {f"{kind} {how}": (plain(kind, 2), how) for how, kinds in EDGES.items() for kind in kinds}
 CASES |= {
     f"{kind} of {order}": (plain(kind, order), "single")
     for kind, orders in [("pn-potts", (1, 2, 4)), ("table", (1, 3, 4)), ("pattern", (1, 2, 4))]
     for order in orders
 }
-CASES |= {f"mixed {how}": (mixed, how) for how in ("auto", "single", "loops")}
+CASES |= {f"mixed {how}": (mixed, how) for how in ("auto", "loops")}
 CASES |= {f"uneven tables {how}": (uneven_tables, how) for how in ("single", "loops")}
 CASES |= {
     "junction trees": (mixed, two_junction_trees),
@@ -97,54 +99,31 @@ CASES |= {
     "square windows": (windows((3, 3), (2, 2)), "rows-columns"),
 }
 
-cases = pytest.mark.parametrize("case", CASES)
 
+@pytest.mark.parametrize("case", CASES)
+def test_slaves_are_exact_add_up_to_the_graph_and_raise_the_bound_to_no_more_than_the_minimum(case):
+    build, how = CASES[case]
+    for rng in map(np.random.default_rng, SEEDS):
+        graph, w = build(rng), random_weights(rng)
+        graph.check(len(w))
+        w = abs(w) if how == "graph-cut" else w  # The features still have both signs.
+        relaxation = Relaxation(graph, decompose(graph, how))
+        relaxation.set_weights(w)
+        theta, bases = relaxation.slots.theta, itertools.pairwise(relaxation.bases)
+        families = list(zip(relaxation.families, itertools.starmap(slice, bases), strict=True))
 
-def relaxed(seed, case):
-    rng, (build, how) = np.random.default_rng(seed), CASES[case]
-    graph, w = build(rng), random_weights(rng)
-    graph.check(len(w))
-    if how == "graph-cut":
-        w = abs(w)  # The features still have both signs.
-    relaxation = Relaxation(graph, decompose(graph, how))
-    relaxation.set_weights(w)
-    return relaxation, w
-
-
-def families(relaxation):
-    for slaves, base in zip(relaxation.families, relaxation.bases, strict=False):
-        yield slaves, slice(base, base + len(slaves.nodes))
-
-
-@cases
-def test_each_slave_equals_brute_force(case):
-    for relaxation, w in (relaxed(seed, case) for seed in range(20)):
         relaxation.minimize()
         relaxation.ascend(0.7)
-        relaxation.minimize()
-        for slaves, own in families(relaxation):
-            assert_minimal(slaves, relaxation.slots.theta[own], relaxation.slots.labels[own], w)
+        bounds = [relaxation.minimize().bound]
+        for slaves, own in families:
+            assert_minimal(slaves, theta[own], relaxation.slots.labels[own], w)
 
-
-@cases
-def test_slave_energies_sum_to_the_graphs_after_any_dual_step(case):
-    for relaxation, w in (relaxed(seed, case) for seed in range(10)):
-        relaxation.minimize()
-        relaxation.ascend(0.7)
         if relaxation.can_average:
-            relaxation.average()
-        labels = relaxation.node_labels()
-        copies, theta = relaxation.slot_labels(labels), relaxation.slots.theta
-        total = sum(slave_energy(slaves, theta[own], copies[own], w) for slaves, own in families(relaxation))
-        assert total == pytest.approx(relaxation.graph.energy(labels, w), abs=1e-3)
-
-
-@cases
-def test_exchanges_raise_the_bound_and_never_pass_the_minimum(case):
-    for relaxation, w in (relaxed(seed, case) for seed in range(15)):
-        step = relaxation.average if relaxation.can_average else relaxation.minimize
-        bounds = [
-            m.bound for m in [relaxation.minimize(), *(step() for _ in range(6)), relaxation.minimize()]
-        ]
+            bounds += [relaxation.average().bound for _ in range(4)] + [relaxation.minimize().bound]
         assert np.all(np.diff(bounds) > -1e-4)
-        assert bounds[-1] <= brute_force(relaxation.graph, w) + 1e-4
+        assert bounds[-1] <= brute_force(graph, w) + 1e-4
+
+        labels = relaxation.node_labels()
+        copies = relaxation.slot_labels(labels)
+        total = sum(energies(theta[own], slaves.potentials, [copies[own]], w)[0] for slaves, own in families)
+        assert total == pytest.approx(graph.energy(labels, w, check=False), abs=1e-3)

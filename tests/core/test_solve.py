@@ -5,8 +5,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from mrflearn import InferOptions, InputError, grid_edges
 from mrflearn.inference import solve
@@ -36,20 +34,21 @@ def write(path, counts, factors):
 
 
 def energy(model, labels):
-    return sum(
-        t[tuple(np.array(labels)[scope])] for scope, t in zip(model.scopes, model.energies, strict=True)
-    )
+    """Of one labelling, [N], or of many, [N, M]."""
+    return sum(t[tuple(labels[scope])] for scope, t in zip(model.scopes, model.energies, strict=True))
 
 
 def random_model(rng):
     """Differing label counts, factors on none to three variables, and zero entries."""
     counts, scopes = rng.integers(1, 5, size=6), [rng.permutation(6)[: rng.integers(4)] for _ in range(9)]
     tables = [rng.random(counts[scope]) * (rng.random(counts[scope]) < 0.85) * 3 for scope in scopes]
-    return counts, list(zip(scopes, tables, strict=True))
+    with np.errstate(divide="ignore"):
+        model = UaiModel(counts, scopes, [-np.log(table) for table in tables])
+    return model, list(zip(scopes, tables, strict=True))
 
 
 def least_energy(model):
-    return min(energy(model, labels) for labels in itertools.product(*map(range, model.label_counts)))
+    return np.min(energy(model, np.indices(model.label_counts).reshape(len(model.label_counts), -1)))
 
 
 @pytest.fixture
@@ -62,34 +61,28 @@ def no_exact_stage(monkeypatch):
     monkeypatch.setattr(solve, "min_fill", refuse)
 
 
-@given(seed=st.integers(0, 2**32 - 1))
-def test_small_models_equal_brute_force(tmp_path_factory, seed):
-    counts, factors = random_model(np.random.default_rng(seed))
-    path = write(tmp_path_factory.mktemp("uai") / "small.uai", counts, factors)
-    with np.errstate(divide="ignore"):
-        model = UaiModel(counts, [scope for scope, _ in factors], [-np.log(table) for _, table in factors])
-    least = least_energy(model)
-    if least == np.inf:
-        with pytest.raises(InputError, match=r"small\.uai.* the model has no allowed labelling"):
-            solve_uai(path)
-    else:
-        solution = solve_uai(path)
-        assert [energy(model, solution.labels), solution.energy, solution.lower_bound] == pytest.approx(
-            [least] * 3
-        )
-        assert solution.lower_bound <= solution.energy
+def test_small_models_equal_brute_force(tmp_path):
+    outcomes = set()
+    for model, factors in (random_model(np.random.default_rng(seed)) for seed in range(24)):
+        path, least = write(tmp_path / "small.uai", model.label_counts, factors), least_energy(model)
+        outcomes.add(least == np.inf)
+        if least == np.inf:
+            with pytest.raises(InputError, match=r"small\.uai.* the model has no allowed labelling"):
+                solve_uai(path)
+        else:
+            labels, found, bound = solve_uai(path)
+            assert [energy(model, labels), found, bound] == pytest.approx([least] * 3)
+            assert bound <= found
+    assert outcomes == {False, True}
 
 
-@given(st.integers(0, 2**32 - 1))
-def test_the_bound_of_small_slaves_rises_and_never_passes_the_minimum(seed):
-    counts, factors = random_model(np.random.default_rng(seed))
-    with np.errstate(divide="ignore"):
-        model = UaiModel(counts, [scope for scope, _ in factors], [-np.log(table) for _, table in factors])
-    graph = FactorGraph(model)
-    dual = Dual(graph, cover(graph.scopes, graph.counts, limit=8, most_nodes=3))
-    bounds = [dual.ascend(1)[0] for _ in range(8)]
-    assert np.all(np.diff(bounds) > -1e-9)
-    assert bounds[-1] <= least_energy(model) + 1e-9
+def test_the_bound_of_small_slaves_rises_and_never_passes_the_minimum():
+    for model, _ in (random_model(np.random.default_rng(seed)) for seed in range(24)):
+        graph = FactorGraph(model)
+        dual = Dual(graph, cover(graph.scopes, graph.counts, limit=8, most_nodes=3))
+        bounds = [dual.ascend(1)[0] for _ in range(8)]
+        assert np.all(np.diff(bounds) > -1e-9)
+        assert bounds[-1] <= least_energy(model) + 1e-9
 
 
 @pytest.mark.parametrize("name", MINIMA)
@@ -104,12 +97,15 @@ def test_small_slaves_close_the_gap_where_the_relaxation_is_tight(shared_data, n
     assert [solution.energy, solution.lower_bound] == pytest.approx([MINIMA[name]] * 2, abs=1e-6)
 
 
-def test_the_search_finds_the_minimum_of_a_spin_glass_whose_gap_stays_open(tmp_path, request):
+def test_the_search_finds_the_minimum_of_a_spin_glass_whose_gap_stays_open(tmp_path, request, monkeypatch):
     rng = np.random.default_rng(0)
-    factors = [(edge, np.exp(rng.normal() * np.array([5, -5, -5, 5]))) for edge in grid_edges(9, 9)]
-    path = write(tmp_path / "glass.uai", [2] * 81, factors)
+    factors = [(edge, np.exp(rng.normal() * np.array([5, -5, -5, 5]))) for edge in grid_edges(7, 7)]
+    path = write(tmp_path / "glass.uai", [2] * 49, factors)
     exact = solve_uai(path)
     request.getfixturevalue("no_exact_stage")
+    # With tables this small, only the perturbations get there.
+    for name, value in {"_LIMITS": [2**4], "_WIDEST": 2**8, "_PERTURBATIONS": 20}.items():
+        monkeypatch.setattr(solve, name, value)
     found = solve_uai(path, InferOptions(iterations=20))
     assert exact.lower_bound == pytest.approx(exact.energy)
     assert found.lower_bound < found.energy - 1
@@ -125,15 +121,15 @@ def test_not_finding_an_allowed_labelling_is_told_from_there_being_none(tmp_path
 
 def test_a_variable_with_many_labels_costs_the_others_nothing(tmp_path):
     rng = np.random.default_rng(0)
-    factors = [([0, 1], rng.random(100_000)), *(([p, p + 1], rng.random(4)) for p in range(1, 500))]
-    path = write(tmp_path / "wide.uai", [50_000] + [2] * 500, factors)
-    solution = solve_uai(path)  # Compiling would count as memory too.
+    factors = [([0, 1], rng.integers(1, 10, 40_000)), *(([p, p + 1], rng.random(4)) for p in range(1, 200))]
+    path = write(tmp_path / "wide.uai", [20_000] + [2] * 200, factors)
+    solve_uai(write(tmp_path / "small.uai", [2] * 3, factors[1:2]))  # Compiling would count as memory too.
     tracemalloc.start()
-    solve_uai(path)
+    solution = solve_uai(path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert solution.lower_bound == pytest.approx(solution.energy)
-    assert peak < 4 * 500 * 50_000 / 4  # A quarter of one padded float32 volume.
+    assert peak < 4 * 200 * 20_000 / 4  # A quarter of one padded float32 volume.
 
 
 def test_a_model_without_factors_and_another_method(tmp_path):
@@ -141,6 +137,8 @@ def test_a_model_without_factors_and_another_method(tmp_path):
     assert solve_uai(path)[1:] == (0, 0)
     with pytest.raises(InputError, match="dual-decomposition only"):
         solve_uai(path, InferOptions(method="expansion"))
+    with pytest.raises(InputError, match="options must be of type InferOptions, not dict"):
+        solve_uai(path, {"iterations": 5})
 
 
 CHAIN = "BAYES 3 2 2 2 3 1 0 2 0 1 2 1 2  2 .7 .3  4 .9 .1 .2 .8  4 .95 .05 .1 .9"

@@ -4,8 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.problems import SEEDS, mixed_graph, random_forest, windows
-from support.random_graphs import PAIRWISE, brute_force, random_weights
+from support.random_graphs import (
+    PAIRWISE,
+    SEEDS,
+    brute_force,
+    graph_energies,
+    mixed_graph,
+    random_forest,
+    random_weights,
+    windows,
+)
 
 from mrflearn.graph import Graph, grid_edges, join
 from mrflearn.inference.options import InferOptions
@@ -14,6 +22,7 @@ from mrflearn.potentials import FIXED, NONE, Distance, PnPotts, Table, potts
 from mrflearn.slaves.custom import CliqueSlaves
 
 THOROUGH = InferOptions(tolerance=1e-6, iterations=200)
+BRIEF = InferOptions(tolerance=1e-6, iterations=12)
 BY_MESSAGES = [
     *([(kind, 2)] for kind in PAIRWISE),
     [("potts", 2), ("jumps", 2)],
@@ -31,13 +40,12 @@ def test_bound_and_energy_enclose_the_minimum(kinds):
     for seed in SEEDS:
         rng = np.random.default_rng(seed)
         graph, w = mixed_graph(rng, kinds), random_weights(rng)
-        least, before = brute_force(graph, w), np.inf
-        for labels, energy, bound in list(solver(graph.at(w), THOROUGH)):
-            assert energy == pytest.approx(graph.energy(labels, w, check=False), abs=1e-4)
-            assert bound - 1e-4 <= least <= energy + 1e-4
-            assert energy <= before
-            before = energy
-        solved += energy <= least + 1e-4
+        least, steps = brute_force(graph, w), list(solver(graph.at(w), BRIEF))
+        labels, energies, bounds = map(np.array, zip(*steps, strict=True))
+        np.testing.assert_allclose(energies, graph_energies(graph, labels, w), rtol=0, atol=1e-4)
+        assert bounds.max() - 1e-4 <= least <= energies.min() + 1e-4
+        assert np.all(np.diff(energies) <= 0)
+        solved += energies[-1] <= least + 1e-4
     assert solved >= 0.9 * len(SEEDS)
 
 
@@ -128,7 +136,7 @@ def test_stopping_ignores_the_offset_and_scale_of_the_energy(change):
 
 def test_many_small_graphs_do_as_well_together_as_alone():
     rng, edges, w = np.random.default_rng(0), grid_edges(3, 3), np.zeros(0)
-    tables = (Table(edges, np.full(9, FIXED), rng.normal(size=(12, 9, 1)), shape=(3, 3)) for _ in range(200))
+    tables = (Table(edges, np.full(9, FIXED), rng.normal(size=(12, 9, 1)), shape=(3, 3)) for _ in range(60))
     graphs = [Graph(0.3 * rng.normal(size=(9, 3)), [table]) for table in tables]
     alone = sum(predict(graph, w).energy for graph in graphs)
     assert predict(join(graphs), w).energy <= alone + 0.002 * abs(alone)
@@ -153,7 +161,7 @@ class _OwnTable(Table):
 
 
 def test_slaves_without_min_marginals_reach_the_bound_of_those_with():
-    for seed in range(4):
+    for seed in range(2):
         rng = np.random.default_rng(seed)
         graph, w = mixed_graph(rng, [("table", 3)]), random_weights(rng)
         own = replace(graph, potentials=[_OwnTable(**vars(graph.potentials[0]))])

@@ -2,8 +2,15 @@
 
 import numpy as np
 import pytest
-from support.problems import SEEDS, mixed_graph, random_forest
-from support.random_graphs import PAIRWISE, brute_force, random_weights
+from support.random_graphs import (
+    PAIRWISE,
+    SEEDS,
+    brute_force,
+    graph_energies,
+    mixed_graph,
+    random_forest,
+    random_weights,
+)
 
 from mrflearn.graph import Graph
 from mrflearn.inference.local_search import descend, fuse, tree_move
@@ -13,7 +20,7 @@ KINDS = [("jumps", 2), ("table", 2), ("table", 3), ("pattern", 3), *(("pn-potts"
 
 
 def _allowed_labels(rng, graph):
-    return np.array([rng.choice(np.flatnonzero(np.isfinite(row))) for row in graph.costs], np.int32)
+    return (rng.random(graph.costs.shape) + np.isfinite(graph.costs)).argmax(axis=1).astype(np.int32)
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=str)
@@ -22,9 +29,9 @@ def test_descent_ends_where_no_single_change_helps(kind):
         rng = np.random.default_rng(seed)
         graph, w = mixed_graph(rng, [kind]), random_weights(rng)
         labels = descend(graph.at(w), _allowed_labels(rng, graph))
-        for node, label in np.ndindex(graph.costs.shape):
-            changed = np.where(np.arange(graph.n_nodes) == node, label, labels)
-            assert graph.energy(labels, w) <= graph.energy(changed, w) + 1e-4
+        nodes, others = np.indices(graph.costs.shape).reshape(2, -1, 1)
+        changed = np.where(np.arange(graph.n_nodes) == nodes, others, labels)
+        assert graph.energy(labels, w) <= graph_energies(graph, changed, w).min() + 1e-4
 
 
 @pytest.mark.parametrize("kind", PAIRWISE)
@@ -32,10 +39,10 @@ def test_tree_moves_never_hurt_and_solve_a_forest(kind):
     for seed in SEEDS:
         rng = np.random.default_rng(seed)
         graph, w = mixed_graph(rng, [(kind, 2)], nodes=8, count=16), random_weights(rng)
-        labels = _allowed_labels(rng, graph)
+        energy, moves = graph.at(w), [_allowed_labels(rng, graph)]
         for _ in range(4):
-            before, labels = graph.energy(labels, w), tree_move(graph.at(w), labels, rng)
-            assert graph.energy(labels, w) <= before + 1e-4
+            moves.append(tree_move(energy, moves[-1], rng))
+        assert np.all(np.diff(graph_energies(graph, moves, w)) <= 1e-4)
         forest = random_forest(rng, [kind])
         labels = tree_move(forest.at(w), _allowed_labels(rng, forest), rng)
         assert forest.energy(labels, w) == pytest.approx(brute_force(forest, w), abs=1e-4)

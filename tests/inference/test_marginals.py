@@ -2,8 +2,14 @@ import pickle
 
 import numpy as np
 import pytest
-from support.problems import all_energies, mixed_graph, random_forest, windows
-from support.random_graphs import PAIRWISE, random_weights
+from support.random_graphs import (
+    PAIRWISE,
+    graph_energies,
+    mixed_graph,
+    random_forest,
+    random_weights,
+    windows,
+)
 
 from mrflearn.graph import Graph, grid_edges
 from mrflearn.inference.marginals import min_marginals
@@ -17,7 +23,7 @@ def test_exact_on_a_forest(kinds):
     for seed in range(4):
         rng = np.random.default_rng(seed)
         graph, w = random_forest(rng, kinds), random_weights(rng)
-        energies = all_energies(graph, w)
+        energies = graph_energies(graph, np.indices((3,) * 6).reshape(6, -1).T, w).reshape((3,) * 6)
         exact = [np.moveaxis(energies, p, 0).reshape(3, -1).min(axis=1) for p in range(graph.n_nodes)]
         np.testing.assert_allclose(min_marginals(graph, w), exact - energies.min(), atol=1e-4)
         np.testing.assert_allclose(predict(graph, w, beliefs=True).beliefs, exact - energies.min(), atol=1e-4)

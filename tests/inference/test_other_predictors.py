@@ -4,13 +4,15 @@ import itertools
 
 import numpy as np
 import pytest
-from support.problems import SEEDS, mixed_graph, random_forest
 from support.random_graphs import (
     PAIRWISE,
+    SEEDS,
     brute_force,
     graph_energies,
+    mixed_graph,
     random_cliques,
     random_costs,
+    random_forest,
     random_weights,
 )
 

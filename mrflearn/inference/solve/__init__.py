@@ -11,7 +11,7 @@ from mrflearn.inference.solution import Solution
 from mrflearn.inference.solve.factor_graph import Contradiction, FactorGraph, prune
 from mrflearn.inference.solve.solvers import Dual, Search
 from mrflearn.io.uai import read_evidence, read_uai
-from mrflearn.runtime import memory
+from mrflearn.runtime import arguments, memory
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.progress import within_step
 from mrflearn.slaves.subgraphs import cover, entries, min_fill
@@ -39,7 +39,8 @@ def solve_uai(
 
     `evidence` is a file of observed labels, True for `PATH.evid` if there is one, or False for none.
     """
-    options = options or InferOptions()
+    options = InferOptions() if options is None else options
+    arguments.instance("options", options, InferOptions)
     if options.method != "dual-decomposition":
         raise InputError(f"UAI models are solved by dual-decomposition only, not by {options.method}")
     model, evidence_file = read_uai(path), _evidence_file(Path(path), evidence)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mrflearn.io.uai import UaiModel
-from mrflearn.kernels.elimination import offsets
+from mrflearn.kernels.adjacency import offsets
 
 
 class Contradiction(Exception):

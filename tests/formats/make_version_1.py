@@ -1,27 +1,18 @@
 """Writes `version-1/runs/`. It needs the first release, b26742e, installed from git with its `tests/`:
 
-    PYTHONPATH=RELEASE/tests RELEASE_VENV/bin/python tests/formats/make_version_1.py
-
-Each case has its `spec.yaml`, a `finished/` run, and one that a signal `stopped/` in the middle of training.
+PYTHONPATH=RELEASE/tests RELEASE_VENV/bin/python tests/formats/make_version_1.py
 """
 
-import json
-import os
 import shutil
-import signal
 from pathlib import Path
 
 import numpy as np
-import yaml
-from click.testing import CliRunner
+from make_runs import make_runs
 from mrflearn.models.denoise.synthetic import DenoiseData, make_data
 from mrflearn.models.pn_potts.synthetic import PnPottsData
 from mrflearn.models.pn_potts.synthetic import make_data as make_fields
 from mrflearn.models.shape.synthetic import SyntheticShapes, write_shapes
-from mrflearn.runs.checkpoints import Checkpoints
 from support import model_data
-
-from mrflearn.cli import main
 
 ROOT = Path(__file__).resolve().with_name("version-1") / "runs"
 RICH = {"matching": ["colour", "census"], "small_jumps": True, "gradient_bins": 3, "occlusions": True}
@@ -58,36 +49,7 @@ def cases():
         yield method, {"kind": "denoise", "labels": 8}, "data/denoise/train", {"mu": 1, "method": method}
 
 
-def run(*arguments, status):
-    result = CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-
-
-def save_then_stop(self, checkpoint, save=Checkpoints.save):
-    save(self, checkpoint)
-    if self.number == 39:
-        signal.raise_signal(signal.SIGTERM)
-
-
 if __name__ == "__main__":
-    shutil.rmtree(ROOT, ignore_errors=True)
-    ROOT.mkdir()
-    os.chdir(ROOT)
-    for name, model, source, train in cases():
-        (spec := Path(name, "spec.yaml")).parent.mkdir()
-        data = {"root": "..", "train": source, "test": source}
-        train = {"epochs": 60, "tolerance": 0, "checkpoint_seconds": 1e-9} | train
-        spec.write_text(yaml.safe_dump({"model": model, "data": data, "train": train}))
-        run("run", spec, "-o", f"{name}/finished", status=0)
-        Checkpoints.save, save = save_then_stop, Checkpoints.save
-        run("run", spec, "-o", f"{name}/stopped", status=143)
-        Checkpoints.save = save
-        for unused in ("figures", "checkpoint", "predictions/overlays"):
-            shutil.rmtree(f"{name}/finished/{unused}", ignore_errors=True)
-        Path(name, "finished/report.html").unlink()
-    for path in ROOT.rglob(".lock"):
-        path.unlink()
-    for path in ROOT.glob("*/*/spec.yaml"):
-        path.write_text(path.read_text().replace(str(ROOT), "../.."))
+    make_runs(ROOT, cases, lambda _: 39, ("figures", "checkpoint", "predictions/overlays"))
     for path in ROOT.glob("*/*/training.json"):
-        path.write_text(path.read_text().replace(json.dumps(str(ROOT))[:-1] + "/", '"'))
+        path.write_text(path.read_text().replace(f"{ROOT}/", ""))

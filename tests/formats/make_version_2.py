@@ -1,26 +1,17 @@
 """Writes `version-2/runs/`. It needs the second release, ffca7a0, installed from git with its `tests/`:
 
-    PYTHONPATH=RELEASE/tests RELEASE_VENV/bin/python tests/formats/make_version_2.py
-
-Each case has its `spec.yaml`, a `finished/` run, and one that a signal `stopped/` in the middle of training.
+PYTHONPATH=RELEASE/tests RELEASE_VENV/bin/python tests/formats/make_version_2.py
 """
 
-import json
-import os
 import shutil
-import signal
 from pathlib import Path
 
 import nibabel
 import numpy as np
-import yaml
-from click.testing import CliRunner
+from make_runs import make_runs
 from mrflearn.datasets.synthetic import denoise, pn_potts, shape
 from mrflearn.files.images import write_png
-from mrflearn.runs.checkpoints import Checkpoints
 from support import model_data
-
-from mrflearn.cli import main
 
 ROOT = Path(__file__).resolve().with_name("version-2") / "runs"
 METHODS = "subgradient incremental stochastic dlpw solved-subgradient cutting-planes likelihood".split()  # noqa: SIM905
@@ -78,41 +69,8 @@ def cases():
         yield method, {"kind": "denoise", "labels": 8}, "data/denoise/train", {"mu": 1, "method": method}
 
 
-def run(*arguments, status):
-    result = CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-
-
-def stopping_after(epochs, save=Checkpoints.save):
-    def save_then_stop(self, checkpoint):
-        save(self, checkpoint)
-        if self.number == epochs:
-            signal.raise_signal(signal.SIGTERM)
-
-    return save_then_stop
-
-
 if __name__ == "__main__":
-    shutil.rmtree(ROOT, ignore_errors=True)
-    ROOT.mkdir()
-    os.chdir(ROOT)
-    for name, model, source, train in cases():
-        (spec := Path(name, "spec.yaml")).parent.mkdir()
-        data = {"root": "..", "train": source, "test": source}
-        train = {"epochs": 60, "tolerance": 0, "checkpoint_seconds": 1e-9} | train
-        spec.write_text(yaml.safe_dump({"model": model, "data": data, "train": train}))
-        run("run", spec, "-o", f"{name}/finished", status=0)
-        epochs = json.loads(Path(name, "finished/training.json").read_text())["epoch"]
-        Checkpoints.save, save = stopping_after(2 * epochs // 3), Checkpoints.save
-        run("run", spec, "-o", f"{name}/stopped", status=143)
-        Checkpoints.save = save
-        for unused in ("figures", "checkpoint"):
-            shutil.rmtree(f"{name}/finished/{unused}", ignore_errors=True)
-        Path(name, "finished/report.html").unlink()
-    for path in ROOT.rglob(".*lock"):
-        path.unlink()
-    for path in ROOT.glob("*/*/spec.yaml"):
-        path.write_text(path.read_text().replace(str(ROOT), "../.."))
+    make_runs(ROOT, cases, lambda epochs: 2 * epochs // 3, ("figures", "checkpoint"))
     # The tests put the folder that they have copied these to in place of ROOT.
     for path in ROOT.glob("*/*/*.json"):
         path.write_text(path.read_text().replace(str(ROOT), "ROOT"))

@@ -2,16 +2,16 @@
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
 import imageio.v3 as iio
-import nibabel
 import numpy as np
 import pytest
-from click.testing import CliRunner
+from support import commands
 
-from mrflearn.cli import main
+from mrflearn.tasks import task_class
 
 HERE = Path(__file__).parent
 RUNS = sorted(f"{path.parents[2].name}/{path.parent.name}" for path in HERE.glob("*/runs/*/spec.yaml"))
@@ -23,27 +23,26 @@ MODELS = [
 
 @pytest.fixture
 def case(request, tmp_path, monkeypatch):
-    """The name of a case, which is copied with its data to the working directory."""
+    """The name of a case, which is copied to the working directory, beside a link to its data."""
     version, name = request.param.split("/")
-    for folder in ("data", name):
-        shutil.copytree(HERE / version / "runs" / folder, tmp_path / folder)
-    for path in tmp_path.glob("*/*/*.json"):
+    shutil.copytree(HERE / version / "runs" / name, tmp_path / name, copy_function=shutil.copyfile)
+    (tmp_path / "data").symlink_to(HERE / version / "runs/data")
+    for path in tmp_path.glob(f"{name}/*/*.json"):
         path.write_text(path.read_text().replace("ROOT", tmp_path.as_posix()))
     monkeypatch.chdir(tmp_path)
     return name
 
 
 def command(name, case, folder, *more):
-    arguments = [name, f"{case}/spec.yaml", "-o", folder, "--threads", "1", *more]
-    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result
+    return commands.command(name, f"{case}/spec.yaml", "-o", folder, "--threads=1", *more)
 
 
 def values(path):
     if path.suffix == ".csv":
         return np.loadtxt(path, delimiter=",", skiprows=1)
     if path.suffix == ".gz":
+        import nibabel
+
         return nibabel.load(path).get_fdata()
     return np.load(path) if path.suffix == ".npy" else iio.imread(path, plugin="pillow")
 
@@ -89,18 +88,28 @@ def test_a_finished_folder_is_evaluated_and_resumed(case, no_figures):
     "case", [f"version-{n}/{kind}" for n in (1, 2) for kind in ("stereo", "segment")], indirect=True
 )
 def test_a_finished_folder_is_trained_again_in_the_present_format(case):
-    command("train", case, f"{case}/finished", "--set", "train.checkpoint_seconds=60")
+    command("train", case, f"{case}/finished", "--set=train.checkpoint_seconds=60")
     assert "format_version: 3" in Path(case, "finished/spec.yaml").read_text()
 
 
-@pytest.mark.parametrize("case", RUNS, indirect=True)
-def test_a_stopped_run_resumes_to_the_same_objective(case):
-    resume = "train", case, f"{case}/stopped", "--resume", "--set", "train.checkpoint_seconds=60"
-    if case == "pn-potts":  # After 60 epochs its objective still jumps by a tenth, so its best is a draw.
-        resume += ("--set", "train.epochs=120")
-    assert "resuming after epoch" in command(*resume).stderr
+# These end elsewhere than at 60 epochs. Shape's are slow. This pn-potts run takes another path, on which the
+# objective still jumps by a tenth at 60, so that its best there is a draw.
+EPOCHS = {"version-1/shape": 42, "version-2/shape": 42, "version-1/pn-potts": 120}
+
+
+@pytest.mark.parametrize(("case", "run"), [(run, run) for run in RUNS], indirect=["case"], ids=RUNS)
+def test_a_stopped_run_goes_on_from_its_state_to_the_same_objective(case, run, monkeypatch):
+    monkeypatch.setattr(task_class("shape"), "calibrate", lambda task, *_: task)  # It comes after all this.
+    resume = ["train", case, f"{case}/stopped", "--resume", "--set=train.checkpoint_seconds=60"]
+    resume += [f"--set=train.epochs={EPOCHS[run]}"] if run in EPOCHS else []
+    stop = int(re.search(r"resuming after epoch (\d+)", command(*resume).stderr)[1])
     assert "already finished" in command(*resume).stderr
     now, then = history(f"{case}/stopped"), history(f"{case}/finished")
+    assert now[-1]["best_objective"] <= 1.02 * then[: len(now)][-1]["best_objective"]
     if case != "folds":  # That one stopped in a fold, which has no history.
-        assert [row["objective"] for row in now[:39]] == [row["objective"] for row in then[:39]]
-    assert now[-1]["best_objective"] <= 1.02 * then[-1]["best_objective"]
+        ours, theirs = ([row["objective"] for row in rows[: stop + 2]] for rows in (now, then))
+        assert stop >= 39 and ours[:stop] == theirs[:stop]
+        # An epoch's objective shows the weights and duals that it began with. One of these two may go to a
+        # second solver, which starts afresh. The first release's running means do not carry over.
+        error = np.abs(np.divide(ours[stop:], theirs[stop:]) - 1).min()
+        assert error < (5e-3 if run.startswith("version-1") else 1e-5)

@@ -9,9 +9,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
+from support import commands
 
-from mrflearn.cli import main
 from mrflearn.experiment.formats import read_json, read_numbers
 from mrflearn.experiment.spec import Request
 from mrflearn.experiment.weights import read_weights
@@ -25,9 +24,7 @@ def stored(request):
 
 
 def command(stored, name, folder, *more):
-    arguments = [name, stored / "spec.yaml", "-o", folder, "--data", DATA, *more]
-    result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
+    commands.command(name, stored / "spec.yaml", "-o", folder, "--data", DATA, "--threads=1", *more)
 
 
 def test_spec(stored):
@@ -35,7 +32,7 @@ def test_spec(stored):
     assert (spec.model.labels, spec.train.epochs, Path(spec.data.root)) == (6, 5, DATA.resolve())
 
 
-def test_weights_and_metrics(stored, tmp_path):
+def test_weights_and_metrics(stored, tmp_path, no_figures):
     weights = read_weights(stored / "weights.npz")
     assert (weights.task.options.kind, weights.w.shape, weights.mu) == ("denoise", (6,), 1)
     command(stored, "infer", tmp_path, "--weights", stored / "weights.npz")

@@ -136,7 +136,9 @@ def _clique_vectors(potential: Potential, stride: int = 1) -> Vectors:
     index = potential.index.reshape(-1, potential.index.shape[2])
     learned = (index >= 0).any(axis=0)
     if len(potential) and learned.sum() > 1:
-        rows = np.unique(index[:, learned], axis=0)
+        # Sorting rows is slow, and most repeat the one before them.
+        is_new = np.append(True, (index[1:] != index[:-1]).any(axis=1))
+        rows = np.unique(index[is_new][:, learned], axis=0)
         features = np.broadcast_to(potential.features, (len(potential), *potential.features.shape[1:]))
         features = features[::stride] if learned.all() else features[::stride, :, learned]
         yield rows[(rows >= 0).all(axis=1)], features.reshape(-1, rows.shape[1])

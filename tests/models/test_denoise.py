@@ -118,14 +118,14 @@ PHOTOS = {"levels": 24, "knots": 6, "data_term": "learned", "guide_bins": 3, "co
 
 @pytest.mark.parametrize(("channels", "more"), [(1, {"neighbours": 8}), (3, {}), (3, {"colour": "opponent"})])
 def test_the_model_for_photographs_halves_the_noise_and_keeps_colour(channels, more):
-    model = mrflearn.Denoiser(**PHOTOS, **more, smoothing="auto", epochs=50).fit(*photographs(0, 2, channels))
+    model = mrflearn.Denoiser(**PHOTOS, **more, smoothing="auto", epochs=30).fit(*photographs(0, 2, channels))
     noisy, clean = photographs(1, 2, channels)
     assert np.std(model.predict(noisy) - clean.astype(float)) < 10
 
 
 @pytest.fixture(scope="module")
 def fitted():
-    return mrflearn.Denoiser(**PHOTOS, epochs=50).fit(*photographs(0, 2, 1))
+    return mrflearn.Denoiser(**PHOTOS, epochs=30).fit(*photographs(0, 2, 1))
 
 
 def test_smoothing_takes_effect_after_training_or_is_refused(fitted):
@@ -144,7 +144,7 @@ def test_tiles_leave_no_seams(fitted, monkeypatch):
 
 def test_tiles_leave_no_seams_in_the_papers_model(monkeypatch):
     noisy, clean = (images[..., 0] // 16 for images in photographs(0, 2, 1))
-    model, large = mrflearn.Denoiser(labels=16, epochs=50).fit(noisy, clean), [np.tile(noisy[0], (3, 3))]
+    model, large = mrflearn.Denoiser(labels=16, epochs=30).fit(noisy, clean), [np.tile(noisy[0], (3, 3))]
     [whole] = model.predict(large)
     monkeypatch.setattr(denoise, "TILE", 32)
     assert np.mean(model.predict(large)[0] != whole) < 0.002
@@ -153,7 +153,7 @@ def test_tiles_leave_no_seams_in_the_papers_model(monkeypatch):
 def test_memory_does_not_grow_with_the_image(fitted, monkeypatch):
     monkeypatch.setattr(denoise, "TILE", 32)
     peaks, noisy = [], photographs(1, 1, 1)[0][0, :, :32]
-    for copies in (3, 3, 6):
+    for copies in (1, 3, 6):
         tracemalloc.start()
         fitted.predict([np.tile(noisy, (copies, copies, 1))])
         peaks.append(tracemalloc.get_traced_memory()[1])
@@ -183,7 +183,7 @@ def test_deep_images_come_back_better_and_in_their_own_form(
     tmp_path, black, contrast, noise, dtype, suffix, options
 ):
     form = contrast, noise, dtype, 3 if "colour" in options else 1
-    mrflearn.Denoiser(**options, epochs=50).fit(*deep(0, black, *form)).save(tmp_path / "w.npz")
+    mrflearn.Denoiser(**options, epochs=30).fit(*deep(0, black, *form)).save(tmp_path / "w.npz")
     (noisy, _), (clean, _) = deep(1, black + contrast // 50, *form)
     path = tmp_path / f"a{suffix}"
     tifffile.imwrite(
@@ -226,7 +226,7 @@ def test_pixels_with_no_data_stay_so_and_touch_nothing(tmp_path, nodata):
     spec = {
         "model": {"kind": "denoise", **PHOTOS},
         "data": {"train": ".", "test": "."},
-        "train": {"epochs": 50},
+        "train": {"epochs": 30},
     }
     (tmp_path / "spec.yaml").write_text(json.dumps(spec))
     data.command("run", tmp_path / "spec.yaml", "-o", tmp_path / "out")

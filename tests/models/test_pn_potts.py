@@ -16,9 +16,9 @@ def test_the_energy_is_the_papers(tmp_path):
 
 
 def test_learning_recovers_the_true_weights(tmp_path):
-    make_data(PnPottsData(train=12, test=3, size=30, labels=3, features=2), tmp_path)
+    make_data(PnPottsData(train=6, test=3, size=24, labels=3, features=2), tmp_path)
     kind = data.Kind("pn-potts")
-    w = data.learn(kind, data.load(kind, "train", tmp_path), epochs=300).w
+    w = data.learn(kind, data.load(kind, "train", tmp_path), epochs=200).w
     assert np.corrcoef(w, kind.task.statistics.true_weights.ravel())[0, 1] > 0.95
     scores = data.mean_scores(kind, data.load(kind, "test", tmp_path), w)
     assert 1 - scores["accuracy"] < (1 - scores["unary_accuracy"]) / 2

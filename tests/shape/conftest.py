@@ -16,6 +16,7 @@ def scans():
     """A model with default settings, trained on nine faint grey scans, and four more scans.
 
     The scans differ in size. Their outlines are open, have 12 points and run anticlockwise.
+    The `quick` task refines with fewer candidates and rounds.
     """
     samples = []
     for i in range(13):
@@ -29,4 +30,5 @@ def scans():
         patch.setattr(graphs, "_VIEWS", 18)  # They weigh 18 in place of 60, and μ follows.
         examples = [example for sample in train for example in task.examples(sample)]
         w = mrflearn.train(examples, task.blocks(), regularizer="l1", mu=660, epochs=90).w
-    return SimpleNamespace(task=task, w=w, train=train, test=samples[9:])
+    quick = TASK(ShapeOptions(kind="shape", candidates=12, rounds=2), task.statistics)
+    return SimpleNamespace(task=task, quick=quick, w=w, train=train, test=samples[9:])

@@ -84,8 +84,8 @@ def seen(scans):
 
 @pytest.mark.parametrize("direction", [1, -1])
 def test_both_terms_prefer_the_truth_whichever_way_it_winds(scans, seen, direction):
-    train = [replace(sample, landmarks=sample.truth[::direction]) for sample in scans.train]
-    evidence = ShapeStatistics.fit(train, 24).evidence(seen[1])
+    backwards = [replace(sample, landmarks=sample.truth[::-1]) for sample in scans.train[:4]]
+    evidence = (seen[0] if direction == 1 else ShapeStatistics.fit(backwards, 24)).evidence(seen[1])
     truth = seen[2][::direction]
     terms = evidence.of_shapes(truth + radius(truth) * np.array([0, 0.4, -0.4, 0.4j, -0.4j])[:, None], 0)
     assert (terms[1:] > terms[0]).all()

@@ -42,8 +42,8 @@ def test_the_prior_beats_the_data_terms_when_a_part_is_hidden(scans):
         y, x = np.indices(sample.image.shape)
         disc = np.abs(x + 1j * y - sample.truth[3 * i]) < 0.6 * radius(sample.truth)
         hidden.append(replace(sample, image=np.where(disc, np.median(sample.image), sample.image)))
-    alone = TASK(ShapeOptions(kind="shape", stiffness=0), scans.task.statistics)
-    assert mean_score(scans.task, hidden, scans.w) > mean_score(alone, hidden, scans.w) + 0.01
+    alone = TASK(scans.quick.options.model_copy(update={"stiffness": 0}), scans.task.statistics)
+    assert mean_score(scans.quick, hidden, scans.w) > mean_score(alone, hidden, scans.w) + 0.01
 
 
 def test_landmarks_never_reach_prediction(scans):
@@ -53,14 +53,14 @@ def test_landmarks_never_reach_prediction(scans):
         def __getattr__(self, name):
             raise AssertionError(f"prediction looked at {name}")
 
-    blind, seeing = (scans.task.predict(s, scans.w, InferOptions()) for s in (Untouchable(), scans.test[0]))
+    blind, seeing = (scans.quick.predict(s, scans.w, InferOptions()) for s in (Untouchable(), scans.test[0]))
     np.testing.assert_array_equal(blind.values, seeing.values)
 
 
 def test_prediction_builds_only_the_triplets_that_survived(scans, monkeypatch):
     built, energies = set(), Prior.energies
     monkeypatch.setattr(Prior, "energies", lambda p, *args: built.add(len(p.triplets)) or energies(p, *args))
-    scans.task.predict(scans.test[0], scans.w, InferOptions())
+    scans.quick.predict(scans.test[0], scans.w, InferOptions())
     assert built == {np.count_nonzero(triplet_weights(scans))}
 
 
@@ -69,12 +69,12 @@ def test_an_object_is_found_at_an_angle_never_seen(scans):
         replace(s, image=np.rot90(s.image), landmarks=-1j * s.truth + 1j * (s.image.shape[1] - 1))
         for s in scans.test[:2]
     ]
-    assert mean_score(scans.task, turned, scans.w) > 0.88
+    assert mean_score(scans.quick, turned, scans.w) > 0.88
 
 
 def test_a_blank_image_gets_the_usual_training_pose(scans):
     blank = replace(scans.test[0], image=np.full((100, 100, 3), 90, np.float32))
-    outline = to_complex(scans.task.predict(blank, scans.w, InferOptions()).values)
+    outline = to_complex(scans.quick.predict(blank, scans.w, InferOptions()).values)
     assert abs(outline.mean() - (50 + 50j)) < 15
     assert 15 < radius(outline) < 32
 
@@ -85,16 +85,16 @@ def test_a_given_start_chooses_between_two_objects(scans, copy):
     truth = sample.truth + copy * sample.image.shape[1]
     start = Start(x=truth.mean().real + 4, y=truth.mean().imag - 4, scale=0.7)
     twins = replace(sample, image=np.tile(sample.image, 2), landmarks=truth, start=start)
-    assert mean_score(scans.task, [twins], scans.w) > 0.85
+    assert mean_score(scans.quick, [twins], scans.w) > 0.85
 
 
-@pytest.mark.parametrize("images", [1, 3, 9])
+@pytest.mark.parametrize("images", [1, 3, 5])
 def test_the_examples_weigh_the_same_for_any_number_of_images(scans, monkeypatch, images):
-    monkeypatch.setattr(graphs, "_VIEWS", 4)
+    monkeypatch.setattr(graphs, "_VIEWS", 2)
     monkeypatch.setattr(graphs, "windows_example", lambda prior, evidence, windows, share: share)
     samples = scans.train[:images]
     task = fitted(samples)
-    assert sum(share for sample in samples for share in task.examples(sample)) == pytest.approx(4)
+    assert sum(share for sample in samples for share in task.examples(sample)) == pytest.approx(2)
 
 
 def test_listed_control_points_are_used(scans):

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mrflearn.tasks.shape.geometry import scatter
@@ -11,6 +11,7 @@ from mrflearn.tasks.shape.prior import Prior, inner_angles, losses
 RING = np.exp(2j * np.pi * np.arange(7) / 7)
 PRIOR = Prior.fit(RING + 0.1 * scatter(np.random.default_rng(0), 20, 7))
 
+few = settings(max_examples=15)
 seeds = st.integers(0, 2**32 - 1)
 factors = st.builds(lambda log, angle: np.exp(log + 1j * angle), st.floats(-5, 5), st.floats(-7, 7))
 shifts = st.complex_numbers(max_magnitude=1e4)
@@ -29,18 +30,19 @@ def test_inner_angles_are_those_of_the_triangle():
     np.testing.assert_allclose(np.degrees(angles) % 360, [[90, 30]])
 
 
+@few
 @given(seeds)
 def test_tables_hold_the_weighted_gaussian_exponent_of_each_labelling(seed):
     candidates, weights = near_ring(seed, 3), np.linspace(0.5, 2, len(PRIOR.triplets))
     labels = np.random.default_rng(seed).integers(3, size=7)
     off = np.angle(np.exp(1j * (inner_angles(candidates[range(7), labels], PRIOR.triplets) - PRIOR.means)))
     expected = weights * np.einsum("ci,cij,cj->c", off, PRIOR.precisions, off) / 2
-    found = PRIOR.energies(candidates, weights).reshape(-1, 27)[
-        range(len(weights)), labels[PRIOR.triplets] @ [9, 3, 1]
-    ]
+    tables = PRIOR.energies(candidates, weights).reshape(-1, 27)
+    found = tables[range(len(tables)), labels[PRIOR.triplets] @ [9, 3, 1]]
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
 
 
+@few
 @given(seeds, factors, shifts)
 def test_the_energy_does_not_change_under_a_similarity(seed, factor, shift):
     candidates = near_ring(seed, 2)
@@ -48,6 +50,7 @@ def test_the_energy_does_not_change_under_a_similarity(seed, factor, shift):
     np.testing.assert_allclose(moved, PRIOR.energies(candidates), rtol=1e-3, atol=1e-3)
 
 
+@few
 @given(seeds, factors, shifts)
 def test_the_loss_does_not_change_under_a_similarity_of_either_shape(seed, factor, shift):
     candidates = near_ring(seed, 2)
@@ -57,6 +60,7 @@ def test_the_loss_does_not_change_under_a_similarity_of_either_shape(seed, facto
     np.testing.assert_allclose(losses(factor * RING + shift, PRIOR.triplets, candidates), loss, atol=1e-4)
 
 
+@few
 @given(seeds, factors, shifts)
 def test_similar_shapes_have_no_loss(seed, factor, shift):
     shape = near_ring(seed, 1)

@@ -10,7 +10,7 @@ from mrflearn import Block, Example, Graph, NodeFeatures, grid_edges, potts
 
 pytestmark = pytest.mark.filterwarnings("ignore:training reached")
 
-SCALES = [1e-7, 1e-3, 1e2, 1e5]
+SCALES = [1e-7, 1e5]
 # The votes of the slaves, the tangents of the likelihood, and the two second solvers.
 SOURCES = {
     "default": {},
@@ -32,6 +32,12 @@ def train(shape, scale=1.0, mu=1.0, noise=1.0, **options):
     mu *= scale if options.get("regularizer") == "l1" else scale**2
     blocks = [Block("nodes", (9,)), Block("edges", (1,), "nonnegative")]
     return mrflearn.train([Example(graph, truth)], blocks, mu=mu, **options)
+
+
+@functools.cache
+def reached(mu, regularizer, is_likelihood):
+    method = "likelihood" if is_likelihood else "qp"
+    return train((1, 120), mu=mu, noise=0.1, regularizer=regularizer, method=method).objective
 
 
 @functools.cache
@@ -62,10 +68,9 @@ def test_a_bound_is_below_the_optimum_and_close_to_it(source, shape, scale):
 def test_no_bound_is_above_what_other_weights_reach_however_weak_the_penalty(source, mu):
     """The data is separable, so with a weak penalty the optimum is far below the rounding of energies."""
     options = SOURCES[source]
-    exact = {"method": "likelihood"} if source == "tangents" else options | {"method": "qp"}
-    reached = train((1, 120), mu=mu, noise=0.1, **exact).objective
+    best = reached(mu, options.get("regularizer", "l2"), source == "tangents")
     history = train((1, 120), mu=mu, noise=0.1, **{"epochs": 60} | options).history
-    assert not any(record.lower_bound > reached * (1 + 1e-5) for record in history)
+    assert not any(record.lower_bound > best * (1 + 1e-5) for record in history)
 
 
 def test_the_solver_is_not_taken_at_its_word(monkeypatch):

@@ -1,5 +1,7 @@
 """A block's centre and scale: every learner minimises the penalty that they state."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -23,12 +25,16 @@ def train(example, block, **options):
     return mrflearn.train([example], [block, Block("edges", (1,), "nonnegative")], **options)
 
 
+@functools.cache
+def in_plain_weights(regularizer):
+    return train(example(CENTRE, SCALE), Block("u", (3,)), mu=0.2, regularizer=regularizer)
+
+
 @pytest.mark.parametrize("regularizer", ["l2", "l1"])
 @pytest.mark.parametrize("options", [{}, {"epochs": 39}, {"method": "cutting-planes", "epochs": 30}])
 @pytest.mark.filterwarnings("ignore:training reached")
 def test_they_are_a_change_of_variables(regularizer, options):
-    plain = train(example(CENTRE, SCALE), Block("u", (3,)), mu=0.2, regularizer=regularizer)
-    block = Block("w", (3,), centre=CENTRE, scale=SCALE)
+    plain, block = in_plain_weights(regularizer), Block("w", (3,), centre=CENTRE, scale=SCALE)
     found = train(example(), block, mu=0.2, regularizer=regularizer, **options)
     assert found.objective == pytest.approx(plain.objective, rel=0.03 if options else 2e-3)
     assert not found.history[-1].lower_bound > plain.objective * (1 + 1e-6)

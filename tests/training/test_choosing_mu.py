@@ -17,9 +17,13 @@ def words(seed, count=12, units=1.0, offset=0.0):
     return [(np.column_stack([offset + units * own, np.ones(12)]), EDGES) for own in pixels], truths
 
 
+@pytest.mark.filterwarnings("ignore:training reached")
 @pytest.mark.parametrize("mu", [None, [30, 3]])
 def test_the_units_of_the_features_change_nothing(mu):
-    models = {units: GraphCRF(mu=mu, folds=2).fit(*words(0, 6, units)) for units in (1, 256 if mu else 2**-7)}
+    models = {
+        units: GraphCRF(mu=mu, folds=2, epochs=15).fit(*words(0, 6, units))
+        for units in (1, 256 if mu else 2**-7)
+    }
     assert len(models[1].training_["validation"]) > 1
     for units, model in models.items():
         assert model.mu_ == models[1].mu_

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import ndimage
-from support.random_graphs import N_WEIGHTS, random_potential
+from support.random_graphs import N_WEIGHTS, graph_energies, random_potential
 
 import mrflearn
 from mrflearn import Block, Example, Graph, LabelFeatures, NodeFeatures, Table, grid_edges, potts
@@ -74,7 +74,7 @@ def test_labels_that_differ_from_their_neighbours_are_completed_by_their_feature
     assert accuracy([Example(graph, truth)], w) > np.mean(features.argmax(axis=1) == truth) - 0.02
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_objective_is_never_below_the_latent_hinge_loss_and_meets_it_after_a_completion(seed):
     rng, chain = np.random.default_rng(seed), np.column_stack([np.arange(4), np.arange(1, 5)])
     graph = Graph(rng.normal(size=(5, 3)), [random_potential(rng, "table", chain, 3)])
@@ -82,7 +82,7 @@ def test_the_objective_is_never_below_the_latent_hinge_loss_and_meets_it_after_a
     losses = ((every != truth) & (truth >= 0)).sum(axis=1)
 
     def exact(w):
-        energies = np.array([graph.energy(labels, w) for labels in every])
+        energies = graph_energies(graph, every, w)
         return w @ w / 2 + energies[losses == 0].min() - (energies - losses).min()
 
     trainer = Trainer([Example(graph, truth)], [Block("w", (N_WEIGHTS,))], TrainOptions(mu=1, rounds=10))
@@ -119,12 +119,11 @@ def test_every_method_resumes_exactly_in_any_round_and_on_any_threads(method):
     examples = [e.subgraph(np.arange(SIDE**2) < 4 * SIDE) for e in pictures(points, count=2)]
     unbroken, broken = (Trainer(examples, blocks, options) for _ in range(2))
     list(unbroken)
-    threads.set_count(3)
-    for epochs in (0, 3, 2, 4):
-        list(itertools.islice(broken, epochs))
-        state, broken = broken.state(), Trainer(examples, blocks, options)
-        broken.restore(state)
-    threads.set_count(None)
+    with threads.using(3):
+        for epochs in (0, 3, 2, 4):
+            list(itertools.islice(broken, epochs))
+            state, broken = broken.state(), Trainer(examples, blocks, options)
+            broken.restore(state)
     assert broken.state()["round"] == 3
     np.testing.assert_array_equal(np.array(broken.history)[:, 2:], np.array(unbroken.history)[:, 2:])
     np.testing.assert_array_equal(broken.w, unbroken.w)

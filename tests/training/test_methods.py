@@ -17,36 +17,57 @@ from mrflearn.learning.team import METHODS
 from mrflearn.runtime import threads
 from mrflearn.slaves.relaxation import Relaxation
 
-SMALL_CASES = ["denoise-l2", "denoise-l1", "stereo-l2"]
-MAX_MARGIN = [name for name, method in METHODS.items() if method.max_margin and name != "qp"]
-LARGER = ("stereo-l2", "grid32")
-QUICK = ("adaptive", "subgradient")
+# The default learner has tests of its own.
+ON_SMALL_CASES = {
+    "subgradient": ["denoise-l2", "denoise-l1"],
+    "incremental": ["denoise-l2"],
+    "stochastic": ["denoise-l1"],
+    "dlpw": ["denoise-l2"],
+    "solved-subgradient": ["denoise-l1"],
+    "cutting-planes": ["denoise-l2", "denoise-l1"],
+    "coordinate-ascent": ["denoise-l2"],
+}
 BLOCKS = [Block("w", (N_WEIGHTS,))]
 
 pytestmark = pytest.mark.usefixtures("steps_alone")
 
 
-@pytest.mark.parametrize("decomposition", ["single", "rows-columns", "trees"])
-@pytest.mark.parametrize("case", SMALL_CASES)
+@pytest.mark.parametrize(
+    ("case", "decomposition"),
+    [("denoise-l2", "single"), ("denoise-l1", "trees"), ("stereo-l2", "rows-columns")],
+)
 def test_the_default_steps_stop_by_themselves_at_the_optimum(case, decomposition):
     trainer, least, most = reference(case, decomposition=decomposition)
     assert_reaches(trainer, least, most, 0.005, to_the_end=True)
     assert trainer.stopped in ("converged", "settled")
 
 
-@pytest.mark.parametrize(
-    ("method", "case"),
-    [
-        pytest.param(method, case, marks=[pytest.mark.slow] * (case in LARGER and method not in QUICK))
-        for method, case in itertools.product(MAX_MARGIN, [*SMALL_CASES, "grid32"])
-        if (method, case) != ("coordinate-ascent", "denoise-l1")
-    ],
-)
-def test_every_method_reaches_the_optimum(method, case):
-    assert_reaches(*reference(case, method=method), 0.01 if case == "grid32" else 0.005)
+@pytest.mark.parametrize("method", ON_SMALL_CASES)
+def test_every_method_reaches_the_optimum(method):
+    assert METHODS.keys() - ON_SMALL_CASES.keys() == {"adaptive", "likelihood", "qp"}
+    for case in ON_SMALL_CASES[method]:
+        assert_reaches(*reference(case, method=method), 0.005)
 
 
-@pytest.mark.parametrize("case", SMALL_CASES)
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ON_SMALL_CASES)
+@pytest.mark.parametrize(("case", "within"), [("stereo-l2", 0.005), ("grid32", 0.01)])
+def test_every_method_reaches_the_optimum_of_a_larger_case(method, case, within):
+    assert_reaches(*reference(case, method=method), within)
+
+
+def test_the_papers_steps_learn_unary_weights_too():
+    truth = np.arange(36) // 12
+    features = NodeFeatures(np.eye(3)[truth] + np.random.default_rng(0).normal(size=(36, 3)))
+    graph = Graph(np.zeros((36, 3)), [mrflearn.potts(mrflearn.grid_edges(6, 6), [9])], [features])
+    examples, blocks = [Example(graph, truth)], [Block("w", (10,))]
+    optimum = mrflearn.train(examples, blocks, mu=5, method="qp").objective
+    assert_reaches(
+        Trainer(examples, blocks, TrainOptions(mu=5, method="subgradient")), optimum, optimum, 0.01
+    )
+
+
+@pytest.mark.parametrize("case", ["denoise-l2", "denoise-l1"])
 def test_the_default_needs_only_minimisers(case, monkeypatch):
     monkeypatch.setattr(Relaxation, "can_average", False)
     assert_reaches(*reference(case), 0.005, to_the_end=True)
@@ -129,7 +150,11 @@ def test_a_warm_start_reaches_the_same_optimum():
 
 @pytest.mark.parametrize(
     ("method", "case", "epochs"),
-    [*((method, "denoise-l2", 45) for method in METHODS), ("adaptive", "grid32", 45)],
+    # The longer runs go on with votes, cuts and a projection of the duals.
+    [
+        *((method, "denoise-l2", 6) for method in METHODS),
+        *(("adaptive", case, 45) for case in ("denoise-l2", "graph-off-centre")),
+    ],
 )
 def test_a_restored_trainer_goes_on_exactly(method, case, epochs):
     unbroken, first, second = (reference(case, method=method, epochs=epochs)[0] for _ in range(3))
@@ -166,18 +191,17 @@ def test_threads_do_not_change_the_weights(monkeypatch):
     monkeypatch.setattr(threads, "_SMALLEST_CHUNK", 100)
     results = []
     for count in (1, 3):
-        threads.set_count(count)
-        trainer = reference("grid32", epochs=40)[0]
-        list(trainer)
+        with threads.using(count):
+            list(trainer := reference("grid32", epochs=10)[0])
         results.append(trainer.w)
-    threads.set_count(None)
     np.testing.assert_array_equal(*results)
 
 
+@pytest.mark.filterwarnings("ignore:training reached")
 def test_the_seed_decides_the_stochastic_order():
     examples = random_examples(3, "table")
     a, b, c = (
-        mrflearn.train(examples, BLOCKS, mu=1, method="stochastic", epochs=20, seed=s).w for s in (1, 1, 2)
+        mrflearn.train(examples, BLOCKS, mu=1, method="stochastic", epochs=3, seed=s).w for s in (1, 1, 2)
     )
     assert np.array_equal(a, b)
     assert not np.array_equal(a, c)

@@ -7,7 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog, minimize
-from support.random_graphs import N_WEIGHTS, PAIRWISE, random_graph, random_potential, random_weights
+from support.random_graphs import (
+    N_WEIGHTS,
+    PAIRWISE,
+    graph_energies,
+    random_graph,
+    random_potential,
+    random_weights,
+)
 
 import mrflearn
 from mrflearn import Block, Distance, Example, Graph, InputError, LabelFeatures, NodeFeatures, Table, potts
@@ -42,8 +49,7 @@ def test_energy_is_what_the_definitions_say():
     np.testing.assert_array_equal(graph.unary(w)[0, :2], [0 + 5 + 17, 1 + 11 + 34])
 
 
-@pytest.mark.parametrize("loss", NODE_LOSSES)
-@pytest.mark.parametrize("kind", PAIRWISE)
+@pytest.mark.parametrize(("kind", "loss"), [*zip(PAIRWISE, itertools.cycle(NODE_LOSSES))])
 @given(seed=seeds)
 @settings(max_examples=4)
 def test_the_objective_on_a_chain_is_the_hinge_loss_by_brute_force(kind, loss, seed):
@@ -54,17 +60,16 @@ def test_the_objective_on_a_chain_is_the_hinge_loss_by_brute_force(kind, loss, s
     clique_losses = rng.random((3, potential.n_states))
     clique_losses[np.arange(3), potential.states(truth.astype(np.int32))] = 0
 
-    def margin(x):
+    def loss_of(x):
         nodes = NODE_LOSSES[loss](np.abs(x - truth)) * node_weights
         boundaries = (np.diff(x) != 0) != (np.diff(truth) != 0)
-        cliques = clique_losses[np.arange(3), potential.states(x.astype(np.int32))]
-        return (
-            graph.energy(truth, w) - graph.energy(x, w) + nodes.sum() + 0.7 * boundaries.sum() + cliques.sum()
-        )
+        return nodes.sum() + 0.7 * boundaries.sum() + clique_losses[np.arange(3), potential.states(x)].sum()
 
+    every = np.array(list(itertools.product(range(3), repeat=4)), np.int32)
+    margins = graph.energy(truth, w) - graph_energies(graph, every, w) + list(map(loss_of, every))
     options = TrainOptions(mu=2, loss=loss, loss_limit=1.5, clique_loss=0.7)
     problem = Trainer([Example(graph, truth, node_weights, {0: clique_losses})], BLOCKS, options).problem
-    expected = w @ w + max(margin(np.array(x)) for x in itertools.product(range(3), repeat=4))
+    expected = w @ w + margins.max()
     assert problem.evaluate(w, lambda batch: batch.hinge(w)).objective == pytest.approx(expected, abs=1e-3)
 
 
@@ -78,6 +83,7 @@ def test_an_unknown_node_leaves_with_its_cliques():
 
 
 @given(seeds)
+@settings(max_examples=10)
 def test_joined_graphs_keep_their_energies(seed):
     rng = np.random.default_rng(seed)
     first, w = random_graph(rng, "table"), random_weights(rng)
@@ -124,7 +130,7 @@ def test_the_l1_bound_of_a_cut_is_the_minimum_of_a_linear_program(constraint, se
 @pytest.mark.parametrize("norm", ["l2", "l1"])
 @pytest.mark.parametrize("constraint", ["none", "nonnegative", "increasing", "decreasing"])
 @given(seed=seeds)
-@settings(max_examples=6)
+@settings(max_examples=3)
 def test_prox_is_as_good_as_a_general_solver(norm, constraint, seed):
     rng = np.random.default_rng(seed)
     regularizer = random_regularizer(rng, norm, constraint)

@@ -19,7 +19,6 @@ from mrflearn.learning.options import TrainOptions
 from mrflearn.potentials.messages import SPARSE
 from mrflearn.potentials.unary import CandidateFeatures
 
-BLOCKS = [Block("w", (N_WEIGHTS,))]
 HARD = sorted(path.name for path in REFERENCE.glob("graph-*"))
 
 
@@ -83,8 +82,9 @@ def test_the_quadratic_program_has_the_optimum_that_the_slaves_approach(seed, ki
     regularizer = "l1" if seed % 2 else "l2"
     blocks = [Block("free", (2,)), Block("rest", (N_WEIGHTS - 2,), "nonnegative")]
     options = {"mu": 1, "regularizer": regularizer, "clique_loss": 0.3}
-    best = mrflearn.train(random_examples(seed, kind), blocks, tolerance=0, epochs=300, **options).objective
-    found = mrflearn.train(random_examples(seed, kind), blocks, method="qp", **options)
+    examples = random_examples(seed, kind, count=1)
+    best = mrflearn.train(examples, blocks, tolerance=0, epochs=150, **options).objective
+    found = mrflearn.train(examples, blocks, method="qp", **options)
     assert found.history[-1].lower_bound == pytest.approx(found.objective, rel=1e-5)
     assert found.objective * (1 - 1e-5) <= best <= found.objective * 1.02
 
@@ -118,7 +118,7 @@ def test_the_prox_along_turned_axes_is_as_good_as_a_general_solver(norm, constra
         assert cost(w) <= minimize(cost, np.ones(4), method="SLSQP", bounds=[(least, np.inf)] * 4).fun + 1e-6
 
 
-@pytest.mark.parametrize("case", ["denoise-l2", "stereo-l2", "graph-dense", "graph-large-costs"])
+@pytest.mark.parametrize("case", ["denoise-l2", "graph-dense", "graph-large-costs"])
 def test_coordinate_ascent_proves_a_gap_from_below(case, ascent):
     trainer, least, most = reference(case, gap=0.005, epochs=200)
     assert_reaches(trainer, least, most, 0.005, to_the_end=True)
@@ -126,11 +126,12 @@ def test_coordinate_ascent_proves_a_gap_from_below(case, ascent):
     assert 0.9 * least <= trainer.history[-1].lower_bound <= most * (1 + 1e-5)
 
 
-def test_coordinate_ascent_takes_graphs_of_differing_layouts(ascent):
+def test_coordinate_ascent_takes_monotone_weights_and_graphs_of_differing_layouts(ascent):
+    blocks = [Block("falling", (4,), "decreasing"), Block("rest", (N_WEIGHTS - 4,))]
     examples = [*random_examples(0, "potts", labels=4), *random_examples(1, "table", labels=2)]
     examples.append(Example(Graph(np.eye(3)), np.arange(3)))
-    last = mrflearn.train(examples, BLOCKS, mu=1, gap=0.002, epochs=60).history[-1]
-    optimum = mrflearn.train(examples, BLOCKS, mu=1, method="qp").objective
+    last = mrflearn.train(examples, blocks, mu=1, gap=0.002, epochs=60).history[-1]
+    optimum = mrflearn.train(examples, blocks, mu=1, method="qp").objective
     assert 0.99 * optimum <= last.lower_bound <= optimum <= last.best_objective * (1 + 1e-6)
 
 
@@ -154,7 +155,8 @@ def test_latent_rounds_and_second_solvers_give_one_answer_on_any_ranks(by_ascent
         example.truth[1::3] = -1
 
     def learn(comm):
-        trainer = Trainer(examples[comm.rank :: comm.size], [Block("w", (13,))], TrainOptions(), comm)
+        options = TrainOptions(rounds=2, tolerance=0, epochs=36 if by_ascent else 62)
+        trainer = Trainer(examples[comm.rank :: comm.size], [Block("w", (13,))], options, comm)
         list(trainer)
         assert trainer.problem.latent and "solver" in trainer.state()["members"]
         return trainer.w

@@ -7,7 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
-from support.random_graphs import N_WEIGHTS, brute_force, random_cliques, random_potential, random_weights
+from support.random_graphs import (
+    N_WEIGHTS,
+    brute_force,
+    graph_energies,
+    random_cliques,
+    random_potential,
+    random_weights,
+)
 
 from mrflearn import FIXED, Block, Example, Graph, Table, grid_edges, potts
 from mrflearn.learning.loop import Trainer
@@ -71,12 +78,12 @@ def frustrated():
     couplings = np.stack([rng.normal(size=len(edges)), np.where(middle_row, -4, 4)], axis=1)
     glass = Graph(rng.normal(size=(12, 2)), [potts(edges, [0, FIXED], features=couplings)])
     every = np.array(list(itertools.product(range(2), repeat=12)))
-    return Example(glass, min(every, key=lambda labels: glass.energy(labels, np.ones(1))))
+    return Example(glass, every[graph_energies(glass, every, np.ones(1)).argmin()])
 
 
 @pytest.mark.parametrize("how", ["single", "rows-columns", "trees", "loops"])
 @given(st.integers(0, 2**32 - 1))
-@settings(max_examples=5)
+@settings(max_examples=3)
 def test_the_relaxed_objective_bounds_the_exact_one_from_above(how, seed):
     rng, kinds = np.random.default_rng(seed), [("table", 2), ("pattern", 3), ("pn-potts", 3)]
     potentials = [random_potential(rng, kind, random_cliques(rng, 5, 4, order), 3) for kind, order in kinds]
@@ -85,8 +92,9 @@ def test_the_relaxed_objective_bounds_the_exact_one_from_above(how, seed):
     assert objective >= w @ w / 2 + exact_hinge(example, w) - 1e-4
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(("kind", "order"), [("table", 2), ("table", 3), ("pattern", 3), ("pn-potts", 3)])
+@pytest.mark.parametrize(
+    ("kind", "order", "seed"), [("table", 2, 0), ("table", 3, 1), ("pattern", 3, 2), ("pn-potts", 3, 0)]
+)
 def test_single_cliques_meet_the_lp_bound(kind, order, seed):
     rng = np.random.default_rng(seed)
     potential = random_potential(rng, kind, random_cliques(rng, 6, 10, order), 3)

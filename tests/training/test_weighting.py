@@ -55,7 +55,7 @@ def test_equal_weights_only_divide_mu(kind):
 
 
 def test_every_learner_sees_the_same_weighted_tables_with_latent_nodes_too():
-    examples, blocks = random_examples(0, "table", labels=3), [Block("w", (N_WEIGHTS,))]
+    examples, blocks = random_examples(0, "table", 1, labels=3), [Block("w", (N_WEIGHTS,))]
     options = {"mu": 3, "class_weights": [1, 0, 5]}
     exact, steps = (mrflearn.train(examples, blocks, method=m, **options) for m in ("qp", "cutting-planes"))
     assert steps.objective == pytest.approx(exact.objective, rel=0.01)

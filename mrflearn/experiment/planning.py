@@ -127,7 +127,8 @@ class Plan(NamedTuple):
 
     def trainer(self, crops: Crops | None, mu: float) -> Trainer:
         examples, names = self._examples(crops), self.task.class_names()
-        if names and (counts := self.comm.sum(class_counts(examples, len(names)))).any():
+        is_checked = names and self.task.needs_every_class
+        if is_checked and (counts := self.comm.sum(class_counts(examples, len(names)))).any():
             diagnosis.warn_of_absent_classes(names, counts, bool(crops))
         if names and isinstance(weights := self.settings.class_weights, list) and len(weights) != len(names):
             raise InputError(f"train.class_weights has {len(weights)} values for {len(names)} labels")

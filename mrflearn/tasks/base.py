@@ -138,6 +138,8 @@ class Task(ABC, Generic[Options, Sample, Stats]):
     headline: ClassVar[Mapping[str, tuple[str, str]]] = {}
     # What `baseline` is, to follow "than" in a sentence.
     baseline_name: ClassVar[str] = "doing nothing"
+    # Whether a class that training never shows is worth a warning. Weights that classes share may serve it.
+    needs_every_class: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -209,7 +211,7 @@ class Task(ABC, Generic[Options, Sample, Stats]):
         """The layout of w."""
 
     def class_names(self) -> Sequence[str]:
-        """What to call each label, if the labels are classes that the training set should all show."""
+        """What to call each label, if the labels are classes."""
         return ()
 
     def validate(self, sample: Sample) -> None:

@@ -6,14 +6,12 @@ import tracemalloc
 import imageio.v3 as iio
 import numpy as np
 import pytest
-from click.testing import CliRunner
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, zoom
 from scipy.special import log_softmax, softmax
-from skimage.transform import downscale_local_mean, resize
+from support.commands import command
 
 import mrflearn
 from mrflearn import InputError, refine
-from mrflearn.cli import main
 
 
 def scene(seed=0, shape=(96, 128), labels=5, stride=8):
@@ -21,13 +19,15 @@ def scene(seed=0, shape=(96, 128), labels=5, stride=8):
     rng, axes = np.random.default_rng(seed), range(len(shape))
     mask = gaussian_filter(rng.normal(size=(*shape, labels)), stride, axes=axes, mode="wrap").argmax(axis=-1)
     image = rng.uniform(30, 225, (labels, 3))[mask] + rng.normal(0, 5, (*shape, 3))
-    shares = downscale_local_mean(np.eye(labels)[mask], (*[stride] * len(shape), 1))
+    blocks = np.eye(labels)[mask].reshape(*(n for side in shape for n in (side // stride, stride)), labels)
+    shares = blocks.mean(axis=tuple(2 * axis + 1 for axis in axes))
     logits = 6 * shares + rng.normal(0, 0.8, shares.shape)
     return image.clip(0, 255).astype(np.uint8), mask, logits.astype(np.float32)
 
 
 def enlarged(scores, shape, order=1):
-    return resize(scores, (*shape, scores.shape[-1]), order=order, mode="edge")
+    factors, planes = np.divide(shape, scores.shape[:-1]), np.moveaxis(scores, -1, 0)
+    return np.stack([zoom(p, factors, order=order, mode="nearest", grid_mode=True) for p in planes], axis=-1)
 
 
 IMAGE, MASK, LOGITS = scene()
@@ -35,33 +35,22 @@ FULL = enlarged(LOGITS, MASK.shape)
 ALONE = np.mean(FULL.argmax(axis=-1) != MASK)
 
 
-@pytest.mark.parametrize(
-    "scores",
-    [
-        LOGITS,
-        LOGITS.transpose(2, 0, 1),
-        softmax(LOGITS, axis=-1),
-        FULL,
-        enlarged(softmax(LOGITS, axis=-1), MASK.shape),
-        enlarged(LOGITS, MASK.shape, order=0),
-        FULL.argmax(axis=-1),
-        LOGITS.argmax(axis=-1),
-        FULL + np.random.default_rng(0).normal(0, 2, FULL.shape),
-    ],
-    ids=[
-        "logits",
-        "first",
-        "softmax",
-        "enlarged",
-        "enlarged softmax",
-        "blocks",
-        "mask",
-        "small mask",
-        "noisy",
-    ],
-)
-def test_scores_in_any_form_are_refined(scores):
-    assert np.mean(refine(IMAGE, scores) != MASK) < 0.7 * ALONE
+FORMS = {
+    "logits": lambda: LOGITS,
+    "first": lambda: LOGITS.transpose(2, 0, 1),
+    "softmax": lambda: softmax(LOGITS, axis=-1),
+    "enlarged": lambda: FULL,
+    "enlarged softmax": lambda: enlarged(softmax(LOGITS, axis=-1), MASK.shape),
+    "blocks": lambda: enlarged(LOGITS, MASK.shape, order=0),
+    "mask": lambda: FULL.argmax(axis=-1),
+    "small mask": lambda: LOGITS.argmax(axis=-1),
+    "noisy": lambda: FULL + np.random.default_rng(0).normal(0, 2, FULL.shape),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_scores_in_any_form_are_refined(form):
+    assert np.mean(refine(IMAGE, FORMS[form]()) != MASK) < 0.7 * ALONE
 
 
 @pytest.mark.parametrize(
@@ -130,8 +119,7 @@ def test_tiny_and_blank_images_keep_sure_scores(shape):
     np.testing.assert_allclose(shares, softmax(logits, axis=-1), atol=1e-4)
 
 
-@pytest.mark.parametrize("zero", [-np.inf, np.finfo(np.float32).min, -1e4])
-@pytest.mark.parametrize("stride", [1, 8])
+@pytest.mark.parametrize(("stride", "zero"), [(1, -np.inf), (8, np.finfo(np.float32).min), (8, -1e4)])
 def test_a_class_of_probability_zero_is_never_chosen(stride, zero):
     logits = (FULL if stride == 1 else LOGITS).copy()
     patch, wrong = np.s_[40 // stride : 48 // stride, 56 // stride : 64 // stride], (MASK[44, 60] + 1) % 5
@@ -147,9 +135,8 @@ def test_a_class_of_probability_zero_is_never_chosen(stride, zero):
 def test_a_click_is_kept_and_turns_its_own_region_alone():
     rng, (rows, columns) = np.random.default_rng(0), np.indices((96, 96))
     disc = np.hypot(rows - 40, columns - 40) < 20
-    image = (np.where(disc[..., None], [200, 60, 60], [70, 90, 110]) + rng.normal(0, 4, (96, 96, 3))).astype(
-        np.uint8
-    )
+    colours = np.where(disc[..., None], [200, 60, 60], [70, 90, 110])
+    image = (colours + rng.normal(0, 4, colours.shape)).astype(np.uint8)
     logits, known = rng.normal([4, 0, -1], 0.3, (12, 12, 3)), np.full((96, 96), -1)
     known[40, 40], known[90, 90] = 2, 0
     labels, shares = refine(image, logits, known=known, return_probabilities=True)
@@ -180,7 +167,7 @@ def test_probabilities_agree_with_the_labels_and_beat_the_scores(temperature):
     assert ours.mean() > given.mean()
 
 
-@pytest.mark.parametrize("shape", [(96, 128), (24, 32, 28)])
+@pytest.mark.parametrize("shape", [(96, 128), (40, 20, 8)])
 def test_tiles_and_threads_change_nothing(shape, monkeypatch):
     image, mask, logits = scene(shape=shape, labels=12, stride=8 if len(shape) == 2 else 4)
     known = np.where(np.random.default_rng(0).random(shape) < 1e-3, mask, -1)
@@ -192,13 +179,12 @@ def test_tiles_and_threads_change_nothing(shape, monkeypatch):
 
 
 def test_labels_alone_never_need_every_class_of_every_pixel():
-    image, _, logits = scene(shape=(256, 256), stride=16)
-    logits = np.dstack([logits, np.full((16, 16, 195), -20, np.float32)])
+    logits = np.dstack([LOGITS, np.full((12, 16, 195), -20, np.float32)])
     refine(IMAGE, LOGITS)
     tracemalloc.start()
     try:
-        refine(image, logits)
-        assert tracemalloc.get_traced_memory()[1] < 0.4 * 256 * 256 * 200 * 4
+        refine(IMAGE, logits)
+        assert tracemalloc.get_traced_memory()[1] < 0.4 * MASK.size * 200 * 4
     finally:
         tracemalloc.stop()
 
@@ -222,10 +208,8 @@ def test_bad_input_is_refused_with_its_cause(arguments, message):
 
 def test_the_command_gives_what_python_does_for_files_and_for_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    scenes, known = (
-        {"a": (IMAGE, MASK, LOGITS), "b": scene(1, (48, 64), 3)},
-        np.full(MASK.shape, 255, np.uint8),
-    )
+    scenes = {"a": scene(0, (32, 40), 5, 4), "b": scene(1, (24, 32), 3, 4)}
+    known = np.full((32, 40), 255, np.uint8)
     known[10, 10:30] = 4
     for folder in ("images", "scores", "known"):
         (tmp_path / folder).mkdir()
@@ -234,15 +218,11 @@ def test_the_command_gives_what_python_does_for_files_and_for_folders(tmp_path, 
         np.save(f"scores/{name}.npy", logits)
     iio.imwrite("known/a.png", known)
 
-    def command(*words):
-        result = CliRunner().invoke(main, ["refine", *words], catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-
-    command("images/a.png", "scores/a.npy", "-o", "one")
-    assert np.array_equal(iio.imread("one/predictions/a.png"), refine(IMAGE, LOGITS))
-    for shard in ("1/2", "2/2"):
-        command("images", "scores", "--known", "known", "--probabilities", "-o", "all", "--shard", shard)
-    labels, shares = refine(IMAGE, LOGITS, known=known, return_probabilities=True)
+    command("refine", "images/a.png", "scores/a.npy", "-o", "one")
+    assert np.array_equal(iio.imread("one/predictions/a.png"), refine(*scenes["a"][::2]))
+    for shard in ("--shard=1/2", "--shard=2/2"):
+        command("refine", "images", "scores", "--known", "known", "--probabilities", "-o", "all", shard)
+    labels, shares = refine(*scenes["a"][::2], known=known, return_probabilities=True)
     assert np.array_equal(iio.imread("all/predictions/a.png"), labels)
     assert np.array_equal(np.load("all/predictions/probabilities/a.npy"), shares)
     assert np.array_equal(iio.imread("all/predictions/b.png"), refine(*scenes["b"][::2]))

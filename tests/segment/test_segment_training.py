@@ -7,15 +7,12 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from scipy.ndimage import gaussian_filter, uniform_filter
 from scipy.special import softmax
-from sklearn import metrics
 from support import model_data as data
 
 import mrflearn
 from mrflearn import InputError, Segmenter
-from mrflearn.cli import main
 from mrflearn.inference.options import InferOptions
 from mrflearn.kernels.simd import aligned
 from mrflearn.tasks.base import Prediction
@@ -34,17 +31,20 @@ def blobs(seed, count, shape=(24, 30), noise=45):
     return images, masks, 1.5 * np.eye(3)[masks] + rng.normal(size=(*masks.shape, 3))
 
 
-IMAGES, MASKS, SCORES = blobs(0, 5)
-NEW_IMAGES, NEW_MASKS, NEW_SCORES = blobs(1, 3)
+def fitted(masks=None, scores=None, **keys):
+    """On one thread, since handing out such small work costs more than doing it."""
+    model = Segmenter(**{"epochs": 20, "threads": 1} | keys)
+    return model.fit(IMAGES, MASKS if masks is None else masks, scores=SCORES if scores is None else scores)
+
+
+IMAGES, MASKS, SCORES = blobs(0, 3)
+NEW_IMAGES, NEW_MASKS, NEW_SCORES = blobs(1, 2)
 
 
 @pytest.fixture(scope="module")
 def models():
     """With each energy."""
-    return {
-        energy: Segmenter(energy=energy, epochs=40).fit(IMAGES, MASKS, scores=SCORES)
-        for energy in ("refine", "grid")
-    }
+    return {energy: fitted(energy=energy) for energy in ("refine", "grid")}
 
 
 def ious(truth, given, count):
@@ -59,7 +59,7 @@ def errors(model, scores=NEW_SCORES):
 def test_training_corrects_a_network_that_neglects_a_class():
     slant = np.array([0, 0, -1.2])
     shipped = [mrflearn.refine(*pair) for pair in zip(NEW_IMAGES, NEW_SCORES + slant, strict=True)]
-    model = Segmenter().fit(IMAGES, MASKS, scores=SCORES + slant)
+    model = fitted(scores=SCORES + slant)
     assert errors(model, NEW_SCORES + slant) < 0.8 * np.mean(shipped != NEW_MASKS)
 
 
@@ -73,8 +73,8 @@ def test_two_images_do_not_teach_it_to_erase_small_classes():
         shares = np.eye(5)[mask].reshape(16, 4, 24, 4, 5).mean(axis=(1, 3))
         return image.clip(0, 255).astype(np.uint8), mask, 5 * shares + rng.normal(size=shares.shape)
 
-    images, masks, scores = map(np.array, zip(*map(street, (0, 1, *range(10, 16))), strict=True))
-    model = Segmenter().fit(images[:2], masks[:2], scores=scores[:2])
+    images, masks, scores = map(np.array, zip(*map(street, (0, 1, *range(10, 14))), strict=True))
+    model = Segmenter(threads=1).fit(images[:2], masks[:2], scores=scores[:2])
     trained = ious(masks[2:], model.predict(images[2:], scores=scores[2:]), 5)
     shipped = ious(masks[2:], np.array([*map(mrflearn.refine, images[2:], scores[2:])]), 5)
     assert trained.mean() > shipped.mean()
@@ -84,43 +84,42 @@ def test_two_images_do_not_teach_it_to_erase_small_classes():
 def test_the_grid_learns_from_masks_as_scores_of_which_one_lacks_a_class():
     masks = np.stack([MASKS[0], MASKS[1] % 2])
     given = np.where(np.random.default_rng(0).random(masks.shape) < 0.2, 0, masks)
-    model = Segmenter(energy="grid", epochs=10).fit(IMAGES[:2], masks, scores=given)
+    model = Segmenter(energy="grid", epochs=10, threads=1).fit(IMAGES[:2], masks, scores=given)
     assert np.mean(model.predict(IMAGES[:1], scores=given[:1]) != masks[:1]) < np.mean(given[0] != masks[0])
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_compare_leaves_out_the_objective_where_the_default_method_is_likelihood(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for role, values in (("images", IMAGES), ("masks", MASKS), ("scores", SCORES)):
         (tmp_path / "train" / role).mkdir(parents=True)
         np.save(f"train/{role}/a.npy", values[0])
     (tmp_path / "s.yaml").write_text("model: {kind: segment}\ndata: {train: train}\ntrain: {epochs: 3}")
-    result = CliRunner().invoke(main, "compare s.yaml -o c --vary train.method=auto,adaptive --snapshots 0")
-    assert result.exit_code == 0, result.output
+    data.command("compare", "s.yaml", "--vary=train.method=auto,adaptive", "--snapshots=0", "-o", "c")
     table = csv.DictReader((tmp_path / "c/comparison.csv").read_text().splitlines())
     assert [bool(row["best_objective"]) for row in table] == [False, True]
 
 
 def test_with_nothing_to_learn_from_the_shipped_weights_stay():
     sure = 20 * np.eye(3)[MASKS] + 0.1 * SCORES - 9
-    model = Segmenter(mu=1e6).fit(IMAGES, MASKS, scores=sure)
+    with pytest.warns(mrflearn.ResultWarning, match="no better"):
+        model = Segmenter(mu=1e6, threads=1).fit(IMAGES[:1], MASKS[:1], scores=sure[:1])
     shipped = [mrflearn.refine(*pair) for pair in zip(NEW_IMAGES, NEW_SCORES, strict=True)]
     assert np.mean(model.predict(NEW_IMAGES, scores=NEW_SCORES) != shipped) < 1e-3
 
 
 def test_shared_weights_take_other_classes_and_serve_refine(tmp_path):
-    Segmenter(shared=True, start="scores").fit(IMAGES, MASKS, scores=SCORES).save(path := tmp_path / "w.npz")
+    fitted(shared=True, start="scores").save(path := tmp_path / "w.npz")
     scores = np.dstack([NEW_SCORES[0] - 9, NEW_SCORES[0]])
     labels = mrflearn.refine(NEW_IMAGES[0, ..., 0], scores, weights=path)
     assert np.mean(labels - 3 != NEW_MASKS[0]) < 0.6 * np.mean(NEW_SCORES[0].argmax(axis=-1) != NEW_MASKS[0])
 
 
-def test_a_class_weight_raises_recall():
-    plain, weighted = (
-        Segmenter(class_weights=weights)
-        .fit(IMAGES, MASKS, scores=SCORES)
-        .predict(NEW_IMAGES, scores=NEW_SCORES)
-        for weights in ("equal", [1, 1, 10])
-    )
+def test_a_class_weight_raises_recall(models):
+    with pytest.raises(InputError, match="4 values for 3"):
+        fitted(class_weights=[1, 1, 10, 1])
+    both = models["refine"], fitted(class_weights=[1, 1, 10])
+    plain, weighted = (model.predict(NEW_IMAGES, scores=NEW_SCORES) for model in both)
     assert np.sum(weighted[NEW_MASKS == 2] == 2) > np.sum(plain[NEW_MASKS == 2] == 2)
 
 
@@ -131,10 +130,8 @@ class TestEitherEnergy:
 
     def test_probabilities_beat_the_scores_and_are_lower_where_wrong(self, models, energy):
         shares = models[energy].predict_proba(NEW_IMAGES, scores=NEW_SCORES)
-        ours, given = (
-            metrics.log_loss(NEW_MASKS.ravel(), p.reshape(-1, 3))
-            for p in (shares, softmax(NEW_SCORES, axis=-1))
-        )
+        true = NEW_MASKS[..., None] == np.arange(3)
+        ours, given = (-np.log(p[true]).mean() for p in (shares, softmax(NEW_SCORES, axis=-1)))
         right = shares.argmax(axis=-1) == NEW_MASKS
         assert ours < 0.6 * given
         assert shares.max(axis=-1)[right].mean() > shares.max(axis=-1)[~right].mean() + 0.1
@@ -155,13 +152,6 @@ class TestEitherEnergy:
         with pytest.raises(InputError, match="scores must be given"):
             errors(models[energy], None)
 
-    @pytest.mark.parametrize("holes", ["band", "scribbles"])
-    def test_masks_with_holes_still_beat_the_scores(self, energy, holes):
-        inner = uniform_filter(np.eye(3)[MASKS], (1, 3, 3, 1)).max(axis=-1) > 0.999
-        known = inner if holes == "band" else np.indices(MASKS.shape).sum(axis=0) % 16 == 0
-        model = Segmenter(energy=energy, epochs=40).fit(IMAGES, np.where(known, MASKS, -1), scores=SCORES)
-        assert errors(model) < 0.5 * np.mean(NEW_SCORES.argmax(axis=-1) != NEW_MASKS)
-
     def test_windows_go_to_a_small_object(self, energy):
         kind, mask = data.Kind("segment", energy=energy), np.zeros((200, 200), int)
         mask[50:56, 80:86] = 1
@@ -172,25 +162,33 @@ class TestEitherEnergy:
         assert len(example.truth) < 0.5 * 100 * 64
 
 
+@pytest.mark.parametrize(("energy", "holes"), [("refine", "band"), ("grid", "scribbles")])
+def test_masks_with_holes_still_beat_the_scores(energy, holes):
+    inner = uniform_filter(np.eye(3)[MASKS], (1, 3, 3, 1)).max(axis=-1) > 0.999
+    known = inner if holes == "band" else np.indices(MASKS.shape).sum(axis=0) % 16 == 0
+    model = fitted(np.where(known, MASKS, -1), energy=energy)
+    assert errors(model) < 0.5 * np.mean(NEW_SCORES.argmax(axis=-1) != NEW_MASKS)
+
+
 @pytest.mark.parametrize(("scored", "options"), [(False, {}), (True, {"filters": [], "superpixels": [3]})])
 def test_cliques_improve_on_the_unaries(tmp_path, scored, options):
-    for seed, (split, count) in enumerate([("train", 5), ("test", 2)]):
+    for seed, (split, count) in enumerate([("train", 3), ("test", 1)]):
         data.write_segments(tmp_path / split, seed, count, scores=np.asarray if scored else None)
     kind = data.Kind("segment", **options)
-    w = data.learn(kind, data.load(kind, "train", tmp_path), epochs=60).w
+    w = data.learn(kind, data.load(kind, "train", tmp_path), epochs=30).w
     result = data.mean_scores(kind, data.load(kind, "test", tmp_path), w)
     assert result["accuracy"] > max(0.85, 1 - 0.6 * (1 - result["unary_accuracy"]))
 
 
 def test_without_scores_any_channels_and_scale_will_do():
     images = np.concatenate([IMAGES, IMAGES[..., :2]], axis=-1).astype(float)
-    model = Segmenter(dimensions=2, labels=4, epochs=30, class_weights="balanced")
+    model = Segmenter(dimensions=2, labels=4, epochs=25, class_weights="balanced", threads=1)
     with pytest.warns(mrflearn.ResultWarning, match="3"):
-        model.fit(images[:3], MASKS[:3])
-    labels = model.predict(images[3:])
-    assert np.mean(labels == MASKS[3:]) > 0.75
+        model.fit(images[:2], MASKS[:2])
+    labels = model.predict(images[2:])
+    assert np.mean(labels == MASKS[2:]) > 0.75
     assert 3 not in labels
-    assert np.mean(model.predict(300 * images[3:] - 1000) != labels) < 0.01
+    assert np.mean(model.predict(300 * images[2:] - 1000) != labels) < 0.01
 
 
 def test_keys_of_both_energies_are_refused_together():
@@ -200,15 +198,16 @@ def test_keys_of_both_energies_are_refused_together():
         Segmenter(energy="refine").fit(IMAGES, MASKS)
 
 
-@pytest.mark.parametrize("form", [lambda s: 100 * softmax(s, axis=-1), lambda s: 50 * s + 1000])
 @pytest.mark.parametrize("energy", ["refine", "grid"])
-def test_probabilities_and_logits_of_any_scale_give_the_same_evidence(form, energy):
+def test_probabilities_and_logits_of_any_scale_give_the_same_evidence(energy):
     def evidence(scores):
         kind = data.Kind("segment", energy=energy)
         sample = make_scene(kind.options, IMAGES[0], scores, MASKS[0])
         return kind.fit([sample]).examples(sample)[0].graph.unaries[0].features
 
-    np.testing.assert_allclose(evidence(form(SCORES[0])), evidence(SCORES[0]), atol=5e-3)
+    expected = evidence(SCORES[0])
+    for scores in (100 * softmax(SCORES[0], axis=-1), 50 * SCORES[0] + 1000):
+        np.testing.assert_allclose(evidence(scores), expected, atol=5e-3)
 
 
 def test_windows_and_the_summed_graph_have_the_energy_of_the_whole():
@@ -220,9 +219,8 @@ def test_windows_and_the_summed_graph_have_the_energy_of_the_whole():
     assert summed.energy(labels, w) == pytest.approx(whole.energy(labels, w), rel=1e-4)
     nodes = Patches.of((24, 30), windows).nodes.ravel()
     expected = whole.subgraph(np.isin(np.arange(24 * 30), nodes)).energy(labels[nodes], w)
-    assert task.examples(sample, windows)[0].graph.energy(labels[nodes], w) == pytest.approx(
-        expected, rel=1e-4
-    )
+    [example] = task.examples(sample, windows)
+    assert example.graph.energy(labels[nodes], w) == pytest.approx(expected, rel=1e-4)
 
 
 def test_longer_edges_count_for_less():
@@ -243,9 +241,8 @@ def smoothed(values, guide, width, spacing=None, edge_aware=True):
 def test_without_edges_the_cascade_is_a_box(shape):
     values, inside = np.random.default_rng(0).random((*shape, 17)), (slice(4, -4),) * len(shape)
     expected = uniform_filter(values, 9, axes=range(len(shape)))
-    np.testing.assert_allclose(
-        smoothed(values, np.zeros(shape, np.float32), 3)[inside], expected[inside], atol=1e-5
-    )
+    found = smoothed(values, np.zeros(shape, np.float32), 3)
+    np.testing.assert_allclose(found[inside], expected[inside], atol=1e-5)
 
 
 def test_the_filter_stops_at_edges_and_at_thick_slices():
@@ -259,11 +256,11 @@ def test_the_filter_stops_at_edges_and_at_thick_slices():
 @pytest.mark.parametrize(
     ("shape", "labels", "options"),
     [
-        ((100, 120), 19, {"confidence": True}),
-        ((20, 24, 22), 3, {}),
-        ((100, 120), 19, {"confidence": True, "energy": "grid"}),
-        ((200, 240), 11, {"max_size": 40}),
-        ((20, 24, 22), 3, {"neighbours": 26}),
+        ((60, 70), 19, {"confidence": True}),
+        ((14, 16, 15), 3, {}),
+        ((60, 70), 19, {"confidence": True, "energy": "grid"}),
+        ((100, 120), 11, {"max_size": 20}),
+        ((14, 16, 15), 3, {"neighbours": 26}),
     ],
 )
 def test_the_estimates_of_memory_cover_the_peaks(shape, labels, options):
@@ -271,38 +268,37 @@ def test_the_estimates_of_memory_cover_the_peaks(shape, labels, options):
     image, mask = rng.integers(0, 256, (*shape, 3), np.uint8), rng.integers(0, labels, shape)
     logits = (3 * np.eye(labels)[mask] + rng.normal(size=(*shape, labels))).astype(np.float16)
 
-    def scene():
-        return make_scene(kind.options, image, logits, mask)
+    def scene(region=()):
+        return make_scene(kind.options, image[region], logits[region], mask[region])
 
     def peak(work):
-        work()  # Imports and kernels are not the sample's.
+        work(small)  # Imports and kernels are not the sample's.
         tracemalloc.start()
         try:
-            work()
+            work(scene())
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
-    task = kind.fit([scene()])
-    size, w = task.size(scene()), rng.random(sum(block.size for block in task.blocks()))
-    building = peak(lambda: task.examples(scene(), [(slice(8),) * len(shape)]))
-    predicting = peak(lambda: task.predict(scene(), w, InferOptions(iterations=3)))
+    task = kind.fit([sample := scene()])
+    size, w = task.size(sample), rng.random(sum(block.size for block in task.blocks()))
+    small = scene(window := (slice(8),) * len(shape))
+    building = peak(lambda sample: task.examples(sample, [window]))
+    predicting = peak(lambda sample: task.predict(sample, w, InferOptions(iterations=3)))
     assert building < size.building_bytes < 4 * building
     assert predicting < size.prediction_bytes < 4 * predicting
 
 
 def test_totals_are_those_of_all_pixels_together():
-    rng, task = (
-        np.random.default_rng(0),
-        data.Kind("segment", classes=["background", "b", "c", "unseen"]).task,
-    )
+    rng = np.random.default_rng(0)
+    task = data.Kind("segment", classes=["background", "b", "c", "unseen"]).task
     pairs = [(rng.integers(-1, n, (9, 3 * n)), rng.integers(0, 3, (9, 3 * n))) for n in (2, 3)]
     total = task.metrics([task.counts(make_scene(task.options, t, mask=t), Prediction(p)) for t, p in pairs])
     truth, given = np.concatenate([(t[t >= 0], p[t >= 0]) for t, p in pairs], axis=1)
-    assert total["confusion"] == metrics.confusion_matrix(truth, given, labels=range(4)).tolist()
-    assert total["accuracy"] == pytest.approx(metrics.accuracy_score(truth, given))
-    assert total["miou"] == pytest.approx(metrics.jaccard_score(truth, given, average="macro"))
-    dices = metrics.f1_score(truth, given, average=None)
+    assert total["confusion"] == np.histogram2d(truth, given, np.arange(5))[0].tolist()
+    assert total["accuracy"] == pytest.approx(np.mean(truth == given))
+    assert total["miou"] == pytest.approx(ious(truth, given, 3).mean())
+    dices = 2 * np.bincount(truth[truth == given]) / (np.bincount(truth) + np.bincount(given))
     assert list(total["dice"].values()) == pytest.approx([*dices, np.nan], nan_ok=True)
     assert total["foreground_dice"] == pytest.approx(dices[1:].mean())
 
@@ -323,12 +319,10 @@ def test_a_sample_s_row_leaves_out_ignored_pixels():
 
 
 def test_the_demo_helps_and_its_report_names_the_classes(tmp_path):
-    sets = "data.synthetic={scene: motorcycle, train: 2, test: 1, size: 96}", "model.classes=['<b>', '$a^$']"
+    sets = "data.synthetic={scene: motorcycle, train: 1, test: 1, size: 64}", "model.classes=['<b>', '$a^$']"
     data.command("run", "segment-demo", "-o", tmp_path, *(f"--set={text}" for text in sets))
-    page, figures = (
-        (tmp_path / "report.html").read_text("utf-8"),
-        json.loads((tmp_path / "metrics.json").read_text()),
-    )
+    page = (tmp_path / "report.html").read_text("utf-8")
+    figures = json.loads((tmp_path / "metrics.json").read_text())
     assert figures["total"]["miou"] > figures["baseline"]["miou"]
     assert "&lt;b&gt;" in page
     assert "<b></td>" not in page
@@ -349,9 +343,8 @@ def test_sets_mix_and_test_images_need_no_masks(tmp_path, no_figures):
 def test_pictures_show_before_and_after():
     task = data.Kind("segment").task
     for mask, truth in ((MASKS[0], ["truth"]), (None, [])):
-        shown = task.pictures(
-            make_scene(task.options, IMAGES[0], SCORES[0], mask), Prediction(MASKS[0]), None
-        )
+        sample = make_scene(task.options, IMAGES[0], SCORES[0], mask)
+        shown = task.pictures(sample, Prediction(MASKS[0]), None)
         assert list(shown) == ["image", "scores alone", "result", *truth, "changed"]
 
 

@@ -153,9 +153,6 @@ class RandomField(SegmentTask[FieldStatistics]):
         ]
         return [block for block in blocks if block.size]
 
-    def class_names(self) -> Sequence[str]:
-        return self.options.class_names(self.statistics.labels)
-
     def size(self, sample: Scene) -> Size:
         grid = Grid(self._cells(sample), self.options.neighbours, sample.spacing)
         labels = self.statistics.labels

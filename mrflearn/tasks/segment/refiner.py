@@ -86,6 +86,7 @@ class _Nodes(NamedTuple):
 
 class Refiner(SegmentTask[RefinerStatistics]):
     statistics_type = RefinerStatistics
+    needs_every_class = False
 
     def __init__(self, options: SegmentOptions, statistics: RefinerStatistics | None = None) -> None:
         if options.max_size:

@@ -154,6 +154,9 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Stats]):
     def load(self, entry: Entry) -> Scene:
         return reading.load(self.options, entry, self.statistics.coding if self.is_prepared else None)
 
+    def class_names(self) -> Sequence[str]:
+        return self.options.class_names(self.statistics.labels)
+
     def validate(self, sample: Scene) -> None:
         form = self.statistics
         if form.dimensions:
@@ -220,8 +223,7 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Stats]):
 
     def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
         learned = {name: w[at] for name, at in positions(self.blocks()).items()}
-        names = self.options.class_names(self.statistics.labels)
-        draw_tables(figure, self._panels(learned, names))
+        draw_tables(figure, self._panels(learned, self.class_names()))
 
     @abstractmethod
     def _panels(self, learned: dict[str, np.ndarray], names: Sequence[str]) -> list[Panel]:

@@ -246,7 +246,7 @@ def _ascend(
         for i in range(n):
             moved = own[i] - before[i]
             if moved != 0:
-                add_features(factors, c, np.intp(states[c, i]), moved, rates, w)
+                add_features(factors, c, states[c, i], moved, rates, w)
                 _add_to_links(factors, c, states[c, i], moved * stiffness, duals)
 
 

@@ -360,7 +360,7 @@ def _add_cut(
         joint[-1] += factors.fixed[min(c, len(factors.fixed) - 1), factors.truth[c]]
         for i in range(states.shape[1]):
             if masses[c, i] > 0:
-                _take(factors, c, np.intp(states[c, i]), masses[c, i], room, ones, joint)
+                _take(factors, c, states[c, i], masses[c, i], room, ones, joint)
         left = 0.0
         for label in range(room.shape[1]):
             left += room[0, label]

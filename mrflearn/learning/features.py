@@ -55,7 +55,8 @@ def standardized(blocks: Sequence[Block], examples: Sequence[Example], comm: Com
     """
     n_weights = sum(block.size for block in blocks)
     spreads = sizes(comm.sum(sum((moments(e.graph, n_weights) for e in examples), np.zeros((2, n_weights)))))
-    size = sum(own.features.size for e in examples for own in (*e.graph.unaries, *e.graph.potentials))
+    size = sum(unary.features.size for e in examples for unary in e.graph.unaries)
+    size += sum(potential.features.size for e in examples for potential in e.graph.potentials)
     stride = 1 + sum(comm.gather(size)) // _SAMPLED_VALUES
     found = ((rows, [values]) for e in examples for rows, values in _some_vectors(e, stride))
     for rows, values in _summed_by_rows(found, comm):

@@ -1,6 +1,6 @@
 """The loop that every learner runs in: history, the best weights, stopping, and state for checkpoints."""
 
-import itertools
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -21,6 +21,7 @@ from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.runtime.progress import note
 from mrflearn.runtime.ranks import Communicator
+from mrflearn.runtime.settings import dotted, validate
 from mrflearn.slaves.decompose import Decomposition, most_slots
 
 # A run is far from the optimum if its last quarter gained these parts of its best and of its first objective,
@@ -45,12 +46,12 @@ class Trainer:
         comm: Communicator | None = None,
         decomposition: Decomposition | None = None,
     ) -> None:
-        comm, examples = comm or Communicator(), iter(examples)
+        comm = comm or Communicator()
         if options.method == "auto":
-            first = [*itertools.islice(examples, 1)]
-            has_cliques = any(comm.gather(any(example.graph.potentials for example in first)))
+            held = deque(examples)
+            has_cliques = any(comm.gather(any(len(p) for e in held for p in e.graph.potentials)))
             options = options.model_copy(update={"method": "adaptive" if has_cliques else "likelihood"})
-            examples = itertools.chain(first, examples)
+            examples = (held.popleft() for _ in range(len(held)))  # The problem's copies replace them.
         self.options, method = options, METHODS[options.method]
         how = decomposition or _decomposition(options)
         self.problem = Problem(examples, blocks, options, comm, how, method.batched, method.max_margin)
@@ -254,8 +255,10 @@ def train(
     blocks = list(blocks)
     for block in blocks:
         arguments.instance("each block", block, Block)
+    if len(names := [block.name for block in blocks]) > len(set(names)):
+        raise InputError(f"each block needs a name of its own, but they are {names}")
     own, named = (decomposition, "auto") if callable(decomposition) else (None, decomposition)
-    settings = TrainOptions.model_validate(options | {"decomposition": named})
+    settings = validate(TrainOptions, options | {"decomposition": named}, dotted)
     trainer = Trainer(map(_an_example, examples), blocks, settings, decomposition=own)
     history = list(trainer)
     return Result(trainer.finish(), history[-1].best_objective, history)

@@ -67,6 +67,8 @@ def test_noise_is_added_to_the_users_images(tmp_path):
     assert sorted(sample.clean[4, 6] for sample in samples) == [10, 20, 30]
     with pytest.raises(InputError, match="holds 3 images"):
         make_data(DenoiseData(source=str(tmp_path / "mine")), tmp_path / "other")
+    with pytest.raises(InputError, match="~nobody-at-all"):
+        make_data(DenoiseData(source="~nobody-at-all/images"), tmp_path / "other")
 
 
 def test_a_data_set_is_not_mixed_into_another(tmp_path):

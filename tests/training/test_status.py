@@ -6,6 +6,8 @@ from support.references import reference
 
 import mrflearn
 from mrflearn import Block, Example, Graph, NodeFeatures, potts
+from mrflearn.learning.loop import Trainer
+from mrflearn.learning.options import TrainOptions
 from mrflearn.runtime.errors import recording
 
 BLOCKS = [Block("w", (5,))]
@@ -76,16 +78,27 @@ def test_weights_that_amount_to_nothing_are_exact_zeros():
         (lambda: Block("w", (5,), "positive"), "unknown constraint"),
         (lambda: Block("w", (5,), start=np.nan), "start must be finite"),
         (lambda: mrflearn.train([chain()], BLOCKS, mu=np.nan), "mu"),
-        (lambda: mrflearn.train([chain()], BLOCKS, epoch=3), "epoch"),
+        (lambda: mrflearn.train([chain()], BLOCKS, epoch=3), "Did you mean 'epochs'"),
         (lambda: mrflearn.train([chain().graph], BLOCKS), "Example"),
         (lambda: mrflearn.train(chain(), BLOCKS), "list of Example"),
         (lambda: mrflearn.train([Example(np.zeros((2, 2)), [0, 1])], BLOCKS), "Graph"),
         (lambda: mrflearn.train([chain()], [5]), "Block"),
+        (lambda: mrflearn.train([chain()], BLOCKS * 2), "a name of its own"),
+        (lambda: mrflearn.train([chain(label_tolerance=3)], BLOCKS), "label_tolerance must be at most 2"),
     ],
 )
 def test_nonsense_is_refused(call, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(mrflearn.InputError, match=message):
         call()
+
+
+def test_auto_is_likelihood_only_if_no_example_has_a_clique():
+    def method(*examples):
+        return Trainer(iter(examples), BLOCKS, TrainOptions(method="auto")).options.method
+
+    no_edges = Example(Graph(np.zeros((1, 2)), [potts([], [4])]), [0])
+    assert method(chain(informative=False), no_edges) == "likelihood"
+    assert method(chain(informative=False), chain()) == "adaptive"
 
 
 def test_lists_and_half_precision_are_taken():

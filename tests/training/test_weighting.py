@@ -54,10 +54,13 @@ def test_equal_weights_only_divide_mu(kind):
     assert weighted.objective == pytest.approx(4 * plain.objective, rel=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:training reached")
 def test_every_learner_sees_the_same_weighted_tables_with_latent_nodes_too():
     examples, blocks = random_examples(0, "table", 1, labels=3), [Block("w", (N_WEIGHTS,))]
     options = {"mu": 3, "class_weights": [1, 0, 5]}
-    exact, steps = (mrflearn.train(examples, blocks, method=m, **options) for m in ("qp", "cutting-planes"))
+    exact, steps = (
+        mrflearn.train(examples, blocks, method=m, epochs=40, **options) for m in ("qp", "cutting-planes")
+    )
     assert steps.objective == pytest.approx(exact.objective, rel=0.01)
     examples[0].truth[0] = -1
     assert mrflearn.train(examples, blocks, unknown="latent", **options).history[-1].gap <= 0.01

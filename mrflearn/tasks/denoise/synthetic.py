@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from mrflearn.io.folders import IMAGE_SUFFIXES, list_files, visible_files
+from mrflearn.io.folders import IMAGE_SUFFIXES, list_files, located, visible_files
 from mrflearn.io.images import read_image, to_grey, write_png
 from mrflearn.io.raster import merge_equal_channels
 from mrflearn.runtime import memory
@@ -44,9 +44,7 @@ class DenoiseData(Settings):
     @property
     def inputs(self) -> list[Path]:
         """The images of `source`, which no result may replace."""
-        if not self.source:
-            return []
-        parts = _divided(self.source) or {"": list_files(Path(self.source).expanduser(), IMAGE_SUFFIXES)}
+        parts = _source_images(self.source) if self.source else {}
         return [path for files in parts.values() for path in files.values()]
 
 
@@ -92,43 +90,37 @@ def usual_counts(source: str, train: int | None, test: int | None) -> tuple[int,
     """How many images to take from a folder where the user has not said: all that it has put in each
     part, or else as many as are drawn, as far as they go round.
     """
-    usual = DenoiseData()
-    if parts := _divided(source):
+    usual, parts = DenoiseData(), _source_images(source)
+    if "" not in parts:
         return len(parts["train"]) if train is None else train, len(parts["test"]) if test is None else test
-    count = len(list_files(Path(source).expanduser(), IMAGE_SUFFIXES))
+    count = len(parts[""])
     if test is None:
         test = min(usual.test, count // 2 if train is None else max(count - train, 0))
     return min(usual.train, max(count - test, 0)) if train is None else train, test
 
 
-def _divided(source: str) -> dict[str, dict[str, Path]]:
-    """The images of each part, if the folder has none of its own but a `train/` or a `test/`."""
-    folder = Path(source).expanduser()
-    if any(path.suffix.lower() in IMAGE_SUFFIXES for path in visible_files(folder)):
-        return {}
-    found = {part: list_files(folder / part, IMAGE_SUFFIXES) for part in PARTS if (folder / part).is_dir()}
-    return {part: found.get(part, {}) for part in PARTS} if found else {}
+def _source_images(source: str) -> dict[str, dict[str, Path]]:
+    """A folder's images under "", or those of each part if it has none but a `train/` or a `test/`."""
+    folder = located(Path(), source)
+    has_images = any(path.suffix.lower() in IMAGE_SUFFIXES for path in visible_files(folder))
+    if has_images or not (parts := [part for part in PARTS if (folder / part).is_dir()]):
+        return {"": list_files(folder, IMAGE_SUFFIXES)}
+    return {part: list_files(folder / part, IMAGE_SUFFIXES) if part in parts else {} for part in PARTS}
 
 
 def _choose_files(settings: DenoiseData) -> dict[str, Mapping[str, Path | None]]:
     """For each part, its images' names and the clean files they come from, if any."""
-    if settings.source and (parts := _divided(settings.source)):
-        counts = {"train": settings.train, "test": settings.test}
-        for part, count in counts.items():
-            if len(parts[part]) < count:
-                raise InputError(
-                    f"{Path(settings.source) / part}: holds {len(parts[part])} images, but {count} were "
-                    f"asked for. Lower `{part}`, or add images."
-                )
-        return {part: dict(list(parts[part].items())[:count]) for part, count in counts.items()}
-    total = settings.train + settings.test
+    counts, total = {"train": settings.train, "test": settings.test}, settings.train + settings.test
     chosen: list[tuple[str, Path | None]] = [(f"{i:03}", None) for i in range(total)]
     if settings.source:
-        files = list(list_files(Path(settings.source).expanduser(), IMAGE_SUFFIXES).items())
-        if len(files) < total:
-            raise InputError(
-                f"{settings.source}: holds {len(files)} images, but {settings.train} for training and "
-                f"{settings.test} for testing were asked for. Lower `train` or `test`, or add images."
-            )
+        parts = {part: list(files.items()) for part, files in _source_images(settings.source).items()}
+        for part, files in parts.items():
+            if len(files) < (wanted := counts.get(part, total)):
+                raise InputError(
+                    f"{Path(settings.source) / part}: holds {len(files)} images, but {wanted} were asked "
+                    f"for. Lower `{part or 'train` or `test'}`, or add images."
+                )
+        if "" not in parts:
+            return {part: dict(files[: counts[part]]) for part, files in parts.items()}
         chosen = [files[i] for i in np.random.default_rng(settings.seed).permutation(len(files))[:total]]
     return {"train": dict(chosen[: settings.train]), "test": dict(chosen[settings.train :])}

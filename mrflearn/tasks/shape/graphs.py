@@ -202,7 +202,7 @@ def windows_example(prior: Prior, evidence: Evidence, windows: Sequence[Window],
 
 def _merged_triplets(prior: Prior, candidates: np.ndarray, nodes: np.ndarray) -> Iterator[_Cliques]:
     """The triplets with one, two and three free points. `nodes` [K] is −1 for the points that are fixed."""
-    (count, labels), n_free = candidates.shape, np.count_nonzero(nodes >= 0)
+    (count, labels), n_free = candidates.shape, int(np.sum(nodes >= 0))
     # Each triplet's free nodes come first. Sorted by those, the triplets of one clique follow each other.
     members = nodes[prior.triplets]
     members = np.take_along_axis(members, np.argsort(members < 0, axis=1, kind="stable"), axis=1)

@@ -117,7 +117,7 @@ def test_shared_weights_take_other_classes_and_serve_refine(tmp_path):
 
 def test_a_class_weight_raises_recall(models):
     with pytest.raises(InputError, match="4 values for 3"):
-        fitted(class_weights=[1, 1, 10, 1])
+        Segmenter(class_weights=[1, 1, 10, 1]).fit(IMAGES[:1], MASKS[:1], scores=SCORES[:1])
     both = models["refine"], fitted(class_weights=[1, 1, 10])
     plain, weighted = (model.predict(NEW_IMAGES, scores=NEW_SCORES) for model in both)
     assert np.sum(weighted[NEW_MASKS == 2] == 2) > np.sum(plain[NEW_MASKS == 2] == 2)
@@ -318,9 +318,12 @@ def test_a_sample_s_row_leaves_out_ignored_pixels():
     assert (row["accuracy"], row["iou"]) == pytest.approx((3 / 4, (2 / 3 + 1 / 2) / 2))
 
 
-def test_the_demo_helps_and_its_report_names_the_classes(tmp_path):
+def test_the_demo_helps_and_its_report_names_the_classes(tmp_path, monkeypatch):
+    # Arranging the figures takes longer than all the rest, and drawing them still reads the names.
+    monkeypatch.setattr("matplotlib.layout_engine.ConstrainedLayoutEngine.execute", lambda *_: None)
+    monkeypatch.setattr("mrflearn.experiment.report.plots.objective_plot", lambda _: b"")
     sets = "data.synthetic={scene: motorcycle, train: 1, test: 1, size: 64}", "model.classes=['<b>', '$a^$']"
-    data.command("run", "segment-demo", "-o", tmp_path, *(f"--set={text}" for text in sets))
+    data.command("run", "segment-demo", "-o", tmp_path, "--threads=1", *(f"--set={text}" for text in sets))
     page = (tmp_path / "report.html").read_text("utf-8")
     figures = json.loads((tmp_path / "metrics.json").read_text())
     assert figures["total"]["miou"] > figures["baseline"]["miou"]
@@ -333,9 +336,9 @@ def test_sets_mix_and_test_images_need_no_masks(tmp_path, no_figures):
         data.write_segments(tmp_path / folder, count=1, labels=labels, scores=np.asarray)
     shutil.rmtree(shutil.copytree(tmp_path / "two", tmp_path / "test") / "masks")
     (spec := tmp_path / "spec.yaml").write_text(
-        "model: {kind: segment, shared: true}\ndata: {train: [two, three], test: test}"
+        "model: {kind: segment, shared: true}\ndata: {train: [two, three], test: test}\ntrain: {epochs: 3}"
     )
-    data.command("run", spec, "-o", tmp_path / "out")
+    data.command("run", spec, "-o", tmp_path / "out", "--threads=1")
     assert (tmp_path / "out/predictions/0.png").exists()
     assert "The pictures of 0" in (tmp_path / "out/report.html").read_text("utf-8")
 

@@ -3,6 +3,7 @@
 camvid, clothes, vessels, hippocampus: the test set, with the shipped weights and after training on the set.
 horses:  a kind of image that the shipped weights never saw, with simulated scores.
 holes:   CamVid from masks with a void band, and from scribbles.
+few:     what training on one image, and on four, gains over the shipped weights.
 classes: the time for 150 classes against that for 11.
 large:   the command on a 4K frame and on a large volume, both at full resolution.
 start:   the command's first run, and a later one. With --older, against that release's `infer`.
@@ -72,11 +73,13 @@ def dense_crf(setting: tuple[int, int, int], scene: Scene) -> np.ndarray:
     return np.argmax(crf.inference(5), axis=0).reshape(height, width)
 
 
+def arrays(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+    """The image and the scores, as they were stored."""
+    return scene.image, scene.scores if scene.coding == "logits" else np.exp(scene.scores)
+
+
 def refined(weights: Path | None, scene: Scene, probabilities: bool = False) -> np.ndarray:
-    scores = scene.scores if scene.coding == "logits" else np.exp(scene.scores)
-    found = mrflearn.refine(
-        scene.image, scores, weights=weights, return_probabilities=probabilities, threads=1
-    )
+    found = mrflearn.refine(*arrays(scene), weights=weights, return_probabilities=probabilities, threads=1)
     return found[1] if probabilities else found
 
 
@@ -116,15 +119,18 @@ def train(data: Path, source: Path, folder: Path, command: Sequence[str] = OURS)
     return folder / "weights.npz", measure([*command, "train", spec, "-o", folder, "--threads", 1, "--quiet"])
 
 
+def matrix(scenes: list[Scene], results: list[np.ndarray]) -> np.ndarray:
+    pairs = zip(scenes, results, strict=True)
+    return confusion.summed([confusion.confusion_matrix(scene.truth, result, 2) for scene, result in pairs])
+
+
 def figures(method: Method, scenes: list[Scene]) -> tuple[str, float]:
     """mIoU is over the classes that the truth has. Dice leaves out the first class."""
     method(scenes[0])  # Loads the kernels.
     start = time.process_time()
     results = [method(scene) for scene in scenes]
     seconds = (time.process_time() - start) / len(scenes)
-    total = confusion.summed(
-        [confusion.confusion_matrix(s.truth, r, 2) for s, r in zip(scenes, results, strict=True)]
-    )
+    total = matrix(scenes, results)
     accuracy, miou = np.trace(total) / total.sum(), confusion.ious(total)[total.any(axis=1)].mean()
     dice = f"{confusion.dices(total)[1:].mean():.4f}" if len(total) <= 3 else ""
     return f"{100 * accuracy:.2f} | {100 * miou:.2f} | {dice}", seconds
@@ -169,20 +175,43 @@ def table(data: Path, parts: list[str], older: str | None, folder: Path) -> Iter
         yield f"\nTraining takes {ratio:.2f} of the older release's time."
 
 
+def few(data: Path, folder: Path) -> Iterator[str]:
+    """Up to five disjoint draws of training images, each judged on the test set."""
+
+    def ious(weights: Path | None, scenes: list[Scene]) -> np.ndarray:
+        total = matrix(scenes, [refined(weights, scene) for scene in scenes])
+        return 100 * confusion.ious(total)[total.any(axis=1)]
+
+    yield "\n| gain in IoU, points | images | mean | worst draw | worst class |\n|---|--:|--:|--:|--:|"
+    for name in SETS[:4]:
+        known, scenes = (scenes_of(data / name, split) for split in ("train", "test"))
+        shipped = ious(None, scenes)
+        for count in (1, 4):
+            gains, draws = [], min(5, len(known) // count)
+            for draw in range(draws):
+                pairs, masks = zip(*((arrays(s), s.truth) for s in known[draw::draws][:count]), strict=True)
+                mrflearn.Segmenter(threads=1).fit(list(pairs), list(masks)).save(
+                    path := folder / "weights.npz"
+                )
+                gains.append(ious(path, scenes) - shipped)
+            means = np.mean(gains, axis=1)
+            yield f"| {name} | {count} | {means.mean():+.2f} | {means.min():+.2f} | {np.min(gains):+.1f} |"
+
+
 def classes(data: Path, _: Path) -> Iterator[str]:
     """First the further classes score as the network's least likely ones do. Then all classes contend."""
-    few, rng = scenes_of(data / "camvid", "test")[::3], np.random.default_rng(0)
-    extra = [np.sort(s.scores, axis=-1)[..., :1] + rng.normal(size=(*s.scores.shape[:2], 139)) for s in few]
+    some, rng = scenes_of(data / "camvid", "test")[::3], np.random.default_rng(0)
+    extra = [np.sort(s.scores, axis=-1)[..., :1] + rng.normal(size=(*s.scores.shape[:2], 139)) for s in some]
     many = [
         replace(s, scores=np.dstack([s.scores, e]).astype(np.float32))
-        for s, e in zip(few, extra, strict=True)
+        for s, e in zip(some, extra, strict=True)
     ]
-    times = [figures(partial(refined, None), scenes)[1] for scenes in (few, many)]
+    times = [figures(partial(refined, None), scenes)[1] for scenes in (some, many)]
     yield f"\n150 classes take {times[1] / times[0]:.2f} times as long as 11."
     for name, width in (("smooth random fields", 2), ("noise", 0)):
         field = ndimage.gaussian_filter(rng.normal(size=many[0].scores.shape), width, axes=(0, 1))
         field = (3 * field / field.std()).astype(np.float32)
-        sets = ([replace(s, scores=field[..., :count].copy()) for s in few] for count in (11, 150))
+        sets = ([replace(s, scores=field[..., :count].copy()) for s in some] for count in (11, 150))
         times = [figures(partial(refined, None), scenes)[1] for scenes in sets]
         yield f"If the scores are {name}, {times[1] / times[0]:.2f} times."
 
@@ -237,7 +266,7 @@ def start(data: Path, older: str | None, folder: Path) -> Iterator[str]:
 
 
 def main() -> None:
-    parser = arguments(__doc__, [*SETS, "holes", "classes", "large", "start"])
+    parser = arguments(__doc__, [*SETS, "holes", "few", "classes", "large", "start"])
     parser.add_argument("--older", metavar="COMMAND", help="an older `mrflearn` to compare times with")
     chosen = parser.parse_args()
     if not chosen.data:
@@ -247,7 +276,7 @@ def main() -> None:
     for name in SETS:
         if name in parts or (name == "camvid" and "holes" in parts):
             jobs.append(partial(table, data / name, parts, chosen.older))
-    jobs += [partial(classes, data)] * ("classes" in parts)
+    jobs += [partial(job, data) for job in (few, classes) if job.__name__ in parts]
     jobs += [partial(start, data, chosen.older)] * ("start" in parts)
     for job in jobs:
         with tempfile.TemporaryDirectory() as folder, threads.using(1):

@@ -210,7 +210,7 @@ def cues(channels: int) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
     """Each takes a guide [*cells, C] to at most three numbers a cell."""
     further = {f"channels from {c + 1}": partial(_colour, first=c) for c in range(3, channels, 3)}
     others = {"texture": _texture, "position": _position, "colour layout": _colour_layout}
-    return {"colour": _colour} | further | others
+    return {"colour": _colour, **further, **others}
 
 
 def _colour(lab: np.ndarray, first: int = 0) -> np.ndarray:

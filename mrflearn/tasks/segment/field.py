@@ -15,7 +15,7 @@ from mrflearn.inference.marginals import min_marginals
 from mrflearn.inference.options import InferOptions
 from mrflearn.kernels.simd import padded
 from mrflearn.learning.losses import UNKNOWN, Example
-from mrflearn.learning.regularizers import Block, positions
+from mrflearn.learning.regularizers import Block
 from mrflearn.potentials import Potential, potts
 from mrflearn.potentials.unary import LabelFeatures, NodeFeatures, UnaryFeatures
 from mrflearn.runtime import threads
@@ -225,8 +225,7 @@ class RandomField(SegmentTask[FieldStatistics]):
         """The graph for this w alone. Summing up the evidence saves most of the memory."""
         image, labels = self._guide(sample), self.statistics.labels
         total, whole = _forbidden(self._seen(sample), image.shape, labels), Patches.of(image.shape)
-        trusts = w[positions(self.blocks())["trust"]].tolist()
-        for trust, costs in zip(trusts, self._evidence(sample, image), strict=True):
+        for trust, costs in zip(w[self._at["trust"]].tolist(), self._evidence(sample, image), strict=True):
             total += trust * costs[:, :labels]
         del costs
         return Graph(total, self._potentials(image, whole), self._looks(image, whole))
@@ -304,14 +303,14 @@ class RandomField(SegmentTask[FieldStatistics]):
 
     def _looks(self, image: Guide, patches: Patches) -> list[UnaryFeatures]:
         """The bias and the appearance."""
-        at, feature_scale = positions(self.blocks()), self.statistics.feature_scale
+        at, feature_scale = self._at, self.statistics.feature_scale
         looks = {"bias": np.ones((patches.nodes.size, 1), np.float32)}
         if self.appearance:
             looks["appearance"] = patches.take(image.appearance())
         return [NodeFeatures(feature_scale * values, at[name].min()) for name, values in looks.items()]
 
     def _potentials(self, image: Guide, patches: Patches) -> list[Potential]:
-        at, grid = positions(self.blocks()), Grid(image.shape, self.options.neighbours, image.spacing)
+        at, grid = self._at, Grid(image.shape, self.options.neighbours, image.spacing)
         pairs, likeness = features.edges(patches, grid, image.values, [*EDGE_FEATURES.values()])
         likeness *= 1 if self.pairwise == "potts" else self.statistics.feature_scale
         labels = self.statistics.labels

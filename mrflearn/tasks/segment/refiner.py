@@ -16,7 +16,7 @@ from mrflearn.graph import Graph
 from mrflearn.inference.options import InferOptions
 from mrflearn.kernels.simd import padded
 from mrflearn.learning.losses import UNKNOWN, Example
-from mrflearn.learning.regularizers import Block, positions
+from mrflearn.learning.regularizers import Block
 from mrflearn.potentials.unary import CandidateFeatures, LabelFeatures, UnaryFeatures
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
@@ -246,13 +246,12 @@ class Refiner(SegmentTask[RefinerStatistics]):
         """[n, K]. Upsampling is linear, so the cells' evidence is summed first."""
         if not len(doubt):
             return np.empty((0, CANDIDATES), np.float32)
-        at = positions(self.blocks())
-        trust = w[at[doubt.survey.measured.regime.name]].tolist()
+        trust = w[self._at[doubt.survey.measured.regime.name]].tolist()
         total: Any = 0.0
         for own, logs in zip(trust[2:], doubt.cell_evidence(), strict=True):
             total -= np.multiply(logs, own, out=logs)
         if self.appearance:
-            table = w[at["appearance"]][doubt.classes].astype(np.float32)
+            table = w[self._at["appearance"]][doubt.classes].astype(np.float32)
             total[:, : len(table)] += doubt.appearance() @ table.T
         first, second = doubt.pixel_evidence()
         return np.where(doubt.allowed, trust[0] * first + trust[1] * second + doubt.upsampled(total), np.inf)
@@ -312,11 +311,10 @@ class Refiner(SegmentTask[RefinerStatistics]):
         return _Nodes(evidence, looks, doubt.candidates, doubt.allowed, truth[doubt.pixels])
 
     def _graph(self, regime: Regime, nodes: _Nodes) -> Graph:
-        at = positions(self.blocks())
-        unaries: list[UnaryFeatures] = [LabelFeatures(nodes.evidence, at[regime.name][0])]
+        unaries: list[UnaryFeatures] = [LabelFeatures(nodes.evidence, self._at[regime.name][0])]
         if self.appearance:
             looks, labels = np.repeat(nodes.looks[..., None], CANDIDATES, axis=2), self.statistics.labels
-            offset = at["appearance"][0, 0]
+            offset = self._at["appearance"][0, 0]
             unaries.append(CandidateFeatures(looks, offset, candidates=nodes.candidates, classes=labels))
         return Graph(np.where(nodes.allowed, np.float32(0), np.float32(np.inf)), [], unaries)
 

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar
 
@@ -222,7 +223,7 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Stats]):
         return [key, *[dict(CHANGES)] * form.scores]
 
     def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
-        learned = {name: w[at] for name, at in positions(self.blocks()).items()}
+        learned = {name: w[at] for name, at in self._at.items()}
         draw_tables(figure, self._panels(learned, self.class_names()))
 
     @abstractmethod
@@ -232,6 +233,11 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Stats]):
     def _without_cliques(self, sample: Scene, w: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The labels of the unaries alone, given those of the whole energy."""
         return labels
+
+    @cached_property
+    def _at(self) -> dict[str, np.ndarray]:
+        """Where each block lies in w."""
+        return positions(self.blocks())
 
     def _truth(self, sample: Scene) -> np.ndarray:
         return truth_of(self.options, sample, self.statistics if self.is_prepared else None)

@@ -1,17 +1,14 @@
 import pytest
-from click.testing import CliRunner
+from support.commands import command
 
-from mrflearn.cli import main
+
+@pytest.fixture(autouse=True)
+def inside(tmp_path, monkeypatch, no_figures):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Handing out such small work costs more than doing it.
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, no_figures):
-    """Run a command in a new working directory, check its status, and return all that it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def invoke(*arguments, status=0):
-        result = CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result.output
-
-    return invoke
+def cli():
+    """Run a command, check its status, and return all that it printed."""
+    return lambda *arguments, status=0: command(*arguments, status=status).output

@@ -5,6 +5,7 @@ from pathlib import Path
 import imageio.v3 as iio
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 from support.stereo_scenes import bad, scene, write_scene
 
 import mrflearn
@@ -65,6 +66,23 @@ def test_the_range_holds_a_small_near_thing(far):
     assert np.median(found.confidence) > 0.9
 
 
+@pytest.mark.parametrize(("side", "ends"), [(12, {}), (12, {"max_disparity": 30}), (6, {})])
+def test_a_thing_too_small_for_the_survey_is_found_or_else_not_valid(monkeypatch, side, ends):
+    monkeypatch.setattr("mrflearn.tasks.stereo.survey._PIXELS", 4000)  # As if this were a photograph.
+    wall, thing = scene(6, (96, 203), near=3)[0], scene(7)[0][:side, :side] // 2
+    left, right = wall[:, :200].copy(), wall[:, 3:].copy()
+    left[42 : 42 + side, 150 : 150 + side] = right[42 : 42 + side, 60 : 60 + side] = thing
+    found, rim = mrflearn.match(left, right, **ends), side // 2 - 3
+    middle = np.s_[42 + rim : 48 + rim, 150 + rim : 156 + rim]
+    if side == 12 and not ends:
+        assert (found.valid[middle] & (abs(found.disparity[middle] - 90) < 1)).all()
+    else:
+        assert not found.valid[middle].any()
+        assert found.confidence[middle].max() <= 0.5
+    assert found.valid.mean() > 0.9
+    assert np.median(found.disparity) == pytest.approx(3, abs=0.1)
+
+
 def test_a_range_that_is_given_is_obeyed_and_what_lies_beyond_is_not_valid():
     left, right, truth = scene(2, (48, 160), near=30)
     for ends, beyond in (({"max_disparity": 15}, truth > 15), ({"min_disparity": 20}, truth < 20)):
@@ -101,15 +119,21 @@ def test_what_cannot_be_matched_is_refused_with_the_cause(left, right, cause):
 
 def test_hard_but_honest_scenes_are_not_refused():
     left, right, truth = scene(3, (96, 160), noise=25)
-    assert bad(mrflearn.match(left, right).disparity, truth, 2) < 0.15
+    noisy = mrflearn.match(left, right)
+    assert bad(noisy.disparity, truth, 2) < 0.15 < 0.6 < noisy.valid.mean()
     left, right, truth = scene(4, (96, 160))
     assert bad(mrflearn.match(left // 8, right // 16).disparity, truth, 2) < 0.1
     left[:70] = right[:70] = 255
     assert bad(mrflearn.match(left, right).disparity[75:], truth[75:]) < 0.1
     fence = np.tile(LEFT[:, :12], 10)
-    assert (
-        bad(mrflearn.match(fence[:, :96], fence[:, 5:101], max_disparity=11).disparity, 5 + 0 * TRUTH) < 0.02
-    )
+    found = mrflearn.match(fence[:, :96], fence[:, 5:101], max_disparity=11)
+    assert bad(found.disparity, 5 + 0 * TRUTH) < 0.02
+    rng = np.random.default_rng(0)
+    reeds = gaussian_filter(rng.normal(size=(40, 100)), (25, 1))  # Nothing tells one row from the next.
+    reeds = 128 + 30 * reeds / reeds.std()
+    left, right = (reeds[:, x : x + 64] + rng.normal(0, 2, (40, 64)) for x in (0, 20))
+    found = mrflearn.match(left.astype(np.uint8), right.astype(np.uint8))
+    assert np.median(found.disparity) == pytest.approx(20, abs=0.5)
 
 
 def test_the_remedies_for_negative_disparities_work_in_python_and_at_the_shell(cli):
@@ -156,7 +180,7 @@ def test_threads_and_strips_change_nothing_that_shows(monkeypatch):
     left, right, truth = scene(5, (130, 180), lower=1)
     whole = mrflearn.match(left, right, threads=1)
     monkeypatch.setattr("mrflearn.tasks.stereo.solver._TILE", (5, 17))
-    assert np.array_equal(mrflearn.match(left, right, threads=3).disparity, whole.disparity)
+    np.testing.assert_equal(vars(mrflearn.match(left, right, threads=3)), vars(whole))
     monkeypatch.setattr("mrflearn.tasks.stereo.real_scenes._STRIP_BYTES", 1)
     assert 0 <= np.mean(abs(mrflearn.match(left, right).disparity - whole.disparity) > 0.5) < 0.01
     assert bad(whole.disparity, truth) < 0.03

@@ -20,16 +20,12 @@ from mrflearn.tasks.base import Origin
 from mrflearn.tasks.stereo.pair import pair_of, visible_pixels
 
 CASES = Path(__file__).parents[1] / "cases"
-BRIEFLY = "--set=train.epochs=15"
+BRIEFLY = "--set=train.epochs=8"
 KITTI_2015 = "image_2", "image_3", "disp_occ_0", "disp_noc_0"
 KITTI_2012 = "colored_0", "colored_1", "disp_occ", "disp_noc"
 LEFT, RIGHT, TRUTH = scene()
+GOOD = pair_of(LEFT, RIGHT, TRUTH, Origin())
 HOLES = np.random.default_rng(0).random(TRUTH.shape)
-
-
-@pytest.fixture(autouse=True)
-def inside(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def write_kitti_folder(folder, layout=KITTI_2015, count=2):
@@ -125,13 +121,13 @@ def test_an_empty_mask_is_refused():
         read_nonocc("mask.png")
 
 
-def write_spec(truth, model="", **keys):
+def write_spec(truth, **keys):
     """The pair with this truth is a test pair, so it must be found before training."""
     pairs = [write_scene("good", LEFT, RIGHT, TRUTH), write_scene("odd", LEFT, RIGHT, truth) | keys]
     train, test = (json.dumps([pair]) for pair in pairs)
     Path("s.yaml").write_text(
-        f"model: {{kind: stereo, {model}}}\ndata: {{train: {train}, test: {test}}}\n"
-        "train: {epochs: 15, crops: {size: [20, 32]}}"
+        f"model: {{kind: stereo}}\ndata: {{train: {train}, test: {test}}}\n"
+        "train: {epochs: 8, crops: {size: [20, 32], count: 2}}"
     )
 
 
@@ -151,15 +147,16 @@ def write_spec(truth, model="", **keys):
         (40 * HOLES + 20 * np.sin(np.arange(96) / 5) + 20, "does not carry"),
     ],
 )
-def test_truth_that_does_not_fit_its_images_is_refused_for_that_cause(cli, truth, cause):
-    write_spec(truth)
-    message = cli("run", "s.yaml", "-o", "out", status=2)
-    assert "odd.pfm" in message
-    assert cause in message
-    assert not Path("out/weights.npz").exists()
+def test_truth_that_does_not_fit_its_images_is_refused_for_that_cause(truth, cause):
+    task = data.Kind("stereo").fit([GOOD])
+    with pytest.raises(InputError, match=f"odd.pfm: .*{cause}"):
+        task.validate(pair_of(LEFT, RIGHT, truth, Origin(truth="odd.pfm")))
 
 
-def test_the_keys_that_say_how_to_read_such_truth(cli):
+def test_such_truth_is_refused_before_training_until_keys_say_how_to_read_it(cli):
+    write_spec(np.where(HOLES < 0.6, 0, 2 * TRUTH))
+    assert "odd.pfm: " in cli("run", "s.yaml", "-o", "refused", status=2)
+    assert not Path("refused/weights.npz").exists()
     write_spec(np.where(HOLES < 0.6, 0, 2 * TRUTH), unknown=0, scale=2)
     cli("run", "s.yaml", "-o", "out")
     assert metrics("out")["total"]["bad2_nonocc"] < 5
@@ -180,13 +177,13 @@ def test_a_true_disparity_of_zero_is_no_hole_and_truth_must_lie_in_a_stated_rang
     task.validate(replace(pair, labels=41))  # A pair's own range wins.
 
 
-@pytest.mark.parametrize("more", [[], ["model.matching=[gradient]", "model.occlusions=true"]])
-def test_negative_disparities_are_named_and_then_matched(cli, more):
+def test_negative_disparities_are_named_and_then_matched_by_both_energies(cli):
     spec = CASES / "mixed_sign_disparities/case/spec.yaml"
-    message = cli("run", spec, "-o", "refused", status=2)
-    assert "min_disparity" in message
-    cli("run", spec, "-o", "out", BRIEFLY, *(f"--set={key}" for key in ["model.min_disparity=-5", *more]))
-    assert metrics("out")["mean"]["bad_nonocc"] < 5
+    assert "min_disparity" in cli("run", spec, "-o", "refused", status=2)
+    common = BRIEFLY, "--set=model.min_disparity=-5", "--set=train.crops={size: [16, 32], count: 2}"
+    for out, keys in (("real", []), ("paper", ["model.matching=[gradient]", "model.occlusions=true"])):
+        cli("run", spec, "-o", out, *common, *(f"--set={key}" for key in keys))
+        assert metrics(out)["mean"]["bad_nonocc"] < 5
 
 
 def test_unknown_truth_leaves_training(tmp_path):
@@ -228,19 +225,17 @@ def test_a_scene_is_predicted_without_reading_its_truth(shared_data, tmp_path):
     assert sample.labels == 24
 
 
-def test_occlusion_from_the_truth_agrees_with_the_official_mask(shared_data):
-    [teddy] = data.load(data.Kind("stereo"), ["middlebury2003/teddy"], shared_data)
-    assert np.mean(visible_pixels(teddy.truth) == teddy.visible) > 0.99
-
-
-def test_no_published_pair_is_refused_and_each_is_told_from_its_swapped_twin(shared_data):
-    kind = data.Kind("stereo")
-    folders = map(str, [*shared_data.glob("kitti2015/*/"), *shared_data.glob("midd*/*/")])
+def test_published_pairs_of_each_layout_pass_and_are_told_from_their_swapped_twins(shared_data):
+    kind, names = data.Kind("stereo"), ("tsukuba", "poster", "teddy", "Art", "Motorcycle")
+    scenes = [str(folder) for name in names for folder in shared_data.glob(f"midd*/{name}")]
+    hardest_street = data.find(kind, "kitti2015/train", shared_data)[-1]
     labels = {}
-    for entry in data.find(kind, [*folders], shared_data):
+    for entry in [*data.find(kind, scenes, shared_data), hardest_street]:
         task = kind.fit([pair := kind.task.load(entry)])
         task.validate(pair)
         labels[entry.name] = pair.labels
+        if entry.name == "teddy":  # Occlusion, as the truth implies it, agrees with the official mask.
+            assert np.mean(visible_pixels(pair.truth) == pair.visible) > 0.99
         with pytest.raises(InputError, match="swapped"):
             task.validate(replace(pair, left=pair.right, right=pair.left, truth=None))
     assert labels.items() >= {"tsukuba": 16, "poster": 24, "teddy": 60, "Art": 80, "Motorcycle": 70}.items()

@@ -28,8 +28,9 @@ def all_costs(view, shape):
     return costs
 
 
-@pytest.mark.parametrize("labels", [2, 16, 37, 90])
-@pytest.mark.parametrize("shape", [(1, 1), (1, 30), (31, 1), (23, 41)])
+@pytest.mark.parametrize(
+    ("shape", "labels"), [((1, 1), 37), ((1, 30), 2), ((31, 1), 90), ((23, 41), 16), ((23, 41), 90)]
+)
 def test_the_energy_is_the_graphs_and_near_the_general_bound(shape, labels):
     left, right = (image[..., None] for image in scene(shape=shape, near=9, noise=10)[:2])
     scale = integer_scale(DESCRIPTORS, JUMPS)

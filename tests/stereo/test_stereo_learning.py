@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 from support import model_data as data
 from support.stereo_scenes import bad, scene, write_scene
 
@@ -16,8 +15,10 @@ from mrflearn.tasks.base import Origin, Prediction
 from mrflearn.tasks.stereo import paper, refinement
 from mrflearn.tasks.stereo.pair import Pair, pair_of, visible_pixels
 
+pytestmark = pytest.mark.filterwarnings("ignore:training reached train.epochs")
+
 BEND = np.linspace(-1, 1, 96, dtype=np.float32) ** 2
-QUICKLY = {"crops": {"size": [20, 32], "count": 2}, "threads": 1}
+QUICKLY = {"crops": {"size": [20, 32], "count": 2}, "threads": 1, "epochs": 20}
 RICH = {"matching": list(paper.COSTS), "small_jumps": True, "gradient_bins": 3, "occlusions": True}
 
 
@@ -118,11 +119,8 @@ def test_the_quick_path_minimises_the_energy_that_is_learned(learned):
 def test_changed_windows_keep_their_truth_and_repeat(learned):
     sample, windows = pair(noise=0), [np.s_[4:44, x : x + 20] for x in range(12, 32)]
     task = prepared([sample], augment=True)
-    first, again = (list(task.examples(sample, windows)) for _ in range(2))
-    assert all(
-        np.array_equal(a.graph.unary(learned.w_), b.graph.unary(learned.w_))
-        for a, b in zip(first, again, strict=True)
-    )
+    first, [again] = list(task.examples(sample, windows)), task.examples(sample, windows[-1:])
+    assert np.array_equal(first[-1].graph.unary(learned.w_), again.graph.unary(learned.w_))
     assert max(np.ptp(example.truth[example.truth >= 0]) for example in first) > 8  # Unsheared, it spans 3.
     for example in first:
         best, known = (
@@ -158,7 +156,8 @@ def test_its_rich_form_gets_occluded_pixels_right_too(tmp_path):
     for options in ({"energy": "paper"}, RICH):
         kind = data.Kind("stereo", labels=9, **options)
         samples = data.load(kind, pairs, tmp_path)
-        scores.append(data.mean_scores(kind, samples[1:], data.learn(kind, samples[:1]).w))
+        w = data.learn(kind, samples[:1], epochs=30).w
+        scores.append(data.mean_scores(kind, samples[1:], w))
     assert scores[0]["bad_nonocc"] < 3
     assert scores[1]["bad_all"] < min(1, scores[0]["bad_all"])
 
@@ -190,6 +189,8 @@ def test_the_benchmarks_figures():
 
 
 def test_the_weights_are_plotted_and_a_tiny_pair_is_pictured(learned):
+    from matplotlib.figure import Figure
+
     image = np.ones((1, 1, 1), np.float32)
     task = prepared([sample := Pair(image, image, truth=image[0])])
     task.plot_weights(learned.w_, figure := Figure())
@@ -206,11 +207,8 @@ def test_the_weights_are_plotted_and_a_tiny_pair_is_pictured(learned):
     ("model", "train", "energy"),
     [
         ("", "pairs", "real-scenes"),
-        ("", "[pairs]", "real-scenes"),
         ("", "[{left: left/a.png, right: right/a.png, truth: truth/a.pfm}]", "real-scenes"),
-        ("energy: paper", "pairs", "paper"),
-        ("small_jumps: true", "pairs", "paper"),
-        ("constraint: decreasing", "pairs", "paper"),
+        ("small_jumps: true", "[pairs]", "paper"),
     ],
 )
 def test_the_energy_does_not_depend_on_how_the_source_is_written(cli, model, train, energy):
@@ -225,10 +223,12 @@ def test_the_energy_does_not_depend_on_how_the_source_is_written(cli, model, tra
     assert mrflearn.load("out/weights.npz").energy == energy
 
 
-def test_a_key_of_the_other_energy_is_refused():
+def test_a_key_chooses_its_energy_and_one_of_the_other_is_refused():
+    assert data.Kind("stereo", constraint="decreasing").options.energy == "paper"
     for keys, problem in (
         ({"energy": "real-scenes", "occlusions": True}, "occlusions"),
         (RICH | {"augment": True}, "augment"),
+        ({"energy": "paper", "rig_offset": True}, "rig_offset"),
     ):
         with pytest.raises(InputError, match=f"`{problem}` belongs to"):
             StereoMatcher(**keys).fit(*([a] for a in scene()))

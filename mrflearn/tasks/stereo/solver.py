@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mrflearn.kernels.jit import ONE, ZERO, hot_kernel, inline
+from mrflearn.kernels.jit import hot_kernel, inline
 from mrflearn.kernels.simd import (
     LANES16,
     aligned,
@@ -234,18 +234,18 @@ def sweep(bands: Bands, step: int, top: int, bottom: int, lo: int, hi: int, scra
             e_shift = first[np.uintp(min(max(p + step, 0), last))] - own
             f_shift = first[np.uintp(min(max(p + step * width, 0), last))] - own
             if band == LANES16 and not (e_shift | f_shift):
-                to_e, to_f = _outgoing(bands, p, ZERO, e, f, e_behind, f_behind)
+                to_e, to_f = _outgoing(bands, p, 0, e, f, e_behind, f_behind)
                 store(messages, e, 0, _message(to_e, jumps, e))
                 store(messages, f, 0, _message(to_f, jumps, f))
                 continue
             e_low = f_low = splat(PADDING)
             for j in range(0, band, LANES16):
                 to_e, to_f = _outgoing(bands, p, j, e, f, e_behind, f_behind)
-                store(scratch, ZERO, middle + j, to_e)
-                store(scratch, ONE, middle + j, to_f)
+                store(scratch, 0, middle + j, to_e)
+                store(scratch, 1, middle + j, to_f)
                 e_low, f_low = minimum(e_low, to_e), minimum(f_low, to_f)
-            _send(scratch, ZERO, e_shift, lowest(e_low), jumps, messages, e)
-            _send(scratch, ONE, f_shift, lowest(f_low), jumps, messages, f)
+            _send(scratch, 0, e_shift, lowest(e_low), jumps, messages, e)
+            _send(scratch, 1, f_shift, lowest(f_low), jumps, messages, f)
 
 
 @inline

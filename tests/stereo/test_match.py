@@ -78,7 +78,7 @@ def test_a_thing_too_small_for_the_survey_is_found_or_else_not_valid(monkeypatch
         assert (found.valid[middle] & (abs(found.disparity[middle] - 90) < 1)).all()
     else:
         assert not found.valid[middle].any()
-        assert found.confidence[middle].max() <= 0.5
+        assert found.confidence[middle].max() < 0.71 < 0.9 < np.median(found.confidence)
     assert found.valid.mean() > 0.9
     assert np.median(found.disparity) == pytest.approx(3, abs=0.1)
 

@@ -118,14 +118,19 @@ def _sobel(image: np.ndarray) -> np.ndarray:
     return change[:-2] + 2 * change[1:-1] + change[2:]
 
 
-def box_sums(image: np.ndarray, side: int, dtype: type | None = None) -> np.ndarray:
+def box_sums(image: np.ndarray, side: int, dtype: type | None = None, add: np.ufunc = np.add) -> np.ndarray:
     """For each square that lies within the image. A column of one must fit the image's own type."""
-    columns = reduce(np.add, (image[i : len(image) - side + 1 + i] for i in range(side)))
+    columns = reduce(add, (image[i : len(image) - side + 1 + i] for i in range(side)))
     columns, width = columns.astype(dtype or image.dtype, copy=False), image.shape[1] - side + 1
     sums = columns[:, :width].copy()
     for i in range(1, side):
-        sums += columns[:, i : i + width]
+        add(sums, columns[:, i : i + width], out=sums)
     return sums
+
+
+def around(combine: np.ufunc, image: np.ndarray, radius: int) -> np.ndarray:
+    """The sum, or the like, of the square around each pixel. The border repeats beyond the edges."""
+    return box_sums(np.pad(image, radius, "edge"), 2 * radius + 1, add=combine)
 
 
 @hot_kernel

@@ -8,7 +8,7 @@ import numpy as np
 from mrflearn.kernels.jit import hot_kernel
 from mrflearn.runtime import threads
 from mrflearn.tasks.grid import Tile, tiles
-from mrflearn.tasks.stereo.costs import PADDING, box_sums
+from mrflearn.tasks.stereo.costs import PADDING, around
 
 # Neighbours count as one surface up to this difference, and opposite ones as one plane up to this.
 _SAME_SURFACE, _STEEPEST = 1.5, 5
@@ -20,8 +20,8 @@ _LIKENESS = np.exp(-np.arange(3 * 255 + 1) / 15)
 # With this much doubt, half of the pixels of Middlebury's scenes are wrong.
 _EVEN_DOUBT = 8
 # Chance matches cost about 0.85 of the most. A window is taken for such if its mean is above this, and in
-# a noisy pair also this much above the usual cost.
-_CHANCE, _UNUSUAL = 0.78, 0.2
+# a noisy pair also this much above the usual cost. In real scenes, this share of such pixels is right still.
+_CHANCE, _UNUSUAL, _UNMATCHED = 0.78, 0.2, 0.7
 # A refined pixel depends on the rows up to this far away.
 _REACH = _RADIUS + _MEDIAN_RADIUS + 8
 
@@ -48,7 +48,7 @@ def refined(
     image: np.ndarray, labels: np.ndarray, mirrored: np.ndarray, vees: np.ndarray, first: int, slack: int
 ) -> Maps:
     """The left view's maps. The arguments are those of the steps below, and `vees` is from `Matching`."""
-    chance = max(_CHANCE * PADDING, _UNUSUAL * PADDING + float(np.median(vees[2, ::8, ::8])))
+    chance = max(_CHANCE, _UNUSUAL + float(np.median(vees[2, ::8, ::8])) / PADDING)
 
     def refine(strip: Tile) -> Maps:
         rows = strip.outer[0]
@@ -62,20 +62,15 @@ def refined(
         # A high cost, a label that was moved, and a blank patch that fits anywhere all speak against a match.
         misfit = costs * (2 / PADDING) + 2 * np.minimum(np.abs(filled - tips), 1)
         misfit[costs < 0] += 10
-        trust = confidence(filled, valid, misfit)
         # The views agree also where nothing was matched: on a blank patch, and on a thing so small that both
-        # gave it the labels around it.
-        unmatched = _window_sums(_window_sums(costs, 5) > 25 * chance, 5)
-        trust[unmatched] /= 2
+        # gave it the labels around it. That lies in a window whose mean cost is as high as chance makes it.
+        unmatched = around(np.logical_or, around(np.add, costs, 2) > 25 * PADDING * chance, 2)
+        trust = confidence(filled, valid, misfit)
+        np.minimum(trust, _UNMATCHED, out=trust, where=unmatched)
         return Maps(filled + first, valid & (costs >= 0) & ~unmatched, trust)
 
     strips = tiles(labels.shape, (max(-(-len(labels) // threads.count()), _REACH), labels.shape[1]), _REACH)
     return Maps.stacked(threads.each(refine, strips), strips)
-
-
-def _window_sums(values: np.ndarray, side: int) -> np.ndarray:
-    """Around each pixel. Of booleans, whether any is true."""
-    return box_sums(np.pad(values, side // 2, "edge"), side)
 
 
 def confidence(disparity: np.ndarray, valid: np.ndarray, misfit: np.ndarray | float) -> np.ndarray:
@@ -84,9 +79,9 @@ def confidence(disparity: np.ndarray, valid: np.ndarray, misfit: np.ndarray | fl
     Errors lie where the surface bends, where the views disagree, and where the matches fit badly: `misfit`
     is about 1 for a good match.
     """
-    bend = np.minimum(np.abs(disparity - _window_sums(disparity, 9) / 81), 4)
+    bend = np.minimum(np.abs(disparity - around(np.add, disparity, 4) / 81), 4)
     filled = (~valid).astype(np.float32)
-    doubt = bend + filled / 4 + _window_sums(bend + 1.5 * filled + misfit, 9) / 81
+    doubt = bend + filled / 4 + around(np.add, bend + 1.5 * filled + misfit, 4) / 81
     return 1 / (1 + (doubt / _EVEN_DOUBT) ** 2)
 
 

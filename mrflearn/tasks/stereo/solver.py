@@ -15,7 +15,7 @@ Kernels that take `top` and `bottom` fill those rows.
 """
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +41,7 @@ from mrflearn.kernels.simd import (
     store,
 )
 from mrflearn.runtime import threads
-from mrflearn.tasks.stereo.costs import PADDING, Matching, match_bands, match_blocks
+from mrflearn.tasks.stereo.costs import PADDING, Matching, around, match_bands, match_blocks
 
 # The longest jump with a cost of its own.
 _REACH = 2
@@ -162,19 +162,11 @@ def _by_rows(kernel: Callable[[int, int], None], bands: Bands) -> None:
 def _placed(bands: Bands, coarse: Bands, labels: np.ndarray) -> Bands:
     """With each pixel's band within its block's, around the block's label and if possible those nearby."""
     own, least, band = labels.astype(np.int16), coarse.first.reshape(labels.shape), bands.costs.shape[1]
-    first = (_nearby(np.minimum, own) + _nearby(np.maximum, own) + 1 - band) >> 1
+    first = (around(np.minimum, own, _NEARBY) + around(np.maximum, own, _NEARBY) + 1 - band) >> 1
     first = first.clip(own + _ROOM + 1 - band, own - _ROOM)
     first = ((first + _ALIGNMENT // 2) & -_ALIGNMENT).clip(least, least + coarse.costs.shape[1] - band)
     pixels = np.stack([first, first], axis=2).reshape(len(first), -1)[:, : bands.width].repeat(2, axis=0)
     return bands._replace(first=pixels.ravel()[: len(bands.first)])
-
-
-def _nearby(extreme: np.ufunc, labels: np.ndarray) -> np.ndarray:
-    """The least or the largest label within `_NEARBY` of each."""
-    (height, width), shifts = labels.shape, range(2 * _NEARBY + 1)
-    around = np.pad(labels, _NEARBY, "edge")
-    columns = reduce(extreme, (around[i : i + height] for i in shifts))
-    return reduce(extreme, (columns[:, i : i + width] for i in shifts))
 
 
 def _solved(bands: Bands, coarse: Bands | None, passes: int) -> tuple[Bands, np.ndarray, int]:

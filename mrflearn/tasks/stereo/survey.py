@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from mrflearn.kernels.jit import hot_kernel
 from mrflearn.kernels.simd import LANES16, distance, load, padded, splat, store
 from mrflearn.runtime import threads
-from mrflearn.tasks.stereo.costs import box_sums
+from mrflearn.tasks.stereo.costs import around, box_sums
 from mrflearn.tasks.stereo.rig import fit_rows, row_offsets
 
 # The copies have at most this many pixels, in which about this many blocks of this side are matched.
@@ -172,13 +172,10 @@ def shrunk(image: np.ndarray, step: int) -> np.ndarray:
 
 def _contrast(grey: np.ndarray) -> np.ndarray:
     """int16: each pixel against those around it, in a unit that exposure does not change."""
-
-    def mean(values: np.ndarray, side: int) -> np.ndarray:
-        return box_sums(np.pad(values, (side // 2, (side - 1) // 2), "edge"), side) / side**2
-
-    grey = mean(grey, 2)  # Or blocks would not match halfway between two pixels.
-    change = grey - mean(grey, 5)
-    return (32 * change / (mean(np.abs(change), 5) + 0.25)).clip(-96, 96).astype(np.int16)
+    grey = box_sums(np.pad(grey, (1, 0), "edge"), 2) / 4  # Or blocks would not match halfway between pixels.
+    change = grey - around(np.add, grey, 2) / 25
+    contrast = 32 * change / (around(np.add, np.abs(change), 2) / 25 + 0.25)
+    return contrast.clip(-96, 96).astype(np.int16)
 
 
 def _search(
@@ -229,8 +226,8 @@ def _enlarged(blocks: Matches, step: int) -> Matches:
 
 def _agreeing(d: np.ndarray, apart: int) -> np.ndarray:
     """For each block of a grid, flattened, how many of the eight that lie `apart` from it agree with it."""
-    around = np.pad(d, apart, constant_values=np.nan)
-    others = (around[apart * i :, apart * j :][: len(d), : d.shape[1]] for i, j in np.ndindex(3, 3))
+    framed = np.pad(d, apart, constant_values=np.nan)
+    others = (framed[apart * i :, apart * j :][: len(d), : d.shape[1]] for i, j in np.ndindex(3, 3))
     return np.sum([np.abs(other - d) <= 1 for other in others], axis=0).ravel() - 1
 
 

@@ -41,7 +41,9 @@ def test_the_energy_is_the_graphs_and_near_the_general_bound(shape, labels):
     graph = Graph(np.float32(all_costs(view, shape)[:, :labels]), [edges])
     bound = predict(graph, jumps.ravel()).lower_bound
     for passes, excess in ((8, 0.03), (1, 0.1)):
-        found, energy = coarse_to_fine(view, left, jumps[:, np.digitize(np.arange(256), [20])], passes, True)
+        found, energy = coarse_to_fine(
+            view, left.repeat(3, 2), jumps[:, np.digitize(np.arange(256), [20])], passes, True
+        )
         assert energy == graph.energy(found.ravel(), jumps.ravel())
         assert bound - 1 <= energy <= (1 + excess) * bound
 

@@ -174,7 +174,7 @@ def test_occlusion_is_found_and_filled_from_the_background():
 def test_an_outline_moves_to_the_images():
     x = np.tile(np.arange(20), (8, 1))
     image, labels = np.uint8(np.where(x < 10, 50, 200))[..., None], np.float32(np.where(x < 9, 3.25, 9.5))
-    assert (refinement.with_outlines_of(image, labels) == np.where(x < 10, 3.25, 9.5)).all()
+    assert (refinement.with_outlines_of(image.repeat(3, 2), labels) == np.where(x < 10, 3.25, 9.5)).all()
 
 
 def test_the_benchmarks_figures():

@@ -268,10 +268,11 @@ def match_bands(matching: Matching, first: np.ndarray, costs: np.ndarray, top: i
     """Fill `costs` [pixels, band] from the labels `first` [pixels] on. Both begin with the row `top`."""
     for y in range(top, bottom):
         for x in range(matching.width):
-            p, own = np.uintp((y - top) * matching.width + x), _own(matching, y, x)
+            p, own = (y - top) * matching.width + x, _own(matching, y, x)
+            start = first[np.uintp(p)]
             for j in range(0, costs.shape[1], LANES16):
-                store(costs, p, j, _costs(matching, own, y, x, first[p] + j))
-            _pad(costs, np.intp(p), matching.labels - first[p])
+                store(costs, p, j, _costs(matching, own, y, x, start + j))
+            _pad(costs, p, matching.labels - start)
 
 
 @hot_kernel

@@ -229,7 +229,8 @@ class RealStereo(Stereo[RealStatistics]):
         views = Matching.both(left, right, disparities)
 
         def solve(side: int) -> tuple[np.ndarray, np.ndarray, float]:
-            image = np.rint(right[:, ::-1] if side else left).astype(np.uint8, order="C")
+            image = np.empty((*left.shape[:2], 3), np.uint8)
+            image[:] = np.rint(right[:, ::-1] if side else left)
             return image, *self._solve(views[side], image, w, options)
 
         (image, labels, energy), (_, mirrored, _) = threads.each(solve, range(2))

@@ -41,7 +41,8 @@ class Maps(NamedTuple):
         if len(parts) == 1:
             return parts[0]
         kept = ([array[strip.kept] for array in part[:3]] for part, strip in zip(parts, strips, strict=True))
-        return cls(*map(np.concatenate, zip(*kept, strict=True)))
+        disparity, valid, trust = map(np.concatenate, zip(*kept, strict=True))
+        return cls(disparity, valid, trust)
 
 
 def refined(
@@ -168,7 +169,7 @@ def _add_middles(
     values: np.ndarray,
     weights: np.ndarray,
     pairs: np.ndarray,
-    near: float,
+    near: np.float32,
     sums: np.ndarray,
     total: np.ndarray,
 ) -> None:
@@ -189,10 +190,9 @@ def with_outlines_of(image: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Move the pixels near an outline to the surface that most of their neighbours of like colour lie on.
 
     Supports that straddle an outline widen the nearer surface, and filling leaves streaks. The image is
-    uint8 [H, W, channels], and the labels are in fractions.
+    uint8 [H, W, 3], and the labels are in fractions.
     """
-    out, colours = labels.copy(), image if image.shape[2] == 3 else image.repeat(3, axis=2)
-    _follow_colours(labels, colours, _LIKENESS, out, np.zeros((int(labels.max()) + 2, 2)))
+    _follow_colours(labels, image, _LIKENESS, out := labels.copy(), np.zeros((int(labels.max()) + 2, 2)))
     return out
 
 

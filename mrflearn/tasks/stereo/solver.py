@@ -98,7 +98,7 @@ def coarse_to_fine(
 ) -> tuple[np.ndarray, int]:
     """A view's labels, int32 [H, W], and their energy, after `iterations` passes on each grid.
 
-    image: uint8 [H, W, channels].
+    image: uint8 [H, W, 3].
     jumps: [2, 256, 3], across and down, by the largest change of a channel, in the matching's unit.
     quick: whether, with few passes, each finer grid gets one less, and a block's costs come from half of
            its pixels.
@@ -110,7 +110,7 @@ def coarse_to_fine(
     bands = 48 if quick else 64, 16 if iterations < _MANY_PASSES else 32
     tables = np.pad(np.rint(jumps), ((0, 0), (0, 0), (1, 0))).astype(np.int16).view(np.int64)[..., 0]
     edges = np.zeros((1 + height, width, 2), np.int64)
-    _weigh_edges(image, tables, edges)
+    _weigh_edges(image, tables, edges[1:])
     full = edges[..., None].view(np.int16)
     half = _halved(full, quick)
 
@@ -316,20 +316,21 @@ def _jump_costs(jumps: np.ndarray, e: int, lane: int) -> Any:
 
 @hot_kernel
 def _weigh_edges(image: np.ndarray, tables: np.ndarray, jumps: np.ndarray) -> None:
-    """Fill `jumps` [1 + H, W, 2], each row of four as one int64, from an image, uint8 [H, W, channels].
+    """Fill `jumps` [H, W, 2], each row of four as one int64, from an image, uint8 [H, W, 3].
 
     `tables` [2, 256] has them for edges across and down, by the largest change of a channel.
     """
-    height, width, channels = image.shape
+    height, width = np.uintp(image.shape[0]), np.uintp(image.shape[1])
     for y in range(height):
-        row, below, out = image[y], image[min(y + 1, height - 1)], jumps[y + 1]
         for x in range(width):
-            beside, across, down = np.uintp(min(x + 1, width - 1)), 0, 0
-            for c in range(channels):
-                own = np.int64(row[x, c])
-                across, down = max(across, abs(own - row[beside, c])), max(down, abs(own - below[x, c]))
-            out[x, 0] = tables[0, np.uintp(across)] * (x + 1 < width)
-            out[x, 1] = tables[1, np.uintp(down)] * (y + 1 < height)
+            lower, further = np.uintp(y + 1 < height), np.uintp(x + 1 < width)
+            across = down = 0
+            for c in range(3):
+                own = np.int64(image[y, x, c])
+                across = max(across, abs(own - image[y, x + further, c]))
+                down = max(down, abs(own - image[y + lower, x, c]))
+            jumps[y, x, 0] = tables[0, np.uintp(across)] if further else 0
+            jumps[y, x, 1] = tables[1, np.uintp(down)] if lower else 0
 
 
 @hot_kernel

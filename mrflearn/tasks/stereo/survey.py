@@ -104,10 +104,12 @@ def _survey(left: np.ndarray, right: np.ndarray, step: int) -> PairSurvey:
     ours, theirs = threads.each(lambda grey: _contrast(shrunk(grey, step)), (left, right))
     stride = max(round(math.sqrt(ours.size / _BLOCKS)), _SIDE // 2)
     corners = np.mgrid[: len(ours) - _SIDE + 1 : stride, : ours.shape[1] - _SIDE + 1 : stride]
-    across, down, their_across = (
-        box_sums(np.abs(np.diff(image, axis=axis, append=image.take([-1], axis))), _SIDE)[*corners].ravel()
-        for image, axis in ((ours, 1), (ours, 0), (theirs, 1))
-    )
+
+    def texture(image: np.ndarray, axis: int) -> np.ndarray:
+        changes = np.diff(image, axis=axis, append=image.take([-1], axis))
+        return box_sums(np.abs(changes), _SIDE)[*corners].ravel()
+
+    across, down, their_across = threads.each(lambda job: texture(*job), [(ours, 1), (ours, 0), (theirs, 1)])
     textured = across > _TEXTURE * _SIDE**2
     if max(textured.sum(), np.sum(their_across > _TEXTURE * _SIDE**2)) < _FEWEST:
         return PairSurvey()
@@ -185,19 +187,25 @@ def _search(
 
     With it come its cost over that of the best place elsewhere, and over that of a typical place.
     """
-    places, each = ours.shape[1] - _SIDE + 1, np.arange(len(y))
+    places, theirs = ours.shape[1] - _SIDE + 1, np.pad(theirs, ((0, 0), (0, LANES16)))
     tops = np.clip(rows[:, None] + np.arange(-reach, reach + 1), 0, len(ours) - _SIDE)
-    costs = np.empty((tops.size, padded(places, LANES16)), np.int16)
-    theirs = np.pad(theirs, ((0, 0), (0, LANES16)))
-    blocks = np.stack(np.broadcast_arrays(y[:, None], x[:, None], tops), axis=-1).reshape(-1, 3)
-    threads.split(lambda lo, hi: _compare(ours, theirs, blocks[lo:hi], costs[lo:hi]), len(costs), costs.size)
-    costs = costs.reshape(*tops.shape, -1)[..., :places]
-    by_column = costs.min(axis=1)
-    column, typical = by_column.argmin(axis=1), by_column[:, ::_SIDE].mean(axis=1)
-    best, top = by_column[each, column], tops[each, costs[each, :, column].argmin(axis=1)]
-    by_column[each[:, None], np.clip(column[:, None] + np.arange(-2, 3), 0, places - 1)] = 2**15 - 1
-    doubt = (best + 1e-3) / (by_column.min(axis=1) + 1e-3)
-    return Matches(y, x, x - column, top - y), doubt, best / (typical + 1)
+    blocks = np.stack(np.broadcast_arrays(y[:, None], x[:, None], tops), axis=-1)
+    (top, column), (best, rival, typical) = np.empty((2, len(y)), int), np.empty((3, len(y)))
+
+    def search(lo: int, hi: int) -> None:
+        own, each = slice(lo, hi), np.arange(hi - lo)
+        costs = np.empty((tops[own].size, padded(places, LANES16)), np.int16)
+        _compare(ours, theirs, blocks[own].reshape(-1, 3), costs)
+        costs = costs.reshape(hi - lo, tops.shape[1], -1)[..., :places]
+        by_column = costs.min(axis=1) if reach else costs[:, 0]
+        column[own] = at = by_column.argmin(axis=1)
+        top[own] = tops[own][each, costs[each, :, at].argmin(axis=1)]
+        best[own], typical[own] = by_column[each, at], by_column[:, ::_SIDE].mean(axis=1)
+        by_column[each[:, None], np.clip(at[:, None] + np.arange(-2, 3), 0, places - 1)] = 2**15 - 1
+        rival[own] = by_column.min(axis=1)
+
+    threads.split(search, len(y), tops.size * places)
+    return Matches(y, x, x - column, top - y), (best + 1e-3) / (rival + 1e-3), best / (typical + 1)
 
 
 @hot_kernel

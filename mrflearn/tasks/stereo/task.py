@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -205,7 +205,8 @@ class Stereo(GridTask[StereoOptions, Pair, Stats]):
         starts = {own.start for own in ranges}
         # A fixed number of labels cannot cover pairs that start at differing disparities.
         first = 0 if options.labels and len(starts) > 1 else min(starts)
-        return cls(options, cls.statistics_type(max(own.stop for own in ranges) - min(starts), first))
+        labels = max(own.stop for own in ranges) - min(starts)
+        return cls(options, cast(Stats, cls.statistics_type(labels, first)))
 
     def validate(self, sample: Pair) -> None:
         first, labels = self._stated(sample)

@@ -63,7 +63,7 @@ class Energy:
             order, links = depth_first(edges, len(nodes))
             if np.count_nonzero(links != ROOT) == len(edges):
                 rank = np.empty_like(order)
-                rank[order] = nodes
+                rank.put(order, nodes)
                 return Sweep(order, Adjacency.of(edges, rank), is_forest=True)
         return Sweep(nodes, Adjacency.of(edges, nodes), is_forest=False)
 

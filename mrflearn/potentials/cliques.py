@@ -71,7 +71,8 @@ class Table(Potential):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.shape = tuple(arguments.indices("shape", self.shape).ravel().tolist())
+        if type(self.shape) is not tuple or set(map(type, self.shape)) != {int}:  # Copies skip this.
+            self.shape = tuple(arguments.indices("shape", self.shape).ravel().tolist())
         if len(self.shape) != self.order or math.prod(self.shape) != self.n_states or min(self.shape) < 1:
             raise InputError(
                 f"a table of shape {self.shape} does not fit {self.n_states} states on {self.order} nodes"
@@ -92,8 +93,9 @@ class Table(Potential):
     def validate(self, costs: np.ndarray, n_weights: int) -> str | None:
         if problem := super().validate(costs, n_weights):
             return problem
+        n_labels = costs.shape[1]
         for nodes, labels in zip(self.cliques.T, self.shape, strict=True):
-            if labels > costs.shape[1] or np.isfinite(costs[nodes, labels:]).any():
+            if labels > n_labels or (labels < n_labels and np.isfinite(costs[nodes, labels:]).any()):
                 return f"of shape {self.shape} does not match the labels that its nodes allow"
         return None
 

@@ -61,13 +61,18 @@ def chains(potential: Potential, n_labels: int) -> list[Slaves]:
     if not potential.is_pairwise:
         return [_slave_class(potential).of_rows(potential, n_labels)]
     edges, families = potential.cliques, []
-    left = np.argsort(np.abs(edges[:, 0] - edges[:, 1]), kind="stable").astype(np.int32)
+    left = _shortest_first(edges)
     while len(left):
         taken = np.zeros(len(left), bool)
         _pick_chains(edges, left, np.zeros((edges.max() + 1, 2), bool), taken)
         families.append(Forest.of(potential, left[taken], n_labels))
         left = left[~taken]
     return list(families)
+
+
+def _shortest_first(edges: np.ndarray) -> np.ndarray:
+    lengths = np.abs(edges[:, 0] - edges[:, 1])
+    return np.argsort(lengths, kind="stable").astype(np.int32)
 
 
 def spanning_trees(potential: Potential, n_labels: int) -> list[Slaves]:
@@ -79,8 +84,8 @@ def spanning_trees(potential: Potential, n_labels: int) -> list[Slaves]:
     if not potential.is_pairwise:
         return single_cliques(potential, n_labels)
     forests = _forests(potential.cliques, spanning=True) or _forests(potential.cliques, spanning=False)
-    uses = np.bincount(np.concatenate(forests))
-    return [Forest.of(potential, chosen, n_labels, 1 / uses) for chosen in forests]
+    shares = 1 / np.bincount(np.concatenate(forests))
+    return [Forest.of(potential, chosen, n_labels, shares) for chosen in forests]
 
 
 def _forests(edges: np.ndarray, spanning: bool) -> list[np.ndarray]:
@@ -91,8 +96,8 @@ def _forests(edges: np.ndarray, spanning: bool) -> list[np.ndarray]:
     from scipy.sparse import csgraph, csr_array
 
     forests, uses, slots = [], np.zeros(len(edges), np.int32), 0
-    shortest = np.argsort(np.abs(edges[:, 0] - edges[:, 1]), kind="stable").astype(np.int32)
-    left, nodes = shortest, np.arange(edges.max() + 1, dtype=np.int32)
+    left = shortest = _shortest_first(edges)
+    nodes = np.arange(edges.max() + 1, dtype=np.int32)
     links = csr_array((np.ones(len(edges), bool), edges.T), shape=(len(nodes),) * 2)
     parts = csgraph.connected_components(links, directed=False)[1][edges[:, 0]]
     while len(left := left[uses[left] == 0]):
@@ -102,7 +107,7 @@ def _forests(edges: np.ndarray, spanning: bool) -> list[np.ndarray]:
         _pick_forest(edges, order, nodes.copy(), taken)
         forests.append(order[taken])
         uses[forests[-1]] += 1
-        slots += int(np.count_nonzero(np.bincount(edges[forests[-1]].ravel())))
+        slots += int(np.count_nonzero(np.bincount(edges.take(forests[-1], axis=0).ravel())))
         if slots > edges.size:
             return []
     return forests
@@ -112,7 +117,7 @@ def fitting(potential: Potential, n_labels: int) -> list[Slaves]:
     """Chains where a few layers of long ones cover the edges, as on a grid, and trees otherwise."""
     if potential.is_pairwise:
         edges = potential.cliques
-        layers = max(np.bincount(ends).max() for ends in (edges.min(axis=1), edges.max(axis=1)))
+        layers = max(np.bincount(ends).max() for ends in (np.minimum(*edges.T), np.maximum(*edges.T)))
         per_node = len(edges) / np.count_nonzero(np.bincount(edges.ravel()))
         # Most nodes of a volume have an edge in every layer. In an irregular graph, half at most.
         is_volume = layers <= _VOLUME_LAYERS and per_node > 0.6 * layers

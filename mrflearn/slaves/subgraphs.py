@@ -81,7 +81,8 @@ def cover(
         for node in {p for scope in unit for p in scope}:
             touching[node].append(u)
 
-    subgraphs, left = [], set(range(len(units)))
+    subgraphs: list[tuple[Separators, list[int]]] = []
+    left = set(range(len(units)))
     for seed in range(len(units)):
         if seed not in left:
             continue

@@ -59,12 +59,6 @@ def test_the_form_of_an_array_changes_no_answer(form):
     assert answers({name: FORMS[form](a) for name, a in arrays(0).items()}) == answers(arrays(0))
 
 
-def test_tensors_are_arrays():
-    torch = pytest.importorskip("torch")
-    tensors = {name: torch.tensor(a, requires_grad=a.dtype.kind == "f") for name, a in arrays(0).items()}
-    assert answers(tensors | {"costs": tensors["costs"].bfloat16()}) == answers(arrays(0))
-
-
 @given(st.integers(0, 999), st.sampled_from(list(arrays(0))), st.data())
 def test_an_entry_that_makes_no_sense_is_refused(seed, name, data):
     given_arrays = arrays(seed)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.estimator_cases import data, estimator
 
-from mrflearn import InputError
+from mrflearn import Graph, InputError, NodeFeatures, potts, predict
 
 torch = MaxMarginLoss = decode = None
 
@@ -335,3 +335,16 @@ def test_the_estimators_take_tensors_as_arrays():
     assert np.array_equal(
         model.predict(torch.tensor(noisy)), estimator("denoise").fit(noisy, clean).predict(noisy)
     )
+
+
+def test_a_graph_takes_tensors_as_arrays():
+    def answer(costs, edges, strengths, features, w):
+        graph = Graph(costs, [potts(edges, [0], features=strengths)], [NodeFeatures(features, 1)])
+        labels, energy, _ = predict(graph, w)
+        return labels.tolist(), energy, graph.energy(torch.tensor([1, 0, 1]), w)
+
+    costs, edges = [[0.5, 1], [2, 0.25], [1, 1]], [[0, 1], [1, 2]]
+    others = [[0.5], [2.0]], [[1.0], [0], [-1]], [0.5, 1, -2]
+    tensors = (torch.tensor(array, requires_grad=True) for array in others)
+    halves = torch.tensor(costs, dtype=torch.bfloat16)
+    assert answer(halves, torch.tensor(edges), *tensors) == answer(costs, edges, *others)

@@ -1,1 +1,0 @@
-from mrflearn.potentials.unary import CandidateFeatures as CandidateFeatures

@@ -2,6 +2,7 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.collections import LineCollection
 from scipy.spatial import KDTree
 
 import mrflearn
@@ -35,7 +36,7 @@ panels = {
 }
 figure, axes = plt.subplots(1, 3, figsize=(8, 2.9), layout="constrained")
 for axis, (title, labels) in zip(axes, panels.items(), strict=True):
-    axis.plot(*points[5][edges].T, color="0.85", linewidth=0.5, zorder=0)
+    axis.add_collection(LineCollection(points[5][edges], color="0.85", linewidth=0.5, zorder=0))
     colours = np.array(["#e6ab02", "#1b7837", "#2166ac"])[np.searchsorted(names, labels)]
     axis.scatter(*points[5].T, c=colours, s=12)
     axis.set(title=title, aspect="equal")

@@ -33,3 +33,4 @@ def steps_alone(monkeypatch):
 def no_figures(monkeypatch):
     """Drawing a report's figures takes longer than training a tiny model, and few tests look at them."""
     monkeypatch.setattr("mrflearn.experiment.report.plots.render", lambda *_, **__: b"")
+    monkeypatch.setattr("mrflearn.experiment.report.plots.strip", lambda _: b"")

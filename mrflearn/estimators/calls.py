@@ -10,6 +10,7 @@ from typing import Any
 from mrflearn.estimators.parameters import plain
 from mrflearn.experiment.sizing import Budget
 from mrflearn.experiment.weights import adjusted, read_weights
+from mrflearn.io.folders import located
 from mrflearn.runtime import arguments, progress, threads
 from mrflearn.runtime.errors import InputError, deferring, recording, warn
 from mrflearn.tasks.base import Model, Prediction
@@ -58,4 +59,4 @@ def _stored(path: Path, content: bytes | None) -> tuple[Model, list[str]]:
 def file_path(name: str, value: Any) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"{name} must be the path of a weights file, not {type(value).__name__}")
-    return Path(value).expanduser()
+    return located(Path(), os.fspath(value))

@@ -58,16 +58,13 @@ class MaxMarginLoss(torch.nn.Module):
         passes: int | None = None,
     ) -> None:
         super().__init__()
-        self.reduction, self.ignore_index, self.unknown, self.passes = (
-            reduction,
-            ignore_index,
-            unknown,
-            passes,
-        )
+        self.reduction, self.ignore_index = reduction, ignore_index
+        self.unknown, self.passes = unknown, passes
         self.register_buffer("weight", None if weight is None else torch.as_tensor(weight))
         self.duals: dict[Hashable, torch.Tensor] = {}
         self._options()
 
+    @torch.compiler.disable
     def forward(
         self,
         costs: torch.Tensor,
@@ -91,21 +88,9 @@ class MaxMarginLoss(torch.nn.Module):
         image: [B, C, H, W]. Given this or `edges`, a field with fixed edges labels the unknown pixels.
         edges: the costs (right, down) of that field's cuts, at least 0. Default: from the image's contrast.
         """
-        return self._loss(costs, right, down, truth, ids, (image, edges))
-
-    @torch.compiler.disable
-    def _loss(
-        self,
-        costs: torch.Tensor,
-        right: torch.Tensor,
-        down: torch.Tensor,
-        truth: Any,
-        ids: Any,
-        guides: tuple[Any, Any],
-    ) -> torch.Tensor:
         options, grids = self._options(), tensors.grids(costs, right, down)
         truths = tensors.truths(truth, costs, options.ignore_index)
-        colours, cuts = tensors.guides(*guides, costs)
+        colours, cuts = tensors.guides(image, edges, costs)
         by_class = np.append(tensors.class_weights(self.weight, costs), 0)  # The last is UNKNOWN's.
         keys = None if ids is None else _keys(ids, len(grids))
         keeping = keys is not None and self.training
@@ -177,10 +162,8 @@ def _decode(costs: torch.Tensor, right: torch.Tensor, down: torch.Tensor, option
     settings, grids = InferOptions(**options), tensors.grids(costs, right, down)
     for message in filter(None, map(tensors.validate, grids)):
         raise InputError(message)
-    labels = threads.each(lambda grid: best_labels(grid, settings), grids)
-    return torch.as_tensor(np.array(labels, np.int64), device=costs.device).reshape(
-        len(costs), *costs.shape[2:]
-    )
+    labels = np.array(threads.each(lambda grid: best_labels(grid, settings), grids), np.int64)
+    return torch.as_tensor(labels, device=costs.device).reshape(len(costs), *costs.shape[2:])
 
 
 def _keys(ids: Any, batch: int) -> list[Hashable]:
@@ -212,10 +195,8 @@ class _Linearised(torch.autograd.Function):
                 for gradient, like in zip(gradients, (costs, right, down), strict=True)
             )
         )
-        # A sum over an image overflows half precision.
-        return costs.new_tensor(
-            [h.value for h in hinges], dtype=torch.promote_types(costs.dtype, torch.float32)
-        )
+        dtype = torch.promote_types(costs.dtype, torch.float32)  # An image's sum overflows half precision.
+        return costs.new_tensor([h.value for h in hinges], dtype=dtype)
 
     @staticmethod
     @once_differentiable

@@ -37,7 +37,8 @@ def filled(
     seeds = [np.flatnonzero(truth == label) for label in classes]
     if edges is None:
         assert colours is not None
-        contrast = _relative(np.square(colours[pairs[:, 0]] - colours[pairs[:, 1]]).sum(axis=1))
+        jumps = colours[pairs[:, 0]] - colours[pairs[:, 1]]
+        contrast = _relative((jumps**2).sum(axis=1))
         cuts = np.exp(-contrast)
     else:
         cuts = edges / (edges.max() or 1)
@@ -58,7 +59,8 @@ def filled(
 
     field = grid._replace(unary=costs, edges=_DEAREST_CUT * cuts)
     places = np.where(known, np.searchsorted(classes, truth), UNKNOWN)
-    return np.where(possible, classes[completed(field, places, InferOptions(method="expansion"))], UNKNOWN)
+    places = completed(field, places, InferOptions(method="expansion"))
+    return np.where(possible, classes[places], UNKNOWN)
 
 
 def _relative(values: np.ndarray) -> np.ndarray:
@@ -69,10 +71,12 @@ def _colour_costs(colours: np.ndarray, seeds: list[np.ndarray]) -> np.ndarray:
     """[N, classes], from the histograms of each class's pixels along the three main axes of colour."""
     centred = colours - colours.mean(axis=0)
     # einsum, since the order of BLAS's sums depends on its threads.
-    variances, axes = np.linalg.eigh(np.einsum("ni,nj->ij", centred, centred) / len(centred))
+    covariance = np.einsum("ni,nj->ij", centred, centred) / len(centred)
+    variances, axes = np.linalg.eigh(covariance)
     # An axis along which colours hardly differ must not be stretched until its noise counts.
     deviations = np.sqrt(variances[-3:] + 0.02 * (variances.sum() or 1))
-    places = np.einsum("ni,ij->jn", centred, axes[:, -3:] / deviations) * _BINS_PER_DEVIATION + _BINS / 2
+    whitened: np.ndarray = np.einsum("ni,ij->jn", centred, axes[:, -3:] / deviations)
+    places = whitened * _BINS_PER_DEVIATION + _BINS / 2
     shape = (_BINS,) * len(places)
     bins = np.ravel_multi_index(tuple(places.astype(int)), shape, mode="clip")
 
@@ -81,4 +85,5 @@ def _colour_costs(colours: np.ndarray, seeds: list[np.ndarray]) -> np.ndarray:
         return gaussian_filter(histogram.reshape(shape), 1).ravel()[bins] + 1e-9
 
     densities = np.column_stack([density(own) for own in seeds])
-    return -np.log(densities / densities.sum(axis=1, keepdims=True) + 0.02)
+    shares: np.ndarray = densities / densities.sum(axis=1, keepdims=True)
+    return -np.log(shares + 0.02)

@@ -100,9 +100,8 @@ def _edges(names: tuple[str, str], right: Any, down: Any, costs: torch.Tensor) -
     across, along = _floats(names[0], right), _floats(names[1], down)
     _check_shape(names[0], right, "[B, H, W-1]", (batch, height, width - 1))
     _check_shape(names[1], down, "[B, H-1, W]", (batch, height - 1, width))
-    return np.hstack(
-        [across.reshape(batch, height * (width - 1)), along.reshape(batch, (height - 1) * width)]
-    )
+    parts = across.reshape(batch, height * (width - 1)), along.reshape(batch, (height - 1) * width)
+    return np.hstack(parts)
 
 
 def _floats(name: str, tensor: torch.Tensor) -> np.ndarray:

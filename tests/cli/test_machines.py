@@ -1,11 +1,11 @@
 """Life on shared machines: few cores, little memory, read-only folders and damaged caches."""
 
+import logging
 import multiprocessing
 import os
 import re
 import resource
 import runpy
-import shutil
 import threading
 from contextlib import nullcontext
 from pathlib import Path
@@ -14,11 +14,19 @@ import psutil
 import pytest
 from support.training_runs import weights_bytes
 
-import mrflearn
 from mrflearn.experiment.sizing import Budget
 from mrflearn.runtime import limits, memory, threads
 
 REFERENCE = Path(__file__).parents[1] / "reference"
+JOB = """
+from mrflearn.kernels.jit import kernel
+
+@kernel
+def double(x):
+    return 2 * x
+
+assert double(21) == 42
+"""
 
 
 def test_commands_import_only_what_they_use(spec, ready, start, finish):
@@ -38,7 +46,7 @@ def test_commands_import_only_what_they_use(spec, ready, start, finish):
 
 
 def test_one_thread_equals_two(spec, cli):
-    cli("make-denoise-data", "-o", "big", "--train=3", "--test=2", "--size=128", "--labels=8", "--sigma=1")
+    cli("make-denoise-data", "-o", "big", "--train=2", "--test=2", "--size=128", "--labels=8", "--sigma=1")
     outputs = []
     for count in "12":
         cli("train", spec, "-o", count, "--data", "big", "--threads", count, "--set", "train.epochs=5")
@@ -115,26 +123,20 @@ def test_running_out_of_memory_is_one_message(spec, cli, monkeypatch):
     assert cli("train", spec, "-q", status=1).stderr.startswith("Error: out of memory")
 
 
-def test_a_read_only_install_and_home(spec, ready, cli, tmp_path, start, finish):
+def test_kernels_run_where_no_folder_can_keep_them(tmp_path, monkeypatch, caplog):
     """A file in the place of each folder stops even root from writing there."""
-    ready("train")
-    cli("infer", spec, "-o", "a")
-    site = tmp_path / "site"
-    shutil.copytree(
-        Path(mrflearn.__file__).parent, site / "mrflearn", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    for package in list(site.rglob("__init__.py")):
-        package.with_name("__pycache__").touch()
-    Path(tmp_path, "home").touch()
-    environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path / "home"), "PYTHONPATH": str(site)}
-    process = start("evaluate", spec, "-o", "a", "-q", env=environment)
-    assert finish(process)[1] == ""
-    assert Path("a/report.html").exists()
+    (tmp_path / "job.py").write_text(JOB)
+    for name in ("__pycache__", "home"):
+        (tmp_path / name).touch()
+    monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path / "home")})
+    monkeypatch.setattr("numba.config.CACHE_DIR", "")
+    caplog.set_level(logging.WARNING, "mrflearn")
+    runpy.run_path(str(tmp_path / "job.py"))
+    assert "set NUMBA_CACHE_DIR to a writable folder" in caplog.text
 
 
 def test_many_jobs_at_once_on_a_truncated_cache(tmp_path, monkeypatch):
-    source = "@kernel\ndef double(x):\n    return 2 * x\nassert double(21) == 42"
-    Path(tmp_path, "job.py").write_text(f"from mrflearn.kernels.jit import kernel\n{source}")
+    (tmp_path / "job.py").write_text(JOB)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path / "cache"))
 

@@ -49,9 +49,12 @@ def test_steps_and_the_saved_spec_repeat_a_run(spec, cli, monkeypatch):
 def test_run_writes_and_scores_as_the_three_steps_do(cli, tmp_path, case):
     """`run` scores what it holds in memory, and predicts samples that were read with their truth."""
     stored = Path(__file__).parents[1] / "formats/version-2/runs" / case / "spec.yaml"
-    settings = ["-o", tmp_path, "--set", "train.epochs=5", "--set", "train.checkpoint_seconds=60"]
-    settings += ["--set", "model.stiffness=16", "--set", "model.rounds=1"] * (case == "shape")
-    cli("run", stored, *settings)
+    settings = ["-o", tmp_path, "--threads=1", "--set=train.epochs=5", "--set=train.checkpoint_seconds=60"]
+    if case == "shape":  # Its training is slow, so the stored one serves.
+        shutil.copytree(stored.with_name("finished"), tmp_path, dirs_exist_ok=True)
+        shutil.rmtree(tmp_path / "predictions")
+        settings[3:] = []
+    cli("run", stored, *settings, "--resume")
     predictions, metrics = contents(tmp_path / "predictions"), read_record(tmp_path / "metrics.json")
     cli("infer", stored, *settings)
     cli("evaluate", stored, *settings)

@@ -88,6 +88,8 @@ def test_one_call_takes_the_weights_that_the_file_holds_now(tmp_path):
     fitted("graph").save(path)
     with pytest.raises(mrflearn.InputError, match="weights of a graph model"):
         mrflearn.refine(image, scores, weights=path)
+    with pytest.raises(mrflearn.InputError, match="~nobody-here"):
+        mrflearn.load("~nobody-here/w.npz")
     with pytest.raises(mrflearn.InputError, match=r"none\.npz"):
         mrflearn.match(image, image, weights=tmp_path / "none.npz")
 

@@ -1,16 +1,17 @@
 """Learning from windows, and the memory that a run says it will take."""
 
+import multiprocessing
 import re
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.training_runs import weights_bytes
+from support.training_runs import announced_bytes, kibibytes, weights_bytes
 
 from mrflearn.experiment.formats import read_json
 from mrflearn.experiment.planning import window_counts
+from mrflearn.experiment.sizing import peak_bytes
 from mrflearn.experiment.spec import Crops
 from mrflearn.runtime import memory
 from mrflearn.tasks.grid import place_windows
@@ -70,26 +71,27 @@ def test_a_set_that_does_not_fit_is_cut_to_windows_which_resuming_keeps(spec, cl
     assert read_json(Path("a/training.json"))["crops"] == crops
 
 
-PEAK = """
-import atexit, sys
-from mrflearn.cli import main
-atexit.register(lambda: print(*(line for line in open("/proc/self/status") if "VmHWM" in line)))
-main()
-"""
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
-    "crops", ["null", pytest.param("{size: [64, 64], count: 4}", marks=pytest.mark.slow)]
+    "crops", ["null", pytest.param("{size: [48, 48], count: 4}", marks=pytest.mark.slow)]
 )
-def test_the_peak_of_memory_is_within_the_estimate_and_not_far_below(spec, cli, crops):
+def test_the_work_takes_no_more_memory_than_its_estimate_and_not_far_less(spec, cli, no_figures, crops):
+    """tests/cli/test_other_systems.py checks the rest of the estimate, which is for the program itself."""
     settings = ["model.labels=128", "train.epochs=3", "infer.iterations=5", f"train.crops={crops}"]
-    run = ["run", str(spec), "--threads", "2", *(f"--set={setting}" for setting in settings)]
+    run = ["run", spec, "--threads=2", *(f"--set={setting}" for setting in settings)]
     cli(*run, "-o", "compiled")
-    cli("make-denoise-data", "-o", "big", "--train", 4, "--test", 2, "--size", 256, "--labels", 128)
-    result = subprocess.run(
-        [sys.executable, "-c", PEAK, *run, "--data", "big"], capture_output=True, text=True
-    )
-    number, unit = re.search(r"memory: about ([\d.]+) (.)iB", result.stderr).groups()
-    peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", result.stdout)[1])
-    assert 0.5 < peak / (float(number) * {"M": 2**20, "G": 2**30}[unit]) <= 1
+    cli("make-denoise-data", "-o", "big", "--train=4", "--test=2", "--size=96", "--labels=128")
+
+    def status(name):
+        return kibibytes(name, Path("/proc/self/status").read_text())
+
+    def measure():
+        memory.give_back()
+        Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
+        before = status("VmRSS") - status("RssFile")
+        estimate = announced_bytes(cli(*run, "--data=big").stderr) - peak_bytes(0)
+        assert 0.5 < 1024 * (status("VmHWM") - status("RssFile") - before) / estimate <= 1
+
+    (process := multiprocessing.get_context("fork").Process(target=measure)).start()
+    process.join()
+    assert process.exitcode == 0

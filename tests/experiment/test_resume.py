@@ -21,7 +21,6 @@ from mrflearn.experiment.checkpoints import Checkpoint, Checkpoints
 from mrflearn.experiment.folder import Folder
 from mrflearn.experiment.formats import read_numbers
 from mrflearn.io.arrays import read_npz, write_npz
-from mrflearn.learning.team import METHODS
 from mrflearn.runtime.ranks import Communicator
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -84,8 +83,9 @@ def test_resuming_while_mu_is_being_chosen(spec, cli, monkeypatch):
     assert Path("a/validation.csv").read_text() == Path("whole/validation.csv").read_text()
 
 
-@pytest.mark.parametrize("method", [method for method in METHODS if method != "qp"])  # That has one step.
+@pytest.mark.parametrize("method", ["adaptive", "cutting-planes", "likelihood"])
 def test_raising_the_limit_equals_an_unbroken_run(spec, cli, method):
+    """Through the files. tests/training has the like for every learner, without them."""
     command = ("train", spec, "--resume", "--set", f"train.method={method}", "--set")
     cli(*command, "train.epochs=8", "-o", "whole")
     cli(*command, "train.epochs=3", "-o", "a")

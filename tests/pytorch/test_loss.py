@@ -18,6 +18,8 @@ def pytorch():
     torch = pytest.importorskip("torch")
     from mrflearn.torch import MaxMarginLoss, decode
 
+    torch.set_num_threads(1)  # The others would only spin.
+
 
 def problem(seed, height, width, labels=3, batch=1):
     """Costs, edge costs of both signs, and a truth."""
@@ -248,6 +250,7 @@ def test_compiling_changes_nothing():
     assert compiled == plain
     assert all(map(torch.equal, *(torch.autograd.grad(value, tensors) for value in (plain, compiled))))
     assert torch.compile(loss, backend="eager")(*tensors, truth, [0]) == MaxMarginLoss()(*tensors, truth, [0])
+    assert torch.compile(loss.forward, backend="eager")(*tensors, truth) == loss(*tensors, truth)
     assert torch.equal(torch.compile(decode, backend="eager")(*tensors), decode(*tensors))
 
 
@@ -348,3 +351,8 @@ def test_a_graph_takes_tensors_as_arrays():
     tensors = (torch.tensor(array, requires_grad=True) for array in others)
     halves = torch.tensor(costs, dtype=torch.bfloat16)
     assert answer(halves, torch.tensor(edges), *tensors) == answer(costs, edges, *others)
+
+
+def test_the_example_learns_from_scribbles(example):
+    result = example("train_network")
+    assert result["after"] > result["before"] + 0.05

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -162,3 +163,17 @@ def finish():
         return out, err
 
     return wait
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    """Runs an example in an empty folder, and gives its variables."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(name):
+        variables = runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
+        variables["plt"].close("all")
+        assert [path.name for path in tmp_path.iterdir()] == [f"{name}.png"]
+        return variables
+
+    return run

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import time
 from pathlib import Path
 
@@ -21,7 +22,7 @@ def last_checkpoint(folder):
 def wait_until(condition, process):
     while not condition():
         assert process.poll() is None, process.communicate()
-        time.sleep(0.001)
+        time.sleep(0.005)
 
 
 def assert_nothing_half_written(folder):
@@ -56,3 +57,12 @@ def read_record(path):
 
 def read_rows(path):
     return list(csv.DictReader(Path(path).read_text().splitlines()))
+
+
+def announced_bytes(log):
+    return float(re.search(r"memory: about ([\d.]+) MiB", log)[1]) * 2**20
+
+
+def kibibytes(name, status):
+    """A figure in the text of /proc/self/status."""
+    return int(re.search(rf"{name}:\s*(\d+)", status)[1])

@@ -137,7 +137,8 @@ def _samples(
             "scores must be given, since the model was fitted with them. Pass scores=, or give each "
             "image as a pair (image, scores), as scikit-learn's searches need."
         )
-    make = partial(_scene_maker(options, form), **survey(options, images, scores, masks, f"{prefix}masks"))
+    peers = survey(options, images, scores, masks, f"{prefix}masks")
+    make = partial(_scene_maker(options, form), peers=peers)
     return batches.samples_of(make, image=images, scores=scores, mask=masks, known=known)
 
 

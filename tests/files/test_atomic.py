@@ -1,15 +1,24 @@
+import multiprocessing
 import os
+import resource
 import stat
-import subprocess
-import sys
 
+import numpy as np
 import pytest
 
+from mrflearn.io.arrays import write_npy, write_npz
+from mrflearn.io.images import write_png
 from mrflearn.runtime.atomic import atomic_write, remove_leftovers, write_text
 
+NOISE = np.random.default_rng(0).integers(256, size=(20, 20))
 
-def run(script, path):
-    return subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
+
+def status_of(function):
+    """Call it in a copy of this process."""
+    child = multiprocessing.get_context("fork").Process(target=function)
+    child.start()
+    child.join()
+    return child.exitcode
 
 
 def test_creates_parents_with_ordinary_permissions(tmp_path):
@@ -34,27 +43,18 @@ def test_an_interruption_keeps_the_old_file(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        "atomic.write_text(path, 'x' * 500)",
-        "arrays.write_npy(path, noise)",
-        "arrays.write_npz(path, {'w': noise})",
-        "images.write_png(path, noise)",
-    ],
-)
-def test_a_full_disk_keeps_the_old_file_and_names_it(tmp_path, call):
+def test_a_full_disk_keeps_the_old_file_and_names_it(tmp_path):
     path = tmp_path / "out"
     path.write_text("old")
-    script = f"""
-import resource, sys, numpy
-from mrflearn.io import arrays, images
-from mrflearn.runtime import atomic
-path, noise = sys.argv[1], numpy.random.default_rng(0).integers(256, size=(20, 20))
-resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
-{call}
-"""
-    assert run(script, path).stderr.splitlines()[-1].endswith(f"File too large: '{path}'")
+    contents = {write_text: "x" * 500, write_npy: NOISE, write_npz: {"w": NOISE}, write_png: NOISE}
+
+    def fill():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
+        for write, content in contents.items():
+            with pytest.raises(OSError, match=f"File too large: '{path}'"):
+                write(path, content)
+
+    assert status_of(fill) == 0
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]
 
@@ -63,14 +63,13 @@ def test_what_a_killed_writer_leaves_is_hidden_and_removable(tmp_path):
     path = tmp_path / "sub" / "out"
     write_text(path, "old")
     write_text(path.with_name(".mine.tmp"), "kept")
-    script = """
-import os, sys
-from mrflearn.runtime.atomic import atomic_write
-with atomic_write(sys.argv[1]) as file:
-    file.write(bytes(100_000))
-    os.kill(os.getpid(), 9)
-"""
-    assert run(script, path).returncode == -9
+
+    def die():
+        with atomic_write(path) as file:
+            file.write(bytes(100_000))
+            os.kill(os.getpid(), 9)
+
+    assert status_of(die) == -9
     assert path.read_text() == "old"
     assert len(list(path.parent.glob(".*"))) == 2
     remove_leftovers(path.parent)

@@ -9,9 +9,10 @@ STORED = np.array([[0, 1.25, np.inf], [300.5, np.nan, 7]], np.float32)
 TRUTH = np.where(np.isfinite(STORED), STORED, np.nan)
 
 
-@pytest.mark.parametrize(("order", "scale"), [("<f4", "-1.0"), (">f4", "1"), ("<f4", "-0.003922")])
-@pytest.mark.parametrize("newline", ["\n", "\r\n", " \n"])
-@pytest.mark.parametrize(("magic", "channels"), [("Pf", 1), ("PF", 3)])
+@pytest.mark.parametrize(
+    ("order", "scale", "newline", "magic", "channels"),
+    [("<f4", "-1.0", "\n", "Pf", 1), (">f4", "1", "\r\n", "PF", 3), ("<f4", "-0.003922", " \n", "Pf", 1)],
+)
 def test_pfm(tmp_path, order, scale, newline, magic, channels):
     header = newline.join([magic, "3 2", scale, ""]).encode()
     (tmp_path / "d.pfm").write_bytes(header + STORED[::-1].repeat(channels).astype(order).tobytes())

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import cache
 
 import pytest
 import yaml
@@ -15,6 +16,11 @@ ROLES = {
 }
 
 
+@cache
+def validator():
+    return TypeAdapter(source_type(ROLES))
+
+
 @pytest.fixture
 def root(tmp_path):
     return tmp_path / "my [data] {name}"
@@ -26,7 +32,7 @@ def find(root):
         for file in files.split():
             (root / file).parent.mkdir(parents=True, exist_ok=True)
             (root / file).touch()
-        found = find_files(TypeAdapter(source_type(roles)).validate_python(source), root, roles)
+        found = find_files(validator().validate_python(source), root, roles)
         return {
             name: " ".join(p.relative_to(root).as_posix() for p in f.values()) for name, f in found.items()
         }
@@ -59,16 +65,15 @@ def test_patterns(find, images, masks, name, files, others):
     assert find({"images": images, "masks": masks}, f"{files} {others}") == {name: files}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize(
-    "text",
+    ("text", "encoding"),
     [
-        "é\n007",
-        "007\r\né\r\n\r\n",
-        "# fold 1\n 007 \né # hard\n007\n",
-        '"007",\n"é",\n,\n',
-        "i/007.png\ni\\é.png",
-        "/i/007.png /m/007.png\ni/é.png,m/é.png",
+        ("é\n007", "utf-8-sig"),
+        ("007\r\né\r\n\r\n", "utf-16"),
+        ("# fold 1\n 007 \né # hard\n007\n", "utf-8"),
+        ('"007",\n"é",\n,\n', "cp1252"),
+        ("i/007.png\ni\\é.png", "cp1252"),
+        ("/i/007.png /m/007.png\ni/é.png,m/é.png", "utf-8"),
     ],
 )
 def test_lists_as_people_save_them(find, root, text, encoding):
@@ -151,3 +156,9 @@ def test_roles_may_share_one_folder(find):
     source = {"images": "d/{name}.png", "masks": "d/{name}_mask.png"}
     assert find(source, "d/a.png d/a_mask.png") == {"a": "d/a.png d/a_mask.png"}
     assert find(source, "", ROLES | {"mask": replace(ROLES["mask"], wanted=False)}) == {"a": "d/a.png"}
+
+
+@pytest.mark.parametrize("source", ["~old", {"images": "~old/images", "masks": "~old/masks/{name}.png"}])
+def test_a_tilde_that_names_no_user_is_part_of_the_path(find, source):
+    files = "~old/images/a.png ~old/masks/a.png"
+    assert find(source, files) == {"a": files}

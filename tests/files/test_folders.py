@@ -1,6 +1,6 @@
+import itertools
+
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from mrflearn.io.folders import IMAGE_SUFFIXES, list_files, safe_name
 from mrflearn.runtime.errors import InputError
@@ -31,8 +31,8 @@ def test_ordinary_names_are_unchanged(name):
     assert safe_name(name) == name
 
 
-@given(st.sets(st.text("./\\%2F<\0\né\udc80", max_size=4)))
-def test_odd_names_stay_distinct_and_inside(names):
+def test_odd_names_stay_distinct_and_inside():
+    names = {"".join(signs) for n in range(4) for signs in itertools.product("./\\%2F<\0\né\udc80", repeat=n)}
     names |= {"", "..", "../x", "a/b", "a%2Fb", "é" * 300, "é" * 301}
     stems = {safe_name(name) for name in names}
     assert len(stems) == len(names)

@@ -2,11 +2,10 @@
 
 import io
 import os
+import random
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 from mrflearn.io.arrays import read_npy, read_npz
@@ -59,25 +58,28 @@ FORMATS = {
     ),
 }
 WORDS = [b"-1", b"0", b"9" * 12, b"9" * 5000, b"1e999", b"nan", b"*a", b"\xff\xff\xff\xff", "²".encode()]
-INSERTS = st.binary(max_size=3) | st.sampled_from(WORDS + [bytes([c]) for c in b"\n\t ,;.#\"'[{:!%-"])
+SIGNS = [bytes([c]) for c in b"\n\t ,;.#\"'[{:!%-"]
+
+
+def damaged(content, rng):
+    for _ in range(rng.randint(1, 3)):
+        insert = rng.choice([rng.randbytes(rng.randint(0, 3)), rng.choice(WORDS + SIGNS)])
+        start, removed = rng.randint(0, len(content)), rng.choice([len(insert), 0, 1, len(content)])
+        content = content[:start] + insert + content[start + removed :]
+    return content
 
 
 @pytest.mark.parametrize("name", FORMATS)
-@given(data=st.data())
-def test_damaged_files(tmp_path_factory, name, data):
-    content, read, is_sound = FORMATS[name]
-    for insert in data.draw(st.lists(INSERTS, min_size=1, max_size=3)):
-        start = data.draw(st.integers(0, len(content)))
-        removed = data.draw(st.sampled_from([len(insert), 0, 1, len(content)]))
-        content = content[:start] + insert + content[start + removed :]
-    path = tmp_path_factory.getbasetemp() / "damaged"
-    path.write_bytes(content)
-    try:
-        result = read(path)
-    except InputError as error:
-        assert str(path) in str(error)
-    else:
-        assert is_sound(result)
+def test_damaged_files(tmp_path, name):
+    (content, read, is_sound), rng = FORMATS[name], random.Random(0)
+    for i in range(40):
+        (path := tmp_path / str(i)).write_bytes(damaged(content, rng))
+        try:
+            result = read(path)
+        except InputError as error:
+            assert str(path) in str(error)
+        else:
+            assert is_sound(result), path.read_bytes()
 
 
 @pytest.mark.parametrize("name", FORMATS)

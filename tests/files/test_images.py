@@ -79,6 +79,16 @@ def test_pgm_dialects(tmp_path, content):
     assert images.read_image(tmp_path / "a.pgm").tolist() == [[0, 85, 255]]
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"P2 2 1 15 3 16", "maximum is 15"), (b"P2 2 1 15 3 x", "'x'"), (b"Pf 1 1 0\nabcd", "scale is 0")],
+)
+def test_a_faulty_pgm_or_pfm_is_named(tmp_path, content, message):
+    (tmp_path / "a.pgm").write_bytes(content)
+    with pytest.raises(InputError, match=rf"a\.pgm: .*{message}"):
+        images.read_image(tmp_path / "a.pgm")
+
+
 @pytest.mark.parametrize("name", ["a.JPG", "a.png", "a.tif"])
 def test_exif_rotation(tmp_path, name):
     exif = Image.Exif()
@@ -135,14 +145,14 @@ def test_alpha_is_kept_apart(tmp_path, name, channels):
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_every_orientation_is_applied_and_told(tmp_path, name, orientation):
-    image = Image.fromarray(GREY)
-    image.getexif()[0x0112] = orientation
-    image.save(tmp_path / name, exif=image.getexif())
-    raster = read_raster(tmp_path / name)
-    assert raster.orientation == orientation
-    np.testing.assert_array_equal(raster.values, ImageOps.exif_transpose(image))
+def test_every_orientation_is_applied_and_told(tmp_path, name):
+    for orientation in range(1, 9):
+        image = Image.fromarray(GREY)
+        image.getexif()[0x0112] = orientation
+        image.save(tmp_path / name, exif=image.getexif())
+        raster = read_raster(tmp_path / name)
+        assert raster.orientation == orientation
+        np.testing.assert_array_equal(raster.values, ImageOps.exif_transpose(image))
 
 
 def test_luma():

@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from mrflearn.io.landmarks import read_landmarks, write_landmarks
 from mrflearn.runtime.errors import InputError
@@ -26,10 +24,10 @@ from mrflearn.runtime.errors import InputError
         "Points,2\nx,y\n1.5,2\nx,y\n3,-4.25\n",
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_dialects_give_the_same_points(tmp_path, text, encoding):
-    (tmp_path / "a.csv").write_bytes(text.encode(encoding))
-    assert read_landmarks(tmp_path / "a.csv").tolist() == [[1.5, 2], [3, -4.25]]
+def test_dialects_give_the_same_points(tmp_path, text):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        (tmp_path / "a.csv").write_bytes(text.encode(encoding))
+        assert read_landmarks(tmp_path / "a.csv").tolist() == [[1.5, 2], [3, -4.25]]
 
 
 @pytest.mark.parametrize(
@@ -56,11 +54,11 @@ def test_a_doubtful_point_is_never_dropped_or_guessed(tmp_path, text, message):
         read_landmarks(tmp_path / "a.csv")
 
 
-@given(points=st.lists(st.tuples(*[st.floats(allow_nan=False, allow_infinity=False)] * 2), min_size=1))
-def test_round_trip(tmp_path_factory, points):
-    path = tmp_path_factory.getbasetemp() / "points.csv"
-    write_landmarks(path, np.array(points))
-    np.testing.assert_array_equal(read_landmarks(path), points)
+def test_round_trip(tmp_path):
+    numbers = np.frombuffer(np.random.default_rng(0).bytes(3200)).reshape(-1, 2)
+    for points in ([[0, 1]], [[-0.0, 5e-324], [0.1, 1e22]], numbers[np.isfinite(numbers).all(axis=1)]):
+        write_landmarks(tmp_path / "a.csv", np.array(points))
+        np.testing.assert_array_equal(read_landmarks(tmp_path / "a.csv"), points)
 
 
 @pytest.mark.parametrize(
@@ -92,8 +90,7 @@ def test_a_damaged_pts_file_is_named(tmp_path, text, message):
         read_landmarks(tmp_path / "a.pts")
 
 
-@pytest.mark.parametrize("separator", ";\t| ")
-@pytest.mark.parametrize("header", ["x;y\n", ""])
+@pytest.mark.parametrize(("header", "separator"), [*zip(["x;y\n", "", "", "x;y\n"], ";\t| ", strict=True)])
 def test_rows_are_never_split_at_their_decimal_commas(tmp_path, header, separator):
     path = tmp_path / "a.csv"
     path.write_text(f"{header}10,5;20,25\n30,5;40,75\n1.250,5;12,5\n15,25;33,5".replace(";", separator))

@@ -1,19 +1,18 @@
+import random
+
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from mrflearn.io.reading import read_text
 from mrflearn.runtime.errors import InputError
 
 
-@given(
-    st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"), min_size=1),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
-)
-def test_unicode_is_never_taken_for_another_encoding(tmp_path_factory, text, encoding):
-    path = tmp_path_factory.getbasetemp() / "text"
-    path.write_bytes(text.encode(encoding))
-    assert read_text(path, 2**20) == text
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_unicode_is_never_taken_for_another_encoding(tmp_path, encoding):
+    rng, ranges = random.Random(0), [(14, 0x80), (0x80, 0x100), (0x100, 0xD800), (0x10000, 0x110000)]
+    for length in [1, 2, 3, 8, 30] * 4:
+        text = "".join(chr(rng.randrange(*rng.choice(ranges))) for _ in range(length))
+        (tmp_path / "text").write_bytes(text.encode(encoding))
+        assert read_text(tmp_path / "text", 2**20) == text
 
 
 @pytest.mark.parametrize("text", ["é", "ÀÉÎÕÜ", "5 € – “x”"])

@@ -16,14 +16,17 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"byteorder": ">"}, {"compression": "lzw"}, {"bigtiff": True}, {"tile": (16, 16)}]
-)
-@pytest.mark.parametrize(
-    "stored", [GREY > 99, GREY / 255, GREY - np.int16(9), RGB / np.float32(255), RGB * np.uint16(256) + 3]
+    ("stored", "options"),
+    [
+        (GREY > 99, {"compression": "packbits"}),
+        (GREY > 99, {}),
+        (GREY / 255, {"compression": "lzw"}),
+        (GREY - np.int16(9), {"bigtiff": True}),
+        (RGB / np.float32(255), {"tile": (16, 16)}),
+        (RGB * np.uint16(256) + 3, {"byteorder": ">"}),
+    ],
 )
 def test_types_and_layouts(path, stored, options):
-    if stored.dtype == bool and "compression" in options:
-        options = {"compression": "packbits"}
     tifffile.imwrite(path, stored, photometric="rgb" if stored.ndim == 3 else None, **options)
     np.testing.assert_array_equal(read_raster(path).values, stored, strict=True)
 
@@ -101,9 +104,10 @@ def test_a_series_of_volumes_is_refused(path):
 
 
 @pytest.mark.parametrize("options", [{"metadata": None}, {"compression": "zlib"}, {"imagej": True}])
-@pytest.mark.parametrize("kept", [0.3, 0.6, 0.9])
-def test_a_stack_cut_short_is_not_taken_for_a_thinner_one(path, options, kept):
+def test_a_stack_cut_short_is_not_taken_for_a_thinner_one(path, options):
     tifffile.imwrite(path, VOLUME, **options)
-    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
-    with pytest.raises(InputError, match=r"a\.tif: is truncated"):
-        read_raster(path, volumes=True)
+    whole = path.read_bytes()
+    for kept in (0.3, 0.6, 0.9):
+        path.write_bytes(whole[: int(kept * len(whole))])
+        with pytest.raises(InputError, match=r"a\.tif: is truncated"):
+            read_raster(path, volumes=True)

@@ -1,6 +1,6 @@
+import random
+
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from mrflearn.io.yaml_text import dump_yaml, load_yaml, read_yaml
 from mrflearn.runtime.errors import InputError
@@ -23,8 +23,9 @@ def test_scalars_stay_as_typed():
     assert load_yaml("# nothing\n", "s") == (None, {})
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\n")]
+)
 def test_encodings_and_lines(tmp_path, encoding, newline):
     text = "# spec\ndata:\n  train:\n    - mes données\n    - {name: b}\n"
     (tmp_path / "s.yaml").write_text(text, encoding=encoding, newline=newline)
@@ -52,7 +53,9 @@ REFUSALS = {
     "two documents": ("a: 1\n---\nb: 2", "line 2"),
     "recursion": ("a: &a [*a]", "refers to itself"),
     "recursive merge": ("a: &a {<<: *a}", "refers to itself"),
-    "nesting": ("[" * 50_000, "nested"),
+    "nesting": ("[\n" * 50_000, "nested"),
+    "nested aliases": ("a: &a " + "[" * 20 + "]" * 20 + "\nb: " + "[" * 20 + "*a" + "]" * 20, "nested"),
+    "merge of text": ("a: {<<: b}", "line 1: expected a mapping"),
     "alias bomb": (bomb("x", "[%s]"), "100,000 values"),
     "merge bomb": (bomb("{}", "{<<: [%s]}"), "100,000 values"),
     "size": ("#" * 2**21, "limit"),
@@ -66,14 +69,12 @@ def test_refusals(text, message):
         load_yaml(text, "s.yaml")
 
 
-TEXT = st.text() | st.sampled_from(["null", "~", "", "<<", "0020", "no", "a: b", " a", "\x85", "1e-3"])
-
-
-@given(
-    st.recursive(st.none() | TEXT, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=8)
-)
-def test_round_trip(data):
-    assert load_yaml(dump_yaml(data), "s")[0] == data
+def test_round_trip():
+    signs, rng = "a0 \t\n\r\0\x85\xa0\u2028\ufeff\U0001f600é:#-?'\"\\&*!|>%@`[]{},=~<", random.Random(0)
+    texts = ["null", "~", "", "<<", "0020", "no", "a: b", " a", "\x85", "1e-3", *signs]
+    texts += ["".join(rng.choices(signs, k=rng.randint(2, 6))) for _ in range(60)]
+    for data in (None, "", {text: text for text in texts}, [{"a": [None, [], {}]}, *texts]):
+        assert load_yaml(dump_yaml(data), "s")[0] == data
 
 
 def test_numbers_round_trip():

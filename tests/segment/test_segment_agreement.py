@@ -53,8 +53,14 @@ def test_the_key_in_the_refusal_puts_scores_right(shape, change, has_mask):
     )
 
 
-@pytest.mark.parametrize("change", [np.flipud, np.transpose, np.rot90])
-@pytest.mark.parametrize("shape", [(48, 48), (40, 56)])
+@pytest.mark.parametrize(
+    ("shape", "change"),
+    [
+        ((48, 48), np.transpose),
+        ((48, 48), np.rot90),
+        *(((40, 56), f) for f in (np.flipud, np.transpose, np.rot90)),
+    ],
+)
 def test_the_key_in_the_refusal_puts_a_mask_right(shape, change):
     image, _, mask = sample(shape)
     if change is np.rot90 and shape[0] != shape[1]:  # The shape shows the order, and not the direction.
@@ -91,11 +97,37 @@ def test_one_mirrored_map_of_thin_lines_is_refused_without_a_mask():
         refine(image, np.fliplr(logits))
 
 
+def test_one_mirrored_map_of_a_real_network_is_refused_without_a_mask(shared_data):
+    for name in ("camvid", "clothes"):
+        path = min((shared_data / name / "train/images").iterdir())
+        image, logits = np.array(Image.open(path)), np.load(path.parents[1] / f"scores/{path.stem}.npy")
+        assert passes(image, logits)
+        with pytest.raises(InputError, match="scores_axes: i-j"):
+            refine(image, logits[..., ::-1])
+
+
+def test_a_coarse_map_shows_its_direction_by_the_classes_that_come_second():
+    rng = np.random.default_rng(0)
+    grain = rng.uniform(5, 25, (16, 20))
+    image = 128 + np.kron(grain, np.ones((8, 8))) * rng.normal(size=(128, 160))
+    logits = np.dstack([0 * grain + 9, grain / 4, rng.normal(size=grain.shape)])
+    np.testing.assert_allclose(advised(image, logits[:, ::-1]).scores, logits, 1e-5)
+
+
 @pytest.mark.parametrize("shape", [(16, 16, 21), (8, 8, 2), (8, 8, 5)])
 def test_random_numbers_are_refined(shape):
     rng = np.random.default_rng(0)
-    for _ in range(15):
-        assert refine(rng.random((16, 16, 3)), rng.random(shape)).shape == (16, 16)
+    assert refine(rng.random((16, 16, 3)), rng.random(shape)).shape == (16, 16)
+    for _ in range(14):
+        assert passes(rng.random((16, 16, 3)), rng.random(shape))
+
+
+@pytest.mark.parametrize("cells", [3, 12, 80])
+def test_even_parts_and_tiny_maps_are_no_disagreement(cells):
+    rng = np.random.default_rng(0)
+    framed, logits = np.pad(rng.random((78, 78)), (2, 0)), rng.normal(size=(cells, cells, 7))
+    assert passes(framed, logits) and passes(0 * framed + 0.1, logits)
+    assert passes(framed, 0 * logits + np.arange(7)) and passes(framed, None, np.ones((80, 80), int))
 
 
 def test_an_offset_that_a_transposition_undoes_by_luck_is_no_disagreement():

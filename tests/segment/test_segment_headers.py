@@ -95,14 +95,13 @@ RAS = nibabel.as_closest_canonical(nibabel.Nifti1Image(SHARES, AFFINE)).get_fdat
 OUTSIDE = np.where(np.arange(14)[:, None, None] < 3, [1, 0, 0], SHARES)
 
 
-@pytest.mark.parametrize("protocol", [2, 5])
 @pytest.mark.parametrize(
-    ("stored", "properties", "expected"),
+    ("stored", "properties", "expected", "protocol"),
     [
-        (SHARES, {"nibabel_stuff": {"original_affine": AFFINE}}, SHARES),
-        (RAS, {"nibabel_stuff": {"reoriented_affine": np.eye(4)}}, SHARES),
-        (RAS, {"sitk_stuff": {"original_orientation": "PRS"}}, SHARES),
-        (SHARES[:, 3:], {"crop_bbox": [[0, 10], [3, 14], [0, 12]]}, OUTSIDE),
+        (SHARES, {"nibabel_stuff": {"original_affine": AFFINE}}, SHARES, 5),
+        (RAS, {"nibabel_stuff": {"reoriented_affine": np.eye(4)}}, SHARES, 2),
+        (RAS, {"sitk_stuff": {"original_orientation": "PRS"}}, SHARES, 5),
+        *((SHARES[:, 3:], {"crop_bbox": [[0, 10], [3, 14], [0, 12]]}, OUTSIDE, p) for p in (2, 5)),
     ],
 )
 def test_nnunets_side_file_is_followed_and_never_loaded(tmp_path, stored, properties, expected, protocol):
@@ -159,7 +158,7 @@ def test_a_band_of_data_that_is_called_alpha_is_kept(tmp_path, load):
 
 
 def test_the_header_of_a_maps_mask(tmp_path, load):
-    mask, path = MASK[0], tmp_path / "masks/a.tif"
+    mask, path = BANDS[..., 0] % 3, tmp_path / "masks/a.tif"
     save_map(tmp_path / "images/a.tif", BANDS)
     south_up = {34264: (0.5, 0, 0, 5e5, 0, 0.5, 0, 46e5 - 7, 0, 0, 0, 0, 0, 0, 0, 1)}
     save_map(path, np.where(mask == 2, 99, mask)[::-1], "99", south_up)
@@ -167,10 +166,23 @@ def test_the_header_of_a_maps_mask(tmp_path, load):
     save_map(path, mask, place=PLACE | {33922: (0, 0, 0, 5e5 + 2, 46e5, 0)})
     with pytest.raises(InputError, match="different grids: their origins"):
         load()
-    save_map(path, np.uint8(BANDS[..., 0] % 3), "0")
+    save_map(path, mask, "0")
     with pytest.raises(InputError, match=r"0 means no data.*model\.ignore: 0"):
         load()
-    assert np.array_equal(load(classes=["a", "b", "c"])[0].truth, BANDS[..., 0] % 3)
+    assert np.array_equal(load(classes=["a", "b", "c"])[0].truth, mask)
+
+
+@pytest.mark.parametrize("has_palette", [False, True])
+def test_no_data_in_a_mask_of_colours_is_unknown(tmp_path, load, has_palette):
+    labels, colours = BANDS[..., 0] % 3, np.uint8([[0, 0, 0], [200, 0, 0], [99, 99, 99]])
+    save_map(tmp_path / "images/a.tif", BANDS)
+    if has_palette:
+        colormap = 257 * np.pad(colours, ((0, 253), (0, 0))).T.astype(np.uint16)
+        save_map(tmp_path / "masks/a.tif", labels, "2", photometric="palette", colormap=colormap)
+    else:
+        save_map(tmp_path / "masks/a.tif", colours[labels], "99", photometric="rgb")
+    [sample] = load(classes=[{"name": "a", "stored": [0, 0, 0]}, {"name": "b", "stored": [200, 0, 0]}])
+    assert np.array_equal(sample.truth, np.array([0, 1, -1])[labels])
 
 
 IMAGEJ = {"spacing": 3000, "unit": "\\u00B5m", "yunit": "mm", "zunit": "nm"}

@@ -70,21 +70,24 @@ def gains(
 
     def is_settled(role: str) -> bool:
         own = [gain for question, gain in found.items() if question.role == role]
-        return own[0].before > _PLAIN or any(gain.is_clear for gain in own)
+        return any(gain.before > _PLAIN or gain.is_clear for gain in own)
 
     # Scribbles have outlines of their own.
     if truth is not None and np.mean(probed(truth, grid) == UNKNOWN) < 0.5:
-        found |= _gains("mask", ByDetail(image, shape), _turned(options, "mask_axes", truth, shape))
+        if ByDetail.suits(shape, shape):
+            found |= _gains("mask", ByDetail(image, shape), _turned(options, "mask_axes", truth, shape))
         if not is_settled("mask"):
             found |= _gains("mask", ByOutlines(image), _turned(options, "mask_axes", truth, shape))
     if scores is None:
         return found
+    if truth is None and ByDetail.suits(shape, cells := scores.shape[:-1]):
+        found |= _gains(
+            "scores", ByDetail(image, cells), _of_scores(options, scores, place, shape, np.asarray)
+        )
+    # Details agree with either sign.
     may_be_costs = not options.scores and (truth is not None or _least_stands_out(scores))
-    if truth is None:
-        readings = _of_scores(options, scores, place, shape, np.asarray)
-        found |= _gains("scores", ByDetail(image, scores.shape[:-1]), readings)
-        if is_settled("scores") and not may_be_costs:  # A linear rule suits either sign.
-            return found
+    if is_settled("scores") and not may_be_costs:
+        return found
     readings = _of_scores(options, scores, place, shape, despeckled)
     if may_be_costs:
         remedy = "If they are costs, set model.scores: costs. If not, say in that key what they are."
@@ -126,11 +129,10 @@ def follows_stored(
     if np.array_equal(*(probed_labels(view, grid) for view in views)):
         return False
     # The image is asked first, so that a prediction is the same with and without its mask.
-    for judge in (
-        ByDetail(image, part.shape[:2]),
-        ByOutlines(image),
-        *([] if truth is None else [ByMask(truth)]),
-    ):
+    judges: list[Judge] = [ByOutlines(image)] if truth is None else [ByOutlines(image), ByMask(truth)]
+    if ByDetail.suits(image.shape[:-1], part.shape[:2]):
+        judges.insert(0, ByDetail(image, part.shape[:2]))
+    for judge in judges:
         before, after = (measure(planes) for planes, measure in map(judge.of, views))
         if abs(after - before) > judge.clear:
             return after > before

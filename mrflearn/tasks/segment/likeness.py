@@ -45,6 +45,11 @@ class ByDetail(Judge):
     its map. Chance is taken from all shifts of the map, so a few long outlines count for little.
     """
 
+    @staticmethod
+    def suits(shape: Shape, cells: Shape) -> bool:
+        """A small image has no detail between its probes, and a tiny map too few shifts to show chance."""
+        return math.prod(shape) > _PROBES[len(shape)] and math.prod(cells) >= _FEWEST / 2
+
     def __init__(self, image: np.ndarray, cells: Shape) -> None:
         """For an image [*shape, C], and maps of the shape `cells`."""
         self.grid = tuple(map(min, probe_grid(image.shape[:-1], 0.5 if len(cells) == 2 else 1), cells))
@@ -61,13 +66,11 @@ class ByDetail(Judge):
             codes = np.tensordot(codes, shares, (1, -1)) / shares.sum(axis=-1)
         else:
             codes = _CODES.take(values, axis=1, mode="wrap")
-        outlines = sum(_steepness(codes, 0.3, axis) for axis in range(len(self.grid))) ** 0.25
-        planes = _details(np.concatenate([codes, np.asarray(outlines)]))
+        planes = _details(np.stack([*codes, _steepness(codes, 0.3).sum(axis=0) ** 0.25]))
         products = self.spectra[:, None] * np.fft.rfftn(planes, axes=self.axes)
         squares = np.fft.irfftn(products, self.grid, self.axes) ** 2
         chance = np.cbrt(squares.sum(axis=(0, 1)))  # That root of a sum of squares is nearly normal.
-        mean = float(chance.mean())
-        deviation = float(chance.std()) + 1e-4 if chance.size >= _FEWEST / 2 else math.inf
+        mean, deviation = float(chance.mean()), float(chance.std()) + 1e-4
 
         def measure(planes: np.ndarray) -> float:
             correlations = _rows(self.details) @ _rows(planes).T
@@ -86,25 +89,27 @@ class ByOutlines(Judge):
         self.axes = tuple(range(1, image.ndim))
         values = _standardised(probed(image, self.grid))
         self.edges, self.contrasts = _edges(values), _contrasts(values)
-        self.spectra = np.fft.rfftn(self.edges, axes=self.axes).conj()
-        self.power = self._power(self.contrasts)
+        self.spectra, self.power = self._spectra(np.concatenate([self.edges, self.contrasts]))
 
     def of(self, part: np.ndarray, box: Box | None = None) -> Measured:
         codes = _CODES.take(probed_labels(part, self.grid, box), axis=1, mode="wrap")
-        edges, contrasts = _edges(codes), _contrasts(codes)
+        planes, count = np.concatenate([_edges(codes), _contrasts(codes)]), len(self.edges)
         # The variance of the agreement over all shifts of the labels follows from the spectra.
-        products = (self.spectra * np.fft.rfftn(edges, axes=self.axes)).sum(axis=0)
-        variance = np.vdot(products, products).real + np.vdot(self.power, self._power(contrasts))
+        spectra, power = self._spectra(planes)
+        products = (self.spectra.conj() * spectra).sum(axis=0)
+        variance = np.vdot(products, products).real + np.vdot(self.power, power)
         deviation = math.sqrt(2 * variance) / codes[0].size + 1e-4
 
         def measure(planes: np.ndarray) -> float:
-            covariance = _rows(self.contrasts) @ _rows(planes[len(edges) :]).T
-            return float(np.vdot(self.edges, planes[: len(edges)]) + np.linalg.norm(covariance)) / deviation
+            covariance = _rows(self.contrasts) @ _rows(planes[count:]).T
+            return float(np.vdot(self.edges, planes[:count]) + np.linalg.norm(covariance)) / deviation
 
-        return np.concatenate([edges, contrasts]), measure
+        return planes, measure
 
-    def _power(self, planes: np.ndarray) -> np.ndarray:
-        return (abs(np.fft.rfftn(planes, axes=self.axes)) ** 2).sum(axis=0)
+    def _spectra(self, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those of the edges, and the power of the contrasts."""
+        spectra, count = np.fft.rfftn(planes, axes=self.axes), len(self.edges)
+        return spectra[:count], (abs(spectra[count:]) ** 2).sum(axis=0)
 
 
 class ByMask(Judge):
@@ -149,6 +154,8 @@ def probe_grid(shape: Shape, share: float = 1) -> Shape:
 
 
 def probed(values: np.ndarray, grid: Shape, box: Box | None = None) -> np.ndarray:
+    if values.shape[: len(grid)] == grid and not box:
+        return values
     places = zip(_places(values.shape, grid, box), values.shape, strict=False)
     return values[np.ix_(*(along.clip(0, side - 1) for along, side in places))]
 
@@ -221,9 +228,8 @@ def _edges(planes: np.ndarray) -> np.ndarray:
     """[blurs × axes, *grid] of length 1: where planes change more than they do nearby."""
     edges, blurs = [], (0.3, 1.0, 2.0)
     for blur in blurs:
-        for across in range(planes.ndim - 1):
-            strength = _steepness(planes, blur, across) ** 0.25
-            edges.append(strength - _blurred(strength, 3 * max(blur, 0.7)))
+        strength = _steepness(planes, blur) ** 0.25
+        edges.append(strength - _blurred(strength, 3 * max(blur, 0.7)))
     stacked = np.concatenate(edges).reshape(len(blurs), -1)
     lengths = np.linalg.norm(stacked, axis=1, keepdims=True) * math.sqrt(len(blurs))
     # What rounding leaves of an even picture is no outline.
@@ -236,9 +242,9 @@ def _contrasts(planes: np.ndarray) -> np.ndarray:
     return (rows / max(math.sqrt(np.linalg.norm(rows @ rows.T)), 1)).reshape(planes.shape)
 
 
-def _steepness(planes: np.ndarray, blur: float, axis: int) -> np.ndarray:
-    """[1, *grid]: the squared slope of all planes along an axis of the grid."""
-    return (_blurred(planes, blur, axis) ** 2).sum(axis=0, keepdims=True)
+def _steepness(planes: np.ndarray, blur: float) -> np.ndarray:
+    """[axes, *grid]: the squared slope of all planes along each axis."""
+    return np.stack([(_blurred(planes, blur, axis) ** 2).sum(axis=0) for axis in range(planes.ndim - 1)])
 
 
 def _rows(planes: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from mrflearn.tasks.segment.coding import ScoreSet, distinct_values, one_hot
 from mrflearn.tasks.segment.file_options import FileOptions
 from mrflearn.tasks.segment.layout import readings
 from mrflearn.tasks.segment.masks import Summary, mask_labels, survey_masks
-from mrflearn.tasks.segment.scene import Scene, arranged_like, make_scene
+from mrflearn.tasks.segment.scene import Peers, Scene, arranged_like, make_scene
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 _PICTURES = (*IMAGE_SUFFIXES, *NIFTI_SUFFIXES)
@@ -38,7 +38,7 @@ _LOOKS, _SLOW_TO_READ = 8, 2**24
 
 @dataclass(frozen=True)
 class _InSet(Entry):
-    peers: ScoreSet | None = None
+    peers: Peers | None = None
 
 
 def find(options: FileOptions, source: Source, root: Path, truth: bool) -> list[Entry]:
@@ -104,8 +104,7 @@ def load(options: FileOptions, entry: Entry, coding: str | None = None) -> Scene
         known=arrays.get("known"),
         dimensions=2 + image.is_volume,
         coding=coding,
-        peers=entry.peers if isinstance(entry, _InSet) else None,
-        masks=entry.settings,
+        peers=entry.peers if isinstance(entry, _InSet) else Peers(masks=entry.settings),
         palette=parts["mask"].palette if "mask" in parts else None,
         unturned=unturned,
         has_nodata="scores" in parts and parts["scores"].nodata is not None,
@@ -234,10 +233,10 @@ def _upright(
 
 
 def _with_peers(options: FileOptions, entries: Sequence[Entry]) -> list[Entry]:
-    peers = ScoreSet(
+    maps = ScoreSet(
         [entry.files for entry in entries if "scores" in entry.files], partial(_arranged, options)
     )
-    return [_InSet(**vars(entry), peers=peers) for entry in entries]
+    return [_InSet(**vars(entry), peers=Peers(maps, entry.settings)) for entry in entries]
 
 
 def _agreeing(options: FileOptions, entries: list[Entry]) -> list[Entry]:

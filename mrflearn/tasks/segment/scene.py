@@ -81,23 +81,31 @@ class Scene(Arrays):
         return (values - low.astype(np.float32)).astype(np.float32) / span.astype(np.float32)
 
 
+@dataclass(frozen=True)
+class Peers:
+    """What `make_scene` needs to know of a sample's set."""
+
+    scores: ScoreSet | None = None
+    masks: Mapping[str, bool] = field(default_factory=dict)  # from `survey_masks`
+    # By image and coding. Training reads a sample many times, and it is judged only the first.
+    judged: dict[tuple[object, str | None], Gains] = field(default_factory=dict)
+
+
 def survey(
     options: FileOptions,
     images: Sequence[np.ndarray],
     scores: Sequence[np.ndarray] | None,
     masks: Sequence[np.ndarray] | None = None,
     name: str = "masks",
-) -> dict[str, Any]:
-    """What `make_scene` needs to know of a sample's set. `name` is what messages call the masks."""
-    settings: dict[str, Any] = {}
+) -> Peers:
+    """Of a set of arrays. `name` is what messages call the masks."""
+    maps = None
     if scores is not None:
-        settings["peers"] = ScoreSet(
-            range(len(scores)), lambda i: arranged_like(options, images[i], scores[i])
-        )
-    if masks is not None:
-        summaries = {f"{name}[{i}]": Summary.of(Raster(mask)) for i, mask in enumerate(masks)}
-        settings["masks"] = survey_masks(summaries, options)
-    return settings
+        maps = ScoreSet(range(len(scores)), lambda i: arranged_like(options, images[i], scores[i]))
+    if masks is None:
+        return Peers(maps)
+    summaries = {f"{name}[{i}]": Summary.of(Raster(mask)) for i, mask in enumerate(masks)}
+    return Peers(maps, survey_masks(summaries, options))
 
 
 def arranged_like(
@@ -117,8 +125,7 @@ def make_scene(
     known: np.ndarray | None = None,
     dimensions: int | None = None,
     coding: str | None = None,
-    peers: ScoreSet | None = None,
-    masks: Mapping[str, bool] | None = None,
+    peers: Peers | None = None,
     palette: np.ndarray | None = None,
     unturned: Collection[str] = (),
     has_nodata: bool = False,
@@ -128,11 +135,10 @@ def make_scene(
 
     image:    [H, W] or [D, H, W], with or without a last axis of channels; or that with its header.
     mask:     stored values, colours, or indices into `palette`. `known` is coded alike.
-    coding:   that of the training scores. `peers` and `masks` are what `survey` says of the sample's set.
+    coding:   that of the training scores.
     unturned: the parts that may lack the image's EXIF turn. `has_nodata` is of the scores' header.
     """
-    origin = Origin() if origin is None else origin
-    origin |= {role: origin[role] for role, part in (("scores", scores), ("mask", mask)) if part is not None}
+    origin, peers = Origin() if origin is None else origin, peers or Peers()
     raster = image if isinstance(image, Raster) else Raster(image)
     if not (dimensions or options.dimensions) and mask is None and _is_batch(raster.values):
         raise InputError(
@@ -143,11 +149,13 @@ def make_scene(
     scene, labels, place = _of_image(options, raster, dimensions, origin), options.stated_labels, 0
     if scores is not None:
         scores, place = arranged(scores, scene.shape, options, origin["scores"])
-        scene = _with_scores(scene, options, scores, coding, peers, has_nodata or scene.valid is not None)
+        scene = _with_scores(
+            scene, options, scores, coding, peers.scores, has_nodata or scene.valid is not None
+        )
         labels = labels if scene.coding == "labels" else scene.labels_needed()
     if mask is not None:
         mask = _as_mask(scene, options, mask, "mask")
-        scene = _with_truth(scene, options, mask, labels, masks or {}, palette)
+        scene = _with_truth(scene, options, mask, labels, peers.masks, palette)
     if known is not None:
         known = _as_mask(scene, options, known, "known")
         scene = replace(scene, known=mask_labels(known, options, labels or MAX_LABELS, origin["known"]))
@@ -158,9 +166,11 @@ def make_scene(
         scene = _upright(scene, role, raster.orientation)
     if scene.valid is not None and scene.truth is not None:
         scene.truth[~scene.valid] = UNKNOWN
-    found = agreement.gains(options, scene.image, scene.truth, scene.scores, place)
-    agreement.require_agreement(found, origin)
-    return replace(scene, gains=found)
+    if (key := (origin["image"], scene.coding)) not in peers.judged:
+        found = agreement.gains(options, scene.image, scene.truth, scene.scores, place)
+        agreement.require_agreement(found, origin)
+        peers.judged[key] = found
+    return replace(scene, gains=peers.judged[key])
 
 
 def _of_image(options: FileOptions, raster: Raster, dimensions: int | None, origin: Origin) -> Scene:

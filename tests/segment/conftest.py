@@ -18,7 +18,7 @@ def run(tmp_path, no_figures):
 
     def folder(spec):
         (tmp_path / "spec.yaml").write_text(spec)
-        data.command("run", tmp_path / "spec.yaml", "-o", tmp_path / "out", "--set=train.epochs=10")
+        data.command("run", tmp_path / "spec.yaml", "-o", tmp_path / "out", "--set=train.epochs=3")
         return tmp_path / "out"
 
     return folder

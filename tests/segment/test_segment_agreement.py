@@ -1,6 +1,7 @@
 """Parts of a sample that disagree are refused with the key that puts them right."""
 
 import re
+from functools import cache
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from mrflearn.tasks.segment.scene import make_scene
 COLOURS = np.array([[90, 90, 150], [150, 90, 90], [90, 150, 90]])
 
 
+@cache
 def sample(shape=(48, 48), seed=0, noise=0.7):
     """An image, its logits and its mask."""
     rng = np.random.default_rng(seed)
@@ -97,13 +99,14 @@ def test_one_mirrored_map_of_thin_lines_is_refused_without_a_mask():
         refine(image, np.fliplr(logits))
 
 
-def test_one_mirrored_map_of_a_real_network_is_refused_without_a_mask(shared_data):
-    for name in ("camvid", "clothes"):
-        path = min((shared_data / name / "train/images").iterdir())
-        image, logits = np.array(Image.open(path)), np.load(path.parents[1] / f"scores/{path.stem}.npy")
-        assert passes(image, logits)
-        with pytest.raises(InputError, match="scores_axes: i-j"):
-            refine(image, logits[..., ::-1])
+@pytest.mark.parametrize("name", ["camvid", "clothes"])
+def test_one_mirrored_map_of_a_real_network_is_refused(shared_data, name):
+    """A person's mask is too nearly symmetric to show it."""
+    path = min((shared_data / name / "train/images").iterdir())
+    image, logits = np.array(Image.open(path)), np.load(path.parents[1] / f"scores/{path.stem}.npy")
+    mask = np.array(Image.open(path.parents[1] / f"masks/{path.stem}.png")) if name == "clothes" else None
+    assert passes(image, logits, mask)
+    np.testing.assert_array_equal(advised(image, logits[..., ::-1], mask).scores, logits.transpose(1, 2, 0))
 
 
 def test_a_coarse_map_shows_its_direction_by_the_classes_that_come_second():
@@ -134,16 +137,14 @@ def test_an_offset_that_a_transposition_undoes_by_luck_is_no_disagreement():
     mask = np.pad(np.ones((20, 20), int), ((12, 32), (15, 29)))
     logits = 4.0 * np.roll(mask, (3, -3), (0, 1)) - 2
     assert np.mean(refine(200 * mask, logits) == mask) > 0.9
-    assert (
-        Segmenter().fit([200 * mask], [mask], scores=[logits]).score([200 * mask], [mask], scores=[logits])
-        > 0.9
-    )
+    assert passes(200 * mask, logits, mask)
 
 
 def test_a_network_that_takes_one_class_for_another_is_learned_from():
     image, logits, mask = sample()
     logits = np.dstack([logits, logits[..., 2] + 2])
-    assert Segmenter().fit([image], [mask], scores=[logits]).score([image], [mask], scores=[logits]) > 0.9
+    model = Segmenter().fit([image], [mask], scores=[logits])
+    assert model.score([image], [mask], scores=[logits]) > 0.9
 
 
 @pytest.mark.parametrize("has_mask", [True, False])

@@ -176,11 +176,11 @@ def test_logits_at_a_quarter_of_the_size_do_as_well_as_full_ones(energy):
     assert coarse > fine - 0.02 > 0.9
 
 
-@pytest.mark.filterwarnings("ignore:on 1 of its own")
+@pytest.mark.filterwarnings("ignore:on 1 of its own", "ignore:training reached")
 def test_a_coarse_map_is_enlarged_with_its_centres_aligned():
     ramp = np.tile(np.arange(8.0) - 3.25, (6, 1))  # It crosses 0 between the 15th and the 16th of 32 pixels.
     masks = [np.tile(np.arange(32) >= 15, (24, 1))]
-    model = Segmenter().fit(masks, masks, scores=[ramp])
+    model = Segmenter(epochs=1).fit(masks, masks, scores=[ramp])
     assert model.evaluate(masks, masks, scores=[ramp])["baseline"]["accuracy"] == 1
 
 

@@ -1,12 +1,12 @@
 """Whether the parts of a sample agree, or would agree far better if one of them were read in another way.
 
-Each part is looked at on a small grid of probes. Scores are compared with their mask if they have one, and
-otherwise, like a mask, with the image. A weak network agrees badly in every reading, so only a gain counts.
+Each part is looked at on a small grid of probes. The judges in likeness.py are asked in turn, until one is
+sure. A weak network agrees badly in every reading, so only a gain counts.
 """
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,9 +27,6 @@ from mrflearn.tasks.segment.likeness import (
     probed,
     probed_labels,
 )
-
-# Where details agree this well, the image is not asked about its outlines.
-_PLAIN = 6
 
 
 class Gain(NamedTuple):
@@ -68,32 +65,33 @@ def gains(
     if not (grid := probe_grid(shape := image.shape[:-1])):
         return found
 
-    def is_settled(role: str) -> bool:
-        own = [gain for question, gain in found.items() if question.role == role]
-        return any(gain.before > _PLAIN or gain.is_clear for gain in own)
+    def ask(role: str, judge: Judge, readings: Iterable[_Reading]) -> bool:
+        """Whether that settles it, one way or the other."""
+        found.update(own := _gains(role, judge, readings))
+        return any(gain.before > judge.plain or gain.is_clear for gain in own.values())
 
     # Scribbles have outlines of their own.
     if truth is not None and np.mean(probed(truth, grid) == UNKNOWN) < 0.5:
-        if ByDetail.suits(shape, shape):
-            found |= _gains("mask", ByDetail(image, shape), _turned(options, "mask_axes", truth, shape))
-        if not is_settled("mask"):
-            found |= _gains("mask", ByOutlines(image), _turned(options, "mask_axes", truth, shape))
+        masks = [*_turned(options, "mask_axes", truth, shape)]
+        if not (ByDetail.suits(shape, shape) and ask("mask", ByDetail(image, shape), masks)):
+            ask("mask", ByOutlines(image), masks)
     if scores is None:
         return found
-    if truth is None and ByDetail.suits(shape, cells := scores.shape[:-1]):
-        found |= _gains(
+    negated = []
+    if not options.scores and (truth is not None or _least_stands_out(scores)):
+        remedy = "If they are costs, set model.scores: costs. If not, say in that key what they are."
+        negated = [
+            _Reading(probed(scores, grid).argmin(axis=-1), {(): ("with the other sign", remedy)}, 0.15)
+        ]
+    labels = itertools.chain(_of_scores(options, scores, place, shape, despeckled), negated)
+    is_settled = truth is not None and ask("scores", ByMask(truth), labels)
+    if not is_settled and ByDetail.suits(shape, cells := scores.shape[:-1]):
+        is_settled = ask(
             "scores", ByDetail(image, cells), _of_scores(options, scores, place, shape, np.asarray)
         )
-    # Details agree with either sign.
-    may_be_costs = not options.scores and (truth is not None or _least_stands_out(scores))
-    if is_settled("scores") and not may_be_costs:
-        return found
-    readings = _of_scores(options, scores, place, shape, despeckled)
-    if may_be_costs:
-        remedy = "If they are costs, set model.scores: costs. If not, say in that key what they are."
-        negated = _Reading(probed(scores, grid).argmin(axis=-1), {(): ("with the other sign", remedy)}, 0.15)
-        readings = itertools.chain(readings, [negated])
-    return found | _gains("scores", ByOutlines(image) if truth is None else ByMask(truth), readings)
+    if truth is None and (negated or not is_settled):  # Details agree with either sign.
+        ask("scores", ByOutlines(image), labels)
+    return found
 
 
 def require_agreement(found: Gains, origin: Mapping[str, object]) -> None:
@@ -146,7 +144,7 @@ class _Reading(NamedTuple):
     box: Box | None = None
 
 
-def _gains(role: str, judge: Judge, readings: Iterator[_Reading]) -> Gains:
+def _gains(role: str, judge: Judge, readings: Iterable[_Reading]) -> Gains:
     """The first reading, unflipped, is the one that stands."""
     found: dict[Question, Gain] = {}
     before = shifted = standing = None

@@ -26,6 +26,7 @@ class Judge(ABC):
     """Unless a judge says otherwise, agreement is in standard deviations of what chance gives."""
 
     grid: Shape
+    plain = 6.0  # Beyond this, no further judge is asked.
     ample = 8.0  # Beyond this, only the readings that are cheap or likely are tried.
     clear = 2.5  # The difference that decides between two readings of which one is known to be right.
     rise = 0.4  # The least gain, as a share of the agreement that there is.
@@ -115,7 +116,7 @@ class ByOutlines(Judge):
 class ByMask(Judge):
     """Cohen's κ."""
 
-    ample = 0.95
+    plain = ample = 0.95
 
     def __init__(self, truth: np.ndarray) -> None:
         self.grid = probe_grid(truth.shape)

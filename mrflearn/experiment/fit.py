@@ -177,7 +177,7 @@ def main_figures(models: Sequence[Model], samples: Samples, comm: Communicator |
 
     def count(i: int) -> list[Any]:
         with budget.room_for(prediction_bytes(task.size(sample := own[i]))):
-            return task.counts_of(sample, models)
+            return [model.task.counts(sample, model.predict(sample)) for model in models]
 
     rows = [row for part in comm.gather(threads.each(count, range(len(own)))) for row in part]
     return [

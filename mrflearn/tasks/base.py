@@ -243,10 +243,6 @@ class Task(ABC, Generic[Options, Sample, Stats]):
         """The little that `metrics` needs to know of a sample, such as its confusion matrix."""
         return self.score(sample, prediction, None)
 
-    def counts_of(self, sample: Sample, models: "Sequence[Model]") -> list[Any]:
-        """The `counts` of models that differ only in what they learned. A kind may share their work."""
-        return [model.task.counts(sample, model.predict(sample)) for model in models]
-
     def metrics(self, counts: Sequence[Any]) -> dict[str, Any]:
         """The figures of a whole set, as plain values. `main_metric` is among them if any truth is known."""
         return means(counts)

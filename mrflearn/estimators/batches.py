@@ -22,7 +22,7 @@ def members(name: str, batch: Any) -> Sequence[Any]:
     return items
 
 
-class Batch(Sequence[np.ndarray]):
+class ImageList(Sequence[np.ndarray]):
     """The images in the argument `name`. Each becomes an array when it is needed."""
 
     def __init__(self, name: str, batch: Any) -> None:
@@ -45,21 +45,21 @@ class Batch(Sequence[np.ndarray]):
         """Whether each sample is a tuple or list of two arrays."""
         return isinstance(self.items[0], tuple | list) and _is_pair(self.items[0])
 
-    def unzip(self, first: str, second: str) -> tuple["Batch", "Batch"]:
+    def unzip(self, first: str, second: str) -> tuple["ImageList", "ImageList"]:
         """The two sides of pairs, under these names."""
         for i, pair in enumerate(self.items):
             if not _is_pair(pair):
                 came = f"an array of shape {tuple(pair.shape)}" if is_stacked(pair) else type(pair).__name__
                 raise InputError(f"{self.name}[{i}] must be a pair ({first}, {second}) of arrays, not {came}")
         sides = list(zip(*self.items, strict=True))
-        return Batch(first, sides[0]), Batch(second, sides[1])
+        return ImageList(first, sides[0]), ImageList(second, sides[1])
 
 
 def _is_pair(item: Any) -> bool:
     return hasattr(item, "__len__") and len(item) == 2 and all(getattr(x, "ndim", 0) > 1 for x in item)
 
 
-def samples_of(make: Callable[..., Any], **roles: Batch | None) -> Samples:
+def samples_of(make: Callable[..., Any], **roles: ImageList | None) -> Samples:
     """`make(role=array, ..., origin=)` makes each sample. It gets None for a role that has no batch."""
     given = {role: batch for role, batch in roles.items() if batch is not None}
     count = common_length({batch.name: batch for batch in given.values()})

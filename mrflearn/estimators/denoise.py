@@ -7,7 +7,7 @@ import numpy as np
 
 from mrflearn.estimators import batches
 from mrflearn.estimators.base import Estimator
-from mrflearn.estimators.batches import Batch, channels_last
+from mrflearn.estimators.batches import ImageList, channels_last
 from mrflearn.io.entries import Samples
 from mrflearn.tasks.base import Origin
 from mrflearn.tasks.denoise.images import NoisyImage, colour_channels, make_sample
@@ -29,7 +29,7 @@ class Denoiser(Estimator):
 
     def predict(self, noisy: Any) -> Any:
         """The denoised images, in the shape, type and range that they came in."""
-        options, images = self._task().options, Batch("noisy", noisy)
+        options, images = self._task().options, ImageList("noisy", noisy)
         results = self._predict(_samples(options, images), lambda _, p: p.values)
         return batches.like(noisy, [*map(_like_input, results, images)])
 
@@ -43,10 +43,10 @@ class Denoiser(Estimator):
 
 
 def _with_truth(options: DenoiseOptions, noisy: Any, clean: Any, prefix: str = "") -> Samples:
-    return _samples(options, Batch(f"{prefix}noisy", noisy), Batch(f"{prefix}clean", clean))
+    return _samples(options, ImageList(f"{prefix}noisy", noisy), ImageList(f"{prefix}clean", clean))
 
 
-def _samples(options: DenoiseOptions, noisy: Batch, clean: Batch | None = None) -> Samples:
+def _samples(options: DenoiseOptions, noisy: ImageList, clean: ImageList | None = None) -> Samples:
     def make(noisy: np.ndarray, clean: np.ndarray | None, origin: Origin) -> NoisyImage:
         return make_sample(channels_last(noisy), channels_last(clean), options.labels, origin)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mrflearn.estimators import batches
 from mrflearn.estimators.base import Estimator
-from mrflearn.estimators.batches import Batch
+from mrflearn.estimators.batches import ImageList
 from mrflearn.estimators.calls import FilePath, predict_each, stored_model, working
 from mrflearn.experiment.weights import adjusted
 from mrflearn.io.entries import Samples
@@ -115,7 +115,7 @@ class Segmenter(Estimator):
 def _with_truth(
     options: SegmentOptions, form: Form, images: Any, masks: Any, scores: Any = None, prefix: str = ""
 ) -> Samples:
-    return _samples(options, form, images, scores, Batch(f"{prefix}masks", masks), prefix=prefix)
+    return _samples(options, form, images, scores, ImageList(f"{prefix}masks", masks), prefix=prefix)
 
 
 def _samples(
@@ -123,13 +123,13 @@ def _samples(
     form: Form,
     images: Any,
     scores: Any,
-    masks: Batch | None = None,
+    masks: ImageList | None = None,
     known: Any = None,
     prefix: str = "",
 ) -> Samples:
-    images, known = Batch(f"{prefix}images", images), None if known is None else Batch("known", known)
+    images, known = ImageList(f"{prefix}images", images), None if known is None else ImageList("known", known)
     if scores is not None:
-        scores = Batch(f"{prefix}scores", scores)
+        scores = ImageList(f"{prefix}scores", scores)
     elif images.are_pairs():
         images, scores = images.unzip(f"{prefix}images", f"{prefix}scores")
     elif form.scores:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mrflearn.estimators import batches
 from mrflearn.estimators.base import Estimator
-from mrflearn.estimators.batches import Batch, channels_last
+from mrflearn.estimators.batches import ImageList, channels_last
 from mrflearn.estimators.calls import FilePath, predict_each, stored_model, working
 from mrflearn.io.entries import Samples
 from mrflearn.runtime import arguments
@@ -107,14 +107,16 @@ class StereoMatcher(Estimator):
 
 def _with_truth(left: Any, right: Any, truth: Any = None, prefix: str = "") -> Samples:
     right, truth = (None, right) if truth is None else (right, truth)
-    return _samples(left, right, Batch(f"{prefix}disparities", truth), prefix)
+    return _samples(left, right, ImageList(f"{prefix}disparities", truth), prefix)
 
 
-def _samples(left: Any, right: Any, truth: Batch | None = None, prefix: str = "") -> Samples:
+def _samples(left: Any, right: Any, truth: ImageList | None = None, prefix: str = "") -> Samples:
     if right is None:
-        left, right = Batch(f"Without `right`, {prefix}left", left).unzip(f"{prefix}left", f"{prefix}right")
+        left, right = ImageList(f"Without `right`, {prefix}left", left).unzip(
+            f"{prefix}left", f"{prefix}right"
+        )
     else:
-        left, right = Batch(f"{prefix}left", left), Batch(f"{prefix}right", right)
+        left, right = ImageList(f"{prefix}left", left), ImageList(f"{prefix}right", right)
     return batches.samples_of(_pair, left=left, right=right, truth=truth)
 
 

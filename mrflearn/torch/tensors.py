@@ -27,7 +27,7 @@ def grids(costs: torch.Tensor, right: torch.Tensor, down: torch.Tensor) -> list[
     ]
 
 
-def validate(grid: GridCosts, truth: np.ndarray | None = None) -> str:
+def overflow(grid: GridCosts, truth: np.ndarray | None = None) -> str:
     """What shows that a field's costs have overflowed, if anything does."""
     if not (np.abs(grid.unary.min(axis=1)) < _LARGEST).all():
         return "costs must be finite, or inf for some of a pixel's labels; a pixel has NaN, -inf or only inf"

@@ -327,8 +327,10 @@ def test_a_mistake_is_named(name, spoil, message):
 
 
 def test_a_wrong_option_is_named():
-    with pytest.raises(ValueError, match=r"(?s)reduction.*'mean'.*total"):
+    with pytest.raises(InputError, match=r"reduction: 'total' is not valid.*mean"):
         MaxMarginLoss("total")
+    with pytest.raises(InputError, match="Did you mean 'iterations'"):
+        decode(*problem(0, 2, 2)[:3], iteration=3)
 
 
 @pytest.mark.filterwarnings("ignore::mrflearn.ResultWarning")

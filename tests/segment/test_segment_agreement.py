@@ -13,6 +13,7 @@ from mrflearn import Segmenter, refine
 from mrflearn.io.images import write_png
 from mrflearn.io.raster import upright
 from mrflearn.runtime.errors import InputError
+from mrflearn.tasks.segment.checks import codings_of
 from mrflearn.tasks.segment.file_options import FileOptions
 from mrflearn.tasks.segment.scene import make_scene
 
@@ -235,6 +236,14 @@ def test_masks_that_number_the_classes_otherwise_than_the_scores(numbers, messag
     images, logits, masks = zip(*(sample(seed=seed) for seed in range(2)), strict=True)
     with pytest.raises(InputError, match=message):
         Segmenter().fit(images, [np.array(numbers)[mask] for mask in masks], scores=logits)
+
+
+def test_two_classes_that_are_mistaken_prove_nothing_in_one_sample():
+    images, logits, masks = zip(*(sample(seed=seed) for seed in range(3)), strict=True)
+    swapped = [values[..., [0, 2, 1]] for values in logits]
+    with pytest.raises(InputError, match=r"values \[0, 2, 1\]"):
+        Segmenter().fit(images, masks, scores=swapped)
+    assert codings_of([make_scene(FileOptions(), images[0], swapped[0], masks[0])])["coding"] == "logits"
 
 
 def write_turned(folder, orientation, image, mask, follows_stored):

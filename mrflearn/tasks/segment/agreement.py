@@ -124,7 +124,7 @@ def follows_stored(
     if not (grid := probe_grid(image.shape[:-1])):
         return None
     views = part, upright(part, orientation)
-    if np.array_equal(*(probed_labels(view, grid) for view in views)):
+    if np.array_equal(probed_labels(views[0], grid), probed_labels(views[1], grid)):
         return False
     # The image is asked first, so that a prediction is the same with and without its mask.
     judges: list[Judge] = [ByOutlines(image)] if truth is None else [ByOutlines(image), ByMask(truth)]
@@ -153,7 +153,7 @@ def _gains(role: str, judge: Judge, readings: Iterable[_Reading]) -> Gains:
             continue
         planes, measure = judge.of(part, box)
         for flip, text in flips.items():
-            after = measure(np.flip(planes, [axis + 1 for axis in flip]))
+            after = measure(np.flip(planes, tuple(axis + 1 for axis in flip)))
             if before is None or standing is None:
                 before, standing = after, (planes, measure)
             gain = Gain(before, after, judge.needed(before, 1 if flip else doubt))

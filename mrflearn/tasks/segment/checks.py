@@ -49,7 +49,7 @@ def codings_of(samples: Sequence[Scene]) -> dict[str, Any]:
     )
     require_agreement_of_set(gains)
     if any(codings):
-        _require_same_classes(summed(matrices), samples[next(i for i, c in enumerate(codings) if c)])
+        _require_same_classes(matrices, samples[next(i for i, c in enumerate(codings) if c)])
     colours = {label: colour for palette in palettes for label, colour in palette.items()}
     palette = [colours.get(label, [-1] * 3) for label in range(max(colours, default=-1) + 1)]
     widths = [spread for spread in spreads if spread]
@@ -69,8 +69,9 @@ def _confusion(sample: Scene) -> np.ndarray:
     return confusion(probed_labels(sample.truth, grid), probed_labels(sample.scores, grid))
 
 
-def _require_same_classes(matrix: np.ndarray, first: Scene) -> None:
+def _require_same_classes(matrices: Sequence[np.ndarray], first: Scene) -> None:
     """Refuse a set whose masks number the classes otherwise than its scores. One sample may just be hard."""
+    matrix = summed(matrices)
     if matrix.sum() - matrix.sum(axis=1).max() < _ENOUGH_PIXELS:
         return
     if np.count_nonzero(matrix.sum(axis=0)) == 1 and "scores" not in first.stated:
@@ -85,9 +86,15 @@ def _require_same_classes(matrix: np.ndarray, first: Scene) -> None:
 
     _, stored = linear_sum_assignment(matrix.T, maximize=True)
     before, after = kappa(matrix), kappa(matrix[stored])
-    # A weak network may take one class for another, but hardly two.
     moved = (stored != np.arange(len(stored))) & (2 * matrix[stored].diagonal() > matrix.sum(axis=0))
-    if after > max(before + 0.3, 0.4) and moved.sum() > 1:
+    # A weak network may take a coat for a jacket in every sample, and a skirt for a dress in a few.
+    samples = np.bincount(
+        np.concatenate([np.flatnonzero(own.any(axis=1)) for own in matrices]), minlength=len(matrix)
+    )
+    is_proven = np.sum(moved & (samples[stored] > 2)) > 1 or moved.sum() > max(
+        0.75 * np.count_nonzero(samples), 1
+    )
+    if after > max(before + 0.3, 0.4) and is_proven:
         raise InputError(
             f"{first.origin['mask']}: this and the other masks agree with their scores far better when the "
             f"classes are numbered otherwise ({after:.2f} against {before:.2f}): the scores seem to be for "

@@ -23,8 +23,8 @@ Box = tuple[tuple[float, float], ...]
 
 def axes_key(order: Sequence[int], flips: Sequence[int] = ()) -> str:
     """The `mask_axes` or `scores_axes` of an array that `transpose(order)` and `flips` put right."""
-    names = "ijk"[: len(order)]
-    return "".join("-" * (axis in flips) + names[axis] for axis in np.argsort(order))
+    axes = [order.index(stored) for stored in range(len(order))]
+    return "".join("-" * (axis in flips) + "ijk"[axis] for axis in axes)
 
 
 def in_image_order(stored: np.ndarray, key: str, dimensions: int, source: object) -> np.ndarray:

@@ -26,7 +26,7 @@ class Judge(ABC):
     """Unless a judge says otherwise, agreement is in standard deviations of what chance gives."""
 
     grid: Shape
-    plain = 6.0  # Beyond this, no further judge is asked.
+    plain = 4.5  # Beyond this, no further judge is asked.
     ample = 8.0  # Beyond this, only the readings that are cheap or likely are tried.
     clear = 2.5  # The difference that decides between two readings of which one is known to be right.
     rise = 0.4  # The least gain, as a share of the agreement that there is.
@@ -53,7 +53,7 @@ class ByDetail(Judge):
 
     def __init__(self, image: np.ndarray, cells: Shape) -> None:
         """For an image [*shape, C], and maps of the shape `cells`."""
-        self.grid = tuple(map(min, probe_grid(image.shape[:-1], 0.5 if len(cells) == 2 else 1), cells))
+        self.grid = tuple(map(min, probe_grid(image.shape[:-1], 0.5), cells))
         self.axes = tuple(range(-len(cells), 0))
         self.details = _details(_looks(image, cells, self.grid))
         self.spectra = np.fft.rfftn(self.details, axes=self.axes).conj()

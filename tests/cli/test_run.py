@@ -53,7 +53,9 @@ def test_run_writes_and_scores_as_the_three_steps_do(cli, tmp_path, case):
     if case == "shape":  # Its training is slow, so the stored one serves.
         shutil.copytree(stored.with_name("finished"), tmp_path, dirs_exist_ok=True)
         shutil.rmtree(tmp_path / "predictions")
-        settings[3:] = []
+        (tmp_path / "one").write_text("train-000")
+        test = {role: f"data/shapes/train/{role}" for role in ("images", "landmarks")}
+        settings[3:] = [f"--set=data.test={json.dumps(test | {'list': str(tmp_path / 'one')})}"]
     cli("run", stored, *settings, "--resume")
     predictions, metrics = contents(tmp_path / "predictions"), read_record(tmp_path / "metrics.json")
     cli("infer", stored, *settings)

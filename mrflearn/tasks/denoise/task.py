@@ -142,9 +142,8 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         """Choose by the squared error. A margin asks more of the data term than accuracy does, so the best
         factor on V is usually above 1.
         """
-        if not (
-            pairs := [pair for patch in self._patches(samples) for pair in self.planes.with_truth(patch)]
-        ):
+        pairs = [pair for patch in self._patches(samples) for pair in self.planes.with_truth(patch)]
+        if not pairs:
             return self
         graphs, truths = zip(*pairs, strict=True)
 

@@ -198,8 +198,8 @@ def _flux(field: np.ndarray, knots: np.ndarray, ends: np.ndarray, out: np.ndarra
                 middle = start + (knots[k, m] + knots[k, m + 1]) * 0.5 * chord
                 side = (knots[k, m + 1] - knots[k, m]) * chord
                 x, y = min(max(middle.real, 0.0), right), min(max(middle.imag, 0.0), bottom)
-                for row in (int(y), int(y) + 1):
-                    for column in (int(x), int(x) + 1):
+                for row in range(int(y), int(y) + 2):
+                    for column in range(int(x), int(x) + 2):
                         value = field[np.uintp(min(row, bottom)), np.uintp(min(column, right))]
                         share = (1 - abs(y - row)) * (1 - abs(x - column))
                         total += share * (value.real * side.imag - value.imag * side.real)

@@ -1,18 +1,17 @@
 """Tiny data sets for the models, and the steps of a run without the command line."""
 
 import numpy as np
-from click.testing import CliRunner
 from pydantic import TypeAdapter
 from scipy.ndimage import gaussian_filter
 
 from mrflearn import train
-from mrflearn.cli import main
 from mrflearn.graph import grid_edges
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.disparity import write_pfm
 from mrflearn.io.images import write_png
 from mrflearn.tasks import task_class, task_of
 from mrflearn.tasks.base import means
+from support import commands
 
 
 class Kind:
@@ -53,9 +52,7 @@ def mean_scores(kind, samples, w):
 
 def command(*arguments, status=0):
     """Run `mrflearn` in this process, and return what it wrote to stderr."""
-    result = CliRunner().invoke(main, [*map(str, arguments), "--quiet"], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.stderr
+    return commands.command(*arguments, "--quiet", status=status).stderr
 
 
 def write_pair(folder, seed=0, shape=(24, 48), far=2, near=7):

@@ -214,10 +214,8 @@ class RealStereo(Stereo[RealStatistics]):
     def _matched(self, pair: Pair, disparities: range, w: np.ndarray, options: InferOptions) -> Maps:
         """The energy of a pair in several strips is that of the strips, less the share of their overlap."""
         w = scaled(w, self.blocks(), "jumps", self.statistics.smoothing or 1)
-        strips = _strips(pair, disparities)
-        parts = [
-            self._strip(pair.left[s.outer], pair.right[s.outer], disparities, w, options) for s in strips
-        ]
+        strips, left, right = _strips(pair, disparities), pair.left, pair.right
+        parts = [self._strip(left[s.outer], right[s.outer], disparities, w, options) for s in strips]
         shares = (part.valid[s.kept].size / part.valid.size for part, s in zip(parts, strips, strict=True))
         energy = sum(part.figures["energy"] * share for part, share in zip(parts, shares, strict=True))
         lacking = max(part.lacking for part in parts)
@@ -255,9 +253,8 @@ class RealStereo(Stereo[RealStatistics]):
             "Use the default method, which needs far less, or smaller images.",
         )
         view, scale = _finest(view, w)
-        solution = predict(
-            Graph(view.costs(0, len(image)) / np.float32(scale), [self._edges(image)]), w, options
-        )
+        costs = view.costs(0, len(image)) / np.float32(scale)
+        solution = predict(Graph(costs, [self._edges(image)]), w, options)
         return solution.labels.reshape(image.shape[:2]), float(solution.energy)
 
     def best_matches(self, pair: Pair, disparities: range, w: np.ndarray) -> np.ndarray:

@@ -138,6 +138,8 @@ def paired(given: Mapping[str, Path], roles: Mapping[str, Role]) -> list[Entry]:
             for role, folder in others:
                 if role not in own and not roles[role].partial:
                     raise InputError(f"{own[first]}: no file of the same name in {folder}. Add it.")
+                if role in own and own[role].resolve() == own[first].resolve():
+                    raise InputError(f"{own[first]}: would be its own {role}. Put those in {folder} too.")
             return Entry(name, _sample(name, found, roles))
         except InputError as error:
             return Entry(name, own, problem=str(error))

@@ -280,6 +280,12 @@ def test_two_folders_pair_by_name_whatever_the_number_of_classes(tmp_path):
         reading.load(options, alone)
 
 
+def test_an_image_is_not_taken_for_its_own_scores(tmp_path):
+    write_png(tmp_path / "a.png", 255 * SHARE)
+    words = "refine", tmp_path, tmp_path, "-o", tmp_path / "out"
+    assert "a.png: would be its own scores" in data.command(*words, status=2)
+
+
 def test_pytorchs_layouts_are_images():
     image, mask = np.zeros((3, 12, 16)), (LABELS[None] > 2).astype(np.float32)
     assert make_scene(FileOptions(), image, LOGITS.transpose(2, 0, 1)[:3]).scores.shape == (12, 16, 3)

@@ -43,17 +43,18 @@ def plausible_codings(scores: np.ndarray) -> list[str]:
     pixels = some_pixels(scores)
     if not np.isfinite(pixels).all() and not pixels.min() >= 0:
         return ["logits"]
-    if pixels.min() >= 0 and np.median(np.abs(np.exp(-pixels).sum(axis=1) - 1)) < 0.01:
+    low, high = float(pixels.min()), float(pixels.max())
+    if low >= 0 and np.median(abs(np.exp(-pixels).sum(axis=1) - 1)) < 0.01:
         return ["costs"]
-    low, high, totals = pixels.min(), pixels.max(), pixels.sum(axis=1)
     if high == np.inf:
         return ["logits"]
-    least, total, most = np.percentile(totals, [2, 50, 98])
+    totals: np.ndarray = pixels.sum(axis=1)
+    least, total, most = np.percentile(totals, [2, 50, 98]).tolist()
     if total > 0 and most - least < 0.05 * total and -_OVERSHOOT * total <= low < high:
         return ["probabilities"]
     top = 255 if high > 2 else 1
     if (low >= 0 and high <= 1) or (low / top >= -_OVERSHOOT and 0.9 < high / top <= 1 + _OVERSHOOT):
-        chance = max(0.05, 2 / np.sqrt(len(totals)))
+        chance = max(0.05, 2 / len(totals) ** 0.5)
         lacks_background = high > 0.75 * top and np.mean(totals < 0.25 * top) > chance
         return ["regions"] * bool(lacks_background) + ["probabilities", "logits"]
     return ["logits"]
@@ -214,7 +215,9 @@ def log_probabilities(scores: np.ndarray, coding: str, source: object) -> np.nda
 
 def one_hot(labels: np.ndarray, count: int) -> np.ndarray:
     """float32 [..., count]: the log-probabilities of a hard mask, which says nothing where it is −1."""
-    return np.vstack([np.where(np.eye(count), 0, -np.inf), np.zeros(count)]).astype(np.float32)[labels]
+    rows = np.full((count + 1, count), -np.inf, np.float32)
+    rows[range(count), range(count)] = rows[-1] = 0
+    return rows[labels]
 
 
 def is_hard(logs: np.ndarray) -> bool:

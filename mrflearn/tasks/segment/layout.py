@@ -81,7 +81,7 @@ def readings(
         found = [(r, at) for r, at in found if r.shape[:-1] == long] or found
         found = [(r, at) for r, at in found if len(set(np.divide(long, r.shape[:-1]))) < 2] or found
     if len(found) > 1:  # Classes show in their sum, or else in being far less alike than neighbours are.
-        steps = [np.mean(np.abs(np.diff(some_pixels(r).clip(-1e4, 1e4)))) for r, _ in found]
+        steps = [abs(np.diff(some_pixels(r).clip(-1e4, 1e4))).mean() for r, _ in found]
         found = (
             [pair for pair in found if plausible_codings(pair[0]) == ["probabilities"]]
             or [pair for pair, step in zip(found, steps, strict=True) if step > max(steps) / 2]

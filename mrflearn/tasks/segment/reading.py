@@ -94,7 +94,7 @@ def load(options: FileOptions, entry: Entry, coding: str | None = None) -> Scene
     arrays, unturned = {role: raster.values for role, raster in parts.items()}, []
     for role, raster in parts.items():
         if image.orientation != 1 == raster.orientation:
-            arrays[role], is_doubtful = _upright(options, raster.values, role, image, files["image"])
+            arrays[role], is_doubtful = _turned_by_shape(options, raster.values, role, image, files["image"])
             unturned += [role] * is_doubtful
     return make_scene(
         options,
@@ -211,7 +211,7 @@ def _without_nodata(options: FileOptions, mask: Raster, path: Path, has_scores: 
     return replace(mask, values=values)
 
 
-def _upright(
+def _turned_by_shape(
     options: FileOptions, values: np.ndarray, role: str, image: Raster, path: Path
 ) -> tuple[np.ndarray, bool]:
     """A part with its image's EXIF turn if its shape or `exif` asks for that; and whether a doubt remains."""

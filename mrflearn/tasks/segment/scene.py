@@ -163,7 +163,7 @@ def make_scene(
         count = max(scene.labels_needed(), 0 if scene.known is None else int(scene.known.max()) + 1)
         scene = replace(scene, scores=with_classes(scene.scores, count))
     for role in unturned:
-        scene = _upright(scene, role, raster.orientation)
+        scene = _turned_by_agreement(scene, role, raster.orientation)
     if scene.valid is not None and scene.truth is not None:
         scene.truth[~scene.valid] = UNKNOWN
     if (key := (origin["image"], scene.coding)) not in peers.judged:
@@ -211,7 +211,7 @@ def _as_mask(scene: Scene, options: FileOptions, mask: np.ndarray, role: str) ->
     return whole_values(mask, scene.shape, scene.origin[role], scene.origin["image"])
 
 
-def _upright(scene: Scene, role: str, orientation: int) -> Scene:
+def _turned_by_agreement(scene: Scene, role: str, orientation: int) -> Scene:
     """With one part given the image's EXIF turn, if it agrees better so."""
     name = "truth" if role == "mask" else role
     part, truth = getattr(scene, name), None if role == "mask" else scene.truth

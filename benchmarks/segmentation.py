@@ -189,10 +189,8 @@ def few(data: Path, folder: Path) -> Iterator[str]:
         for count in (1, 4):
             gains, draws = [], min(5, len(known) // count)
             for draw in range(draws):
-                pairs, masks = zip(*((arrays(s), s.truth) for s in known[draw::draws][:count]), strict=True)
-                mrflearn.Segmenter(threads=1).fit(list(pairs), list(masks)).save(
-                    path := folder / "weights.npz"
-                )
+                chosen, model = known[draw::draws][:count], mrflearn.Segmenter(threads=1)
+                model.fit([*map(arrays, chosen)], [s.truth for s in chosen]).save(path := folder / "w.npz")
                 gains.append(ious(path, scenes) - shipped)
             means = np.mean(gains, axis=1)
             yield f"| {name} | {count} | {means.mean():+.2f} | {means.min():+.2f} | {np.min(gains):+.1f} |"

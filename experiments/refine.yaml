@@ -6,3 +6,5 @@ model:
   start: scores
 data:
   train: [coarse, fine, sharp, noisy, coarse-masks, fine-masks]
+train:
+  tolerance: 0.000001  # So that the weights are the optimum's, whichever way the learner takes to it.

@@ -121,9 +121,7 @@ class Predictions:
             inputs = inputs_of(entry)
         finally:
             # Whether or not it gets a new one, a sample that has changed loses its old prediction.
-            if folder[step] and not (
-                inputs and folder[step].get("inputs", {"": ""}).items() <= inputs.items()
-            ):
+            if folder[step] and not (inputs and is_made_from(folder[step], inputs)):
                 with self._changing:
                     folder.clear(step)
                     folder.clear("evaluation")
@@ -163,6 +161,11 @@ class Predictions:
                 inputs=_inputs(self.model, self.weights),
             )
             self._begun = True
+
+
+def is_made_from(sample: Step, inputs: Mapping[str, str]) -> bool:
+    """Whether a sample's record has these files and no others, and these settings if it names any."""
+    return "inputs" in sample and {"settings": inputs["settings"]} | sample["inputs"] == inputs
 
 
 def require_room(folder: Folder, task: AnyTask, entries: Iterable[Entry]) -> None:

@@ -9,6 +9,8 @@ import shutil
 import signal
 from pathlib import Path
 
+import imageio.v3 as imageio
+import numpy as np
 import pytest
 from support.model_data import write_pair
 from support.training_runs import EAGER, LONG, contents, last_checkpoint, wait_until, weights_bytes
@@ -54,6 +56,30 @@ def test_stale_predictions_are_never_scored(spec, ready, cli, refused):
     cli("train", spec, "-o", "b", "--set", "train.mu=50")
     shutil.copy("b/weights.npz", "a")
     assert "has changed since" in refused("evaluate", spec, "-o", "a")
+
+
+def test_resuming_notices_a_file_that_a_sample_has_gained(tmp_path, cli):
+    scores = np.zeros((16, 16, 2), np.float32)
+    scores[..., 1] = np.where(np.arange(16) < 8, -3, 3)
+    np.save(tmp_path / "a.npy", scores)
+    imageio.imwrite(tmp_path / "a.png", np.uint8(200) * (scores[..., 1] > 0))
+    imageio.imwrite(tmp_path / "known.png", np.ones((16, 16), np.uint8))
+    command = "refine", tmp_path / "a.png", tmp_path / "a.npy", "-o", tmp_path / "out", "--resume"
+    cli(*command)
+    assert imageio.imread(tmp_path / "out/predictions/a.png", mode="P")[0, 0] == 0
+    cli(*command, "--known", tmp_path / "known.png")
+    assert imageio.imread(tmp_path / "out/predictions/a.png", mode="P")[0, 0] == 1
+
+
+def test_a_resumed_run_keeps_its_defaults_and_not_a_key_that_was_taken_out(spec, cli, refused):
+    cli("train", spec, "-o", "a", "--set", "train.epochs=2")
+    manifest = json.loads(Path("a/run-manifest.json").read_text())
+    manifest["steps"]["spec"]["tree"]["train"]["folds"] = 7  # As if the default had since changed.
+    Path("a/run-manifest.json").write_text(json.dumps(manifest))
+    cli("train", spec, "-o", "a", "--resume")
+    assert "folds: 7" in Path("a/spec.yaml").read_text()
+    spec.write_text(spec.read_text().replace("tolerance: 0", ""))
+    assert "train.tolerance is 0.0 there" in refused("train", spec, "-o", "a", "--resume")
 
 
 def test_two_jobs_cannot_share_a_folder_until_one_is_killed(spec, cli, refused, fork):

@@ -1,6 +1,7 @@
 """The commands that need no spec and no weights: getting data, and `solve`."""
 
 import filecmp
+import os
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -129,9 +130,16 @@ def _writer(path: Path, inputs: Iterable[Path]) -> Callable[[bytes], None]:
     folder.protect(inputs)
     if path.is_fifo() or path.is_char_device():
         return partial(write_bytes, path)
-    if path.is_file() and not path.stat().st_size:  # As `mktemp` leaves it: there is nothing to lose.
+    is_empty = path.is_file() and not path.stat().st_size  # As `mktemp` leaves it: there is nothing to lose.
+    try:
+        recorded = folder[step]
+    except PermissionError:  # The folder's record is another user's, as it may be in /tmp.
+        if os.path.lexists(path) and not is_empty:
+            raise
+        return partial(write_bytes, path)
+    if is_empty:
         folder.steps[step] = {"files": {path.name: digest_of(b"")}}
-    elif not folder[step]:
+    elif not recorded:
         folder.steps[step] = migrate.lone_solution(path)
     folder.require_free(step, [path.name])
     return lambda content: folder.write(step, {path.name: content})

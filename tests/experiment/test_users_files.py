@@ -263,3 +263,15 @@ def test_solve_and_init(spec, cli, refused):
         cli("solve", "m.uai", "-o", name)
     cli("solve", "m.uai", "-o", "r.MPE", "--no-evidence")
     assert Path("r.MPE").read_text() == "MPE\n2 0 0\n"
+
+
+def test_solve_in_a_folder_where_another_user_has_solved(spec, cli, monkeypatch):
+    def theirs(*_):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    Path("m.uai").write_text("MARKOV 2 2 3 1 2 0 1 6 9 1 1 1 1 5")
+    cli("solve", "m.uai", "-o", "theirs.MPE")
+    monkeypatch.setattr("filelock.FileLock.acquire", theirs)
+    cli("solve", "m.uai", "-o", "mine.MPE")
+    assert Path("mine.MPE").read_text() == Path("theirs.MPE").read_text()
+    cli("solve", "m.uai", "-o", "theirs.MPE", status=1)

@@ -1,24 +1,32 @@
-"""What all estimators share: learning, prediction, scoring and the weights file."""
+"""The base of the estimators, and its way to predict, which `refine` and `match` take too."""
 
-from collections.abc import Callable, Sequence
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import mrflearn
-from mrflearn.estimators.calls import FilePath, file_path, predict_each, working
-from mrflearn.estimators.parameters import Parameters, places, sections
+from mrflearn.estimators.parameters import Parameters, places, plain, sections
+from mrflearn.experiment.sizing import Budget
 from mrflearn.experiment.weights import adjusted, read_weights, weights_bytes, write_weights
 from mrflearn.io.entries import Samples
+from mrflearn.io.folders import located
 from mrflearn.learning.regularizers import positions
-from mrflearn.runtime.errors import InputError, warn
+from mrflearn.runtime import arguments, progress, threads
+from mrflearn.runtime.errors import InputError, deferring, recording, warn
 from mrflearn.tasks import task_class, task_of
 from mrflearn.tasks.base import Model, Prediction
+
+FilePath = str | os.PathLike[str]
 
 _CLASSES = {"denoise": "Denoiser", "graph": "GraphCRF", "segment": "Segmenter", "stereo": "StereoMatcher"}
 
 
 def load(path: FilePath) -> "Estimator":
     """The fitted estimator of a weights file, which `save` or `mrflearn train` wrote."""
-    model = read_weights(file_path("path", path))
+    model = read_weights(_file_path("path", path))
     if (kind := model.task.options.kind) not in _CLASSES:
         raise InputError(
             f"{path}: holds the weights of a {kind} model, which has no estimator. "
@@ -57,7 +65,7 @@ class Estimator(Parameters):
 
     def save(self, path: FilePath) -> None:
         """Write the file that `mrflearn.load` and `mrflearn infer --weights` read."""
-        write_weights(file_path("path", path), self._fitted())
+        write_weights(_file_path("path", path), self._fitted())
 
     def __getattr__(self, name: str) -> Any:
         if name.endswith("_") and not name.startswith("_"):
@@ -98,8 +106,8 @@ class Estimator(Parameters):
             raise InputError("validation must be a tuple of samples and their truth, as `fit` takes them")
         (options, settings, infer), monitor = sections(self.kind, self._keys()), Monitor()
         with self._working() as given:
-            sets = samples(*train), validation and samples(*validation, prefix="validation ")
-            model = fit(task_of(options), *sets, settings, infer, monitor)
+            held_out = samples(*validation, prefix="validation ") if validation else None
+            model = fit(task_of(options), samples(*train), held_out, settings, infer, monitor)
         self.history_, self.n_iter_ = [record._asdict() for record in monitor.history], len(monitor.history)
         self.training_, self._fitted_with = monitor.summary | {"warnings": given}, self._keys()
         return self._keep(model)
@@ -163,3 +171,47 @@ class Estimator(Parameters):
             raise NotFittedError(
                 f"this {type(self).__name__} is not fitted yet. Call `fit`, or use mrflearn.load."
             )
+
+
+@contextmanager
+def working(count: int | None, verbose: bool = False) -> Iterator[list[str]]:
+    """Threads and progress for one call. Its warnings are listed, and at the end point at the caller."""
+    count = None if count is None else arguments.whole_number("threads", count, 1)
+    with deferring() as given, threads.using(count), progress.showing(verbose):
+        yield given
+
+
+def predict_each(model: Model, samples: Sequence[Any], result: Callable[[Any, Prediction], Any]) -> list[Any]:
+    """`result(sample, prediction)` for each sample."""
+    budget = Budget()
+
+    def predict(i: int) -> Any:
+        model.task.validate(sample := samples[i])
+        prediction = budget.predict(model, sample)
+        bar.advance()
+        return result(sample, prediction)
+
+    with progress.Progress("predicting", len(samples), "sample") as bar:
+        return threads.each(predict, range(len(samples)))
+
+
+def stored_model(weights: FilePath, **keys: Any) -> Model:
+    """The model in a weights file. `keys` are its `kind`, and keys of `model` that act in prediction."""
+    path = _file_path("weights", weights)
+    # By content, so that a loop over images reads the weights once and still notices new ones.
+    model, warnings = _stored(path, path.read_bytes() if path.is_file() else None)
+    for message in warnings:
+        warn(message)
+    return adjusted(model, plain(keys), {}, str(path))
+
+
+@functools.lru_cache(maxsize=8)
+def _stored(path: Path, content: bytes | None) -> tuple[Model, list[str]]:
+    with recording() as given:
+        return read_weights(path), given
+
+
+def _file_path(name: str, value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{name} must be the path of a weights file, not {type(value).__name__}")
+    return located(Path(), os.fspath(value))

@@ -7,9 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from mrflearn.estimators import batches
-from mrflearn.estimators.base import Estimator
+from mrflearn.estimators.base import Estimator, FilePath, predict_each, stored_model, working
 from mrflearn.estimators.batches import ImageList, channels_last
-from mrflearn.estimators.calls import FilePath, predict_each, stored_model, working
 from mrflearn.io.entries import Samples
 from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError

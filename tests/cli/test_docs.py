@@ -10,7 +10,7 @@ def test_the_spec_reference_matches_the_code():
 
 
 def test_every_key_is_explained():
-    assert not re.findall(r"^.*\|  \|$", expected_page(), re.MULTILINE)
+    assert not re.findall(r"^.*\|  \|$", PAGE.read_text("utf-8"), re.MULTILINE)
 
 
 def test_the_command_reference_names_every_command_and_option():

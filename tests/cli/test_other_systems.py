@@ -38,13 +38,13 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def result(folder, tiny_data):
     (folder / "tiny.yaml").write_text(SPEC)
-    run = ["run", folder / "tiny.yaml", "--data", tiny_data, "--threads=2", "-o"]
-    command(*run, folder / "compiled")
+    job = [folder / "tiny.yaml", "--data", tiny_data, "--threads=2", "-o"]
+    command("train", *job, folder / "compiled")  # Compiling would add to the peak. Training predicts too.
     (folder / "home").touch()  # A file in the place of a folder stops even root from writing there.
     kept = {
         name: os.environ[name] for name in ("PATH", "PYTHONPATH", "NUMBA_CACHE_DIR") if name in os.environ
     }
-    process = [sys.executable, "-c", SCRIPT, *run, folder / "a"]
+    process = [sys.executable, "-c", SCRIPT, "run", *job, folder / "a"]
     return subprocess.run(process, env=kept | {"HOME": str(folder / "home")}, capture_output=True, text=True)
 
 

@@ -187,12 +187,9 @@ def predict_each(model: Model, samples: Sequence[Any], result: Callable[[Any, Pr
 
     def predict(i: int) -> Any:
         model.task.validate(sample := samples[i])
-        prediction = budget.predict(model, sample)
-        bar.advance()
-        return result(sample, prediction)
+        return result(sample, budget.predict(model, sample))
 
-    with progress.Progress("predicting", len(samples), "sample") as bar:
-        return threads.each(predict, range(len(samples)))
+    return progress.counting("predicting", predict, range(len(samples)))
 
 
 def stored_model(weights: FilePath, **keys: Any) -> Model:

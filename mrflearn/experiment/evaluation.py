@@ -20,7 +20,7 @@ from mrflearn.io.entries import Entry
 from mrflearn.io.folders import safe_name
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.progress import Progress, note
+from mrflearn.runtime.progress import counting, note
 from mrflearn.tasks import task_of
 from mrflearn.tasks.base import AnyTask, Model, Prediction, Task, means
 
@@ -57,17 +57,12 @@ class Scoring:
         return Score(row, after, task.counts(sample, baseline) if baseline else None)
 
     def score_files(self, entries: Sequence[Entry]) -> dict[str, Score]:
-        def score(entry: Entry) -> Score:
-            result = self.score(*self._read(entry))
-            progress.advance()
-            return result
-
         if not entries:
             return {}
         if not (predictions := self.job.folder.predictions).is_dir():
             raise InputError(f"{predictions}: no such folder. Run `mrflearn infer` first.")
-        with Progress("scoring", len(entries), "sample") as progress:
-            return dict(zip((entry.name for entry in entries), threads.each(score, entries), strict=True))
+        scores = counting("scoring", lambda entry: self.score(*self._read(entry)), entries)
+        return {entry.name: score for entry, score in zip(entries, scores, strict=True)}
 
     def report(
         self, entries: Sequence[Entry], scores: Mapping[str, Score], warnings: list[str], started: float

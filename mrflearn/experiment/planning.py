@@ -17,7 +17,7 @@ from mrflearn.learning.losses import Example
 from mrflearn.learning.weighting import class_counts
 from mrflearn.runtime import memory, threads
 from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.progress import Progress, note
+from mrflearn.runtime.progress import Progress, counting, note
 from mrflearn.runtime.ranks import Communicator, on_this_machine
 from mrflearn.tasks.base import AnyTask, Size
 from mrflearn.tasks.grid import GridTask, place_windows
@@ -54,11 +54,9 @@ class Plan(NamedTuple):
 
         def survey(i: int) -> Size:
             task.validate(sample := own[i])
-            progress.advance()
             return task.size(sample)
 
-        with Progress("checking", len(own), "sample", patient=True) as progress:
-            sizes = threads.each(survey, range(len(own)))
+        sizes = counting("checking", survey, range(len(own)), patient=True)
         parts = comm.gather([size.nodes for size in sizes])
         # Samples on grids are dealt out in turn.
         all_nodes = [part[i] for i in range(len(samples)) for part in parts if i < len(part)]
@@ -70,11 +68,9 @@ class Plan(NamedTuple):
 
         def survey(i: int) -> int:
             self.task.validate(sample := samples[i])
-            progress.advance()
             return require_prediction_memory(self.task, sample)
 
-        with Progress("checking", len(samples), "sample", patient=True) as progress:
-            needs = sorted(threads.each(survey, range(len(samples))))
+        needs = sorted(counting("checking", survey, range(len(samples)), patient=True))
         return max(needs[-1], min(sum(needs[-threads.count() :]), Budget().limit))
 
     def work(self) -> int:
@@ -147,18 +143,14 @@ class Plan(NamedTuple):
 
         def build(i: int) -> list[Example]:
             sample = self.samples[i]
-            if crops and isinstance(task, GridTask):
-                seed = self.settings.seed, self.numbers[i]
-                regions = place_windows(task.hard_examples(sample), crops.size, counts[i], seed)
-                built = list(task.examples(sample, regions))
-            else:
-                built = list(task.examples(sample))
-            progress.advance()
-            return built
+            if not (crops and isinstance(task, GridTask)):
+                return list(task.examples(sample))
+            seed = self.settings.seed, self.numbers[i]
+            regions = place_windows(task.hard_examples(sample), crops.size, counts[i], seed)
+            return list(task.examples(sample, regions))
 
-        used = np.flatnonzero(counts).tolist()
-        with Progress("building graphs", len(used), "sample", patient=True) as progress:
-            return [example for examples in threads.each(build, used) for example in examples]
+        built = counting("building graphs", build, np.flatnonzero(counts).tolist(), patient=True)
+        return [example for examples in built for example in examples]
 
     @property
     def _n_weights(self) -> int:

@@ -14,9 +14,8 @@ from mrflearn.experiment.spec import Spec, spec_class
 from mrflearn.experiment.weights import digest, read_weights
 from mrflearn.io.entries import Entry
 from mrflearn.io.folders import safe_name
-from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError, recording
-from mrflearn.runtime.progress import Progress
+from mrflearn.runtime.progress import counting
 from mrflearn.runtime.ranks import Communicator
 from mrflearn.tasks.base import AnyTask, Model, Prediction
 
@@ -88,11 +87,9 @@ class Predictions:
                 return self._predict(entry, truth, score, budget, self.resume and current)
             except InputError as error:
                 return SampleOutcome({}, [], refusal=str(error))
-            finally:
-                progress.advance()
 
-        with recording(comm), Progress("predicting", len(own), "sample") as progress:
-            done = dict(zip((entry.name for entry in own), threads.each(attempt, own), strict=True))
+        with recording(comm):
+            done = dict(zip((entry.name for entry in own), counting("predicting", attempt, own), strict=True))
         done = {name: outcome for part in comm.gather(done) for name, outcome in part.items()}
         self.outcomes = {entry.name: done[entry.name] for entry in entries}
         self.seconds = time.monotonic() - started

@@ -7,10 +7,11 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from itertools import chain
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 Listener = Callable[[str], object]
 
@@ -43,13 +44,18 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def listening(listener: Listener) -> Iterator[None]:
-    """Call `listener` too with each warning of the block."""
-    token = _listeners.set((*_listeners.get(), listener))
+def holding(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    """Give something that belongs to the call, such as its listeners or threads, a value for the block."""
+    token = variable.set(value)
     try:
         yield
     finally:
-        _listeners.reset(token)
+        variable.reset(token)
+
+
+def listening(listener: Listener) -> AbstractContextManager[None]:
+    """Call `listener` too with each warning of the block."""
+    return holding(_listeners, (*_listeners.get(), listener))
 
 
 @contextmanager
@@ -63,32 +69,21 @@ def recording(comm: _Ranks | None = None) -> Iterator[list[str]]:
 
     with listening(record):
         yield given
-        for message in dict.fromkeys(
-            message for part in (comm.gather(given) if comm else ()) for message in part
-        ):
+        for message in chain(*comm.gather(given)) if comm else ():
             if message not in given:
                 warn(message)
 
 
-@contextmanager
-def muted() -> Iterator[None]:
+def muted() -> AbstractContextManager[None]:
     """Drop the block's warnings: they are about a trial, and not about the result."""
-    token = _listeners.set((lambda _: None,))
-    try:
-        yield
-    finally:
-        _listeners.reset(token)
+    return holding(_listeners, (lambda _: None,))
 
 
 @contextmanager
 def deferring() -> Iterator[list[str]]:
     """Like `recording`, but warnings wait for the end: in a worker, they could not point at the caller."""
-    token = _listeners.set(())
-    try:
-        with recording() as given:
-            yield given
-    finally:
-        _listeners.reset(token)
+    with holding(_listeners, ()), recording() as given:
+        yield given
     for message in given:
         warn(message)
 

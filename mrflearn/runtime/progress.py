@@ -3,10 +3,14 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar, copy_context
 from typing import Any, Self
+
+from mrflearn.runtime import threads
+from mrflearn.runtime.errors import holding
+from mrflearn.runtime.threads import Item, Result
 
 LOG_SECONDS = 10.0
 BAR_SECONDS = 1.0
@@ -15,14 +19,9 @@ _shown = ContextVar("shown", default=False)
 _innermost: ContextVar["Progress | None"] = ContextVar("innermost", default=None)
 
 
-@contextmanager
-def showing(shown: bool) -> Iterator[None]:
+def showing(shown: bool) -> AbstractContextManager[None]:
     """Whether the block shows its notes and progress. Outside any such block, nothing is shown."""
-    token = _shown.set(shown)
-    try:
-        yield
-    finally:
-        _shown.reset(token)
+    return holding(_shown, shown)
 
 
 def note(message: str) -> None:
@@ -35,6 +34,20 @@ def within_step(detail: str) -> None:
     """Say how far the current step has come, from any worker. This is cheap, and shown only if it lasts."""
     if progress := _innermost.get():
         progress.detail = detail
+
+
+def counting(
+    label: str, function: Callable[[Item], Result], items: Sequence[Item], patient: bool = False
+) -> list[Result]:
+    """`threads.each` on some samples, with its progress."""
+
+    def counted(item: Item) -> Result:
+        result = function(item)
+        progress.advance()
+        return result
+
+    with Progress(label, len(items), "sample", patient=patient) as progress:
+        return threads.each(counted, items)
 
 
 class Progress:

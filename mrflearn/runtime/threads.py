@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 import numpy  # noqa: F401  Its BLAS must be loaded before its threads can be limited.
 from threadpoolctl import ThreadpoolController
 
+from mrflearn.runtime.errors import holding
 from mrflearn.runtime.limits import allowed_cores
 
 Item = TypeVar("Item")
@@ -41,12 +42,8 @@ _local = threading.local()
 @contextmanager
 def using(threads: int | None) -> Iterator[None]:
     """Give the block this many threads of its own, and BLAS one. None means all allowed cores."""
-    token = _pool.set(_Pool(threads))
-    try:
-        with _blas.serial():
-            yield
-    finally:
-        _pool.reset(token)
+    with holding(_pool, _Pool(threads)), _blas.serial():
+        yield
 
 
 def set_count(threads: int | None) -> None:

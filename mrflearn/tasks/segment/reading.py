@@ -13,9 +13,8 @@ from mrflearn.io.folders import IMAGE_SUFFIXES
 from mrflearn.io.nifti import NIFTI_SUFFIXES, difference, from_nnunet, space_of, turned_like
 from mrflearn.io.raster import Raster, merge_equal_channels, read_raster, upright
 from mrflearn.learning.losses import UNKNOWN
-from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.progress import Progress
+from mrflearn.runtime.progress import counting
 from mrflearn.tasks.base import Origin, spread
 from mrflearn.tasks.segment.agreement import Disagreement, Gains, require_agreement_of_set
 from mrflearn.tasks.segment.coding import ScoreSet, distinct_values, one_hot
@@ -263,8 +262,7 @@ def _arranged(options: FileOptions, files: Mapping[str, Path]) -> np.ndarray:
 
 def _survey_masks(paths: Sequence[Path], options: FileOptions) -> dict[str, bool]:
     def summarise(path: Path) -> Summary:
-        progress.advance()
         return Summary.of(read_raster(path, volumes=True))
 
-    with Progress("reading masks", len(paths), "mask", patient=True) as progress:
-        return survey_masks(dict(zip(paths, threads.each(summarise, paths), strict=True)), options)
+    summaries = counting("reading masks", summarise, paths, patient=True)
+    return survey_masks(dict(zip(paths, summaries, strict=True)), options)

@@ -30,13 +30,13 @@ def make_denoise_data(output: Path, quiet: bool, **settings: Any) -> None:
     """
     from mrflearn.experiment.folder import Folder, files_below
     from mrflearn.experiment.job import require_no_other_samples
-    from mrflearn.runtime.settings import dotted, validate
+    from mrflearn.runtime.settings import validate
     from mrflearn.tasks.denoise.synthetic import DenoiseData, make_data, usual_counts
 
     if source := settings["source"]:
         settings["train"], settings["test"] = usual_counts(source, settings["train"], settings["test"])
     given = {key: value for key, value in settings.items() if value is not None}
-    data = validate(DenoiseData, given, lambda key: f"--{dotted(key)}")
+    data = validate(DenoiseData, given, "--")
     with (folder := Folder(output)).locked(), folder.scratch() as scratch:
         folder.protect(data.inputs)
         parts, files = make_data(data, scratch), files_below(scratch)
@@ -99,15 +99,17 @@ def solve(
     """Find the most probable labelling of a UAI model."""
     from mrflearn.experiment.formats import to_json
     from mrflearn.experiment.report.summary import text_table
-    from mrflearn.experiment.spec import infer_options, override_tree
+    from mrflearn.experiment.spec import override_tree
+    from mrflearn.inference.options import InferOptions
     from mrflearn.inference.solve import solve_uai
     from mrflearn.io.uai import mpe_text
     from mrflearn.runtime.progress import Progress
+    from mrflearn.runtime.settings import validate
 
     if evidence and no_evidence:
         raise click.UsageError("Give --evidence or --no-evidence, not both.")
     options.start(threads, quiet, alone=True)
-    settings = infer_options(override_tree(overrides, "infer")) if overrides else None
+    settings = validate(InferOptions, override_tree(overrides, "infer")["infer"], "--set infer.")
     write = _writer(output, [file, evidence or Path(f"{file}.evid")]) if output else None
     with Progress("solving", 1, "model"):
         solution = solve_uai(file, settings, evidence or not no_evidence)

@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, create
 
 from mrflearn.experiment import migrate
 from mrflearn.inference.options import InferOptions
+from mrflearn.io.folders import located
 from mrflearn.io.yaml_text import Lines, load_yaml, read_yaml
 from mrflearn.learning.options import TrainOptions
 from mrflearn.runtime.errors import InputError
@@ -215,11 +216,6 @@ def override_tree(overrides: Sequence[str], *sections: str) -> dict[str, Any]:
     return tree
 
 
-def infer_options(tree: dict[str, Any]) -> InferOptions:
-    """The `infer` section of an `override_tree`."""
-    return validate(InferOptions, tree["infer"], lambda key: f"--set infer.{dotted(key)}")
-
-
 class _Draft:
     """A spec's plain data before validation, and where each key came from."""
 
@@ -278,8 +274,5 @@ def _expand_home(value: Any) -> Any:
     if isinstance(value, list):
         return [_expand_home(item) for item in value]
     if isinstance(value, str) and value.startswith("~"):
-        try:
-            return str(Path(value).expanduser())
-        except RuntimeError:  # No such user: the name just starts with ~.
-            return value
+        return str(located(Path(), value))
     return value

@@ -15,7 +15,7 @@ from mrflearn.io.arrays import read_npz
 from mrflearn.io.reading import decoding
 from mrflearn.runtime.atomic import write_bytes
 from mrflearn.runtime.errors import InputError, warn
-from mrflearn.runtime.settings import dotted, validate
+from mrflearn.runtime.settings import validate
 from mrflearn.tasks import KINDS, task_class, task_of
 from mrflearn.tasks.base import AnyTask, Model
 
@@ -69,10 +69,8 @@ def read_weights(
         meta, kind = stored.meta, stored.meta["model"]["kind"]
         if kind not in KINDS:
             raise InputError(f"{name}: is for a '{kind}' model, which this mrflearn lacks. Upgrade mrflearn.")
-        options = validate(
-            task_class(kind).options_type, meta["model"], lambda key: f"{name}: model.{dotted(key)}"
-        )
-        settings = validate(InferOptions, meta["infer"], lambda key: f"{name}: infer.{dotted(key)}")
+        options = validate(task_class(kind).options_type, meta["model"], f"{name}: model.")
+        settings = validate(InferOptions, meta["infer"], f"{name}: infer.")
         task = task_of(options, stored.fitted)
         model = Model(task, stored.w, float(meta["mu"]), settings, meta["finished"], "standardized" in meta)
         if _layout(task) != [(block["name"], tuple(block["shape"])) for block in meta["blocks"]]:
@@ -100,7 +98,7 @@ def adjusted(model: Model, changes: Mapping[str, Any], infer: Mapping[str, Any],
             f"{name}: holds the weights of a {old['kind']} model. Give those of a {changes['kind']} model, "
             "or predict with these by `mrflearn infer --weights FILE PATH...`."
         )
-    options = validate(task.options_type, old | dict(changes), lambda key: f"{name}: model.{dotted(key)}")
+    options = validate(task.options_type, old | dict(changes), f"{name}: model.")
     new, found = options.model_dump(mode="json"), task.statistics.arrays()
     # Stating what training found for itself, such as the number of classes, changes nothing.
     changed = [
@@ -118,9 +116,7 @@ def adjusted(model: Model, changes: Mapping[str, Any], infer: Mapping[str, Any],
             f"{name}: holds the weights of another {old['kind']} model: {keys}. That takes effect only in "
             "training: use the value that they were trained with, or train again."
         )
-    settings = validate(
-        InferOptions, model.infer.model_dump() | dict(infer), lambda key: f"infer.{dotted(key)}"
-    )
+    settings = validate(InferOptions, model.infer.model_dump() | dict(infer), "infer.")
     return replace(model, task=wanted, infer=settings)
 
 

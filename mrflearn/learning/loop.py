@@ -21,7 +21,7 @@ from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.runtime.progress import note
 from mrflearn.runtime.ranks import Communicator
-from mrflearn.runtime.settings import dotted, validate
+from mrflearn.runtime.settings import validate
 from mrflearn.slaves.decompose import Decomposition, most_slots
 
 # A run is far from the optimum if its last quarter gained these parts of its best and of its first objective,
@@ -258,7 +258,7 @@ def train(
     if len(names := [block.name for block in blocks]) > len(set(names)):
         raise InputError(f"each block needs a name of its own, but they are {names}")
     own, named = (decomposition, "auto") if callable(decomposition) else (None, decomposition)
-    settings = validate(TrainOptions, options | {"decomposition": named}, dotted)
+    settings = validate(TrainOptions, options | {"decomposition": named})
     trainer = Trainer(map(_an_example, examples), blocks, settings, decomposition=own)
     history = list(trainer)
     return Result(trainer.finish(), history[-1].best_objective, history)

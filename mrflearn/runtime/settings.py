@@ -73,8 +73,8 @@ def _canonical(value: Any) -> Any:
 Name = BeforeValidator(_canonical)
 
 
-def validate(schema: type[Schema], data: Any, locate: Callable[[KeyPath], str]) -> Schema:
-    """`locate` names the place of a key, such as `a.yaml, line 3: train.mu`."""
+def validate(schema: type[Schema], data: Any, locate: Callable[[KeyPath], str] | str = "") -> Schema:
+    """`locate` names the place of a key, such as `a.yaml, line 3: train.mu`, or is what goes before it."""
     try:
         return schema.model_validate(data)
     except ValidationError as failure:
@@ -82,7 +82,8 @@ def validate(schema: type[Schema], data: Any, locate: Callable[[KeyPath], str]) 
         # and a misspelt key explains a missing one.
         errors = [(_key_path(error, data), error) for error in failure.errors()]
         path, error = max(errors, key=lambda pair: (len(pair[0]), _telling(pair[1])))
-        raise InputError(f"{locate(path)}: {_explain(error, path, schema)}") from failure
+        place = locate + dotted(path) if isinstance(locate, str) else locate(path)
+        raise InputError(f"{place}: {_explain(error, path, schema)}") from failure
 
 
 def dotted(path: KeyPath) -> str:

@@ -12,7 +12,7 @@ from mrflearn.inference.options import InferOptions
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
-from mrflearn.runtime.settings import Name, Settings, dotted, validate
+from mrflearn.runtime.settings import Name, Settings, validate
 from mrflearn.torch import tensors
 from mrflearn.torch.grid import GridHinge, best_labels, completed, held, hinge
 from mrflearn.torch.scribbles import filled
@@ -126,7 +126,7 @@ class MaxMarginLoss(torch.nn.Module):
     def _options(self) -> LossOptions:
         """As the attributes are now, since PyTorch's losses let them be set."""
         given = {name: getattr(self, name) for name in LossOptions.model_fields}
-        return validate(LossOptions, given | {"ignore_index": np.ravel(self.ignore_index).tolist()}, dotted)
+        return validate(LossOptions, given | {"ignore_index": np.ravel(self.ignore_index).tolist()})
 
     def _kept(self, key: Hashable, shape: torch.Size) -> np.ndarray | None:
         """The duals of an id, [N, L]."""
@@ -159,7 +159,7 @@ def decode(costs: torch.Tensor, right: torch.Tensor, down: torch.Tensor, **optio
 
 @torch.compiler.disable  # Not on `decode` itself, since `torch.compile(decode)` would take it off.
 def _decode(costs: torch.Tensor, right: torch.Tensor, down: torch.Tensor, options: Any) -> torch.Tensor:
-    settings, grids = validate(InferOptions, options, dotted), tensors.grids(costs, right, down)
+    settings, grids = validate(InferOptions, options), tensors.grids(costs, right, down)
     for message in filter(None, map(tensors.overflow, grids)):
         raise InputError(message)
     labels = np.array(threads.each(lambda grid: best_labels(grid, settings), grids), np.int64)

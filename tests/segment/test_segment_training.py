@@ -74,7 +74,7 @@ def test_two_images_do_not_teach_it_to_erase_small_classes():
         return image.clip(0, 255).astype(np.uint8), mask, 5 * shares + rng.normal(size=shares.shape)
 
     images, masks, scores = map(np.array, zip(*map(street, (0, 1, *range(10, 14))), strict=True))
-    model = Segmenter(threads=1).fit(images[:2], masks[:2], scores=scores[:2])
+    model = Segmenter(epochs=20, threads=1).fit(images[:2], masks[:2], scores=scores[:2])
     trained = ious(masks[2:], model.predict(images[2:], scores=scores[2:]), 5)
     shipped = ious(masks[2:], np.array([*map(mrflearn.refine, images[2:], scores[2:])]), 5)
     assert trained.mean() > shipped.mean()
@@ -257,9 +257,9 @@ def test_the_filter_stops_at_edges_and_at_thick_slices():
     ("shape", "labels", "options"),
     [
         ((60, 70), 19, {"confidence": True}),
-        ((14, 16, 15), 3, {}),
+        ((20, 24, 22), 3, {}),
         ((60, 70), 19, {"confidence": True, "energy": "grid"}),
-        ((100, 120), 11, {"max_size": 20}),
+        ((100, 120), 11, {"max_size": 12}),
         ((14, 16, 15), 3, {"neighbours": 26}),
     ],
 )

@@ -1,6 +1,16 @@
 import pytest
 from support import model_data as data
 
+from mrflearn.runtime import threads
+
+
+@pytest.fixture(scope="module")
+def one_thread():
+    """Handing out such small work costs more than doing it."""
+    with pytest.MonkeyPatch.context() as patch, threads.using(1):
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+
 
 @pytest.fixture
 def load(tmp_path):

@@ -13,6 +13,8 @@ from support.commands import command
 import mrflearn
 from mrflearn import InputError, refine
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 
 def scene(seed=0, shape=(96, 128), labels=5, stride=8):
     """An image of flat regions, its mask, and coarse logits with the classes last."""

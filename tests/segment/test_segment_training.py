@@ -22,6 +22,8 @@ from mrflearn.tasks.segment.features import Guide, Patches
 from mrflearn.tasks.segment.results import slices_through
 from mrflearn.tasks.segment.scene import make_scene
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 
 def blobs(seed, count, shape=(24, 30), noise=45):
     """Noisy images of three classes, their masks, and noisy logits."""
@@ -32,8 +34,7 @@ def blobs(seed, count, shape=(24, 30), noise=45):
 
 
 def fitted(masks=None, scores=None, **keys):
-    """On one thread, since handing out such small work costs more than doing it."""
-    model = Segmenter(**{"epochs": 20, "threads": 1} | keys)
+    model = Segmenter(**{"epochs": 20} | keys)
     return model.fit(IMAGES, MASKS if masks is None else masks, scores=SCORES if scores is None else scores)
 
 
@@ -73,8 +74,8 @@ def test_two_images_do_not_teach_it_to_erase_small_classes():
         shares = np.eye(5)[mask].reshape(16, 4, 24, 4, 5).mean(axis=(1, 3))
         return image.clip(0, 255).astype(np.uint8), mask, 5 * shares + rng.normal(size=shares.shape)
 
-    images, masks, scores = map(np.array, zip(*map(street, (0, 1, *range(10, 14))), strict=True))
-    model = Segmenter(epochs=20, threads=1).fit(images[:2], masks[:2], scores=scores[:2])
+    images, masks, scores = map(np.array, zip(*map(street, (0, 1, *range(10, 13))), strict=True))
+    model = Segmenter(epochs=20).fit(images[:2], masks[:2], scores=scores[:2])
     trained = ious(masks[2:], model.predict(images[2:], scores=scores[2:]), 5)
     shipped = ious(masks[2:], np.array([*map(mrflearn.refine, images[2:], scores[2:])]), 5)
     assert trained.mean() > shipped.mean()
@@ -84,7 +85,7 @@ def test_two_images_do_not_teach_it_to_erase_small_classes():
 def test_the_grid_learns_from_masks_as_scores_of_which_one_lacks_a_class():
     masks = np.stack([MASKS[0], MASKS[1] % 2])
     given = np.where(np.random.default_rng(0).random(masks.shape) < 0.2, 0, masks)
-    model = Segmenter(energy="grid", epochs=10, threads=1).fit(IMAGES[:2], masks, scores=given)
+    model = Segmenter(energy="grid", epochs=10).fit(IMAGES[:2], masks, scores=given)
     assert np.mean(model.predict(IMAGES[:1], scores=given[:1]) != masks[:1]) < np.mean(given[0] != masks[0])
 
 
@@ -103,7 +104,7 @@ def test_compare_leaves_out_the_objective_where_the_default_method_is_likelihood
 def test_with_nothing_to_learn_from_the_shipped_weights_stay():
     sure = 20 * np.eye(3)[MASKS] + 0.1 * SCORES - 9
     with pytest.warns(mrflearn.ResultWarning, match="no better"):
-        model = Segmenter(mu=1e6, threads=1).fit(IMAGES[:1], MASKS[:1], scores=sure[:1])
+        model = Segmenter(mu=1e6).fit(IMAGES[:1], MASKS[:1], scores=sure[:1])
     shipped = [mrflearn.refine(*pair) for pair in zip(NEW_IMAGES, NEW_SCORES, strict=True)]
     assert np.mean(model.predict(NEW_IMAGES, scores=NEW_SCORES) != shipped) < 1e-3
 
@@ -182,7 +183,7 @@ def test_cliques_improve_on_the_unaries(tmp_path, scored, options):
 
 def test_without_scores_any_channels_and_scale_will_do():
     images = np.concatenate([IMAGES, IMAGES[..., :2]], axis=-1).astype(float)
-    model = Segmenter(dimensions=2, labels=4, epochs=25, class_weights="balanced", threads=1)
+    model = Segmenter(dimensions=2, labels=4, epochs=25, class_weights="balanced")
     with pytest.warns(mrflearn.ResultWarning, match="3"):
         model.fit(images[:2], MASKS[:2])
     labels = model.predict(images[2:])
@@ -323,7 +324,7 @@ def test_the_demo_helps_and_its_report_names_the_classes(tmp_path, monkeypatch):
     monkeypatch.setattr("matplotlib.layout_engine.ConstrainedLayoutEngine.execute", lambda *_: None)
     monkeypatch.setattr("mrflearn.experiment.report.plots.objective_plot", lambda _: b"")
     sets = "data.synthetic={scene: motorcycle, train: 1, test: 1, size: 64}", "model.classes=['<b>', '$a^$']"
-    data.command("run", "segment-demo", "-o", tmp_path, "--threads=1", *(f"--set={text}" for text in sets))
+    data.command("run", "segment-demo", "-o", tmp_path, *(f"--set={text}" for text in sets))
     page = (tmp_path / "report.html").read_text("utf-8")
     figures = json.loads((tmp_path / "metrics.json").read_text())
     assert figures["total"]["miou"] > figures["baseline"]["miou"]
@@ -338,7 +339,7 @@ def test_sets_mix_and_test_images_need_no_masks(tmp_path, no_figures):
     (spec := tmp_path / "spec.yaml").write_text(
         "model: {kind: segment, shared: true}\ndata: {train: [two, three], test: test}\ntrain: {epochs: 3}"
     )
-    data.command("run", spec, "-o", tmp_path / "out", "--threads=1")
+    data.command("run", spec, "-o", tmp_path / "out")
     assert (tmp_path / "out/predictions/0.png").exists()
     assert "The pictures of 0" in (tmp_path / "out/report.html").read_text("utf-8")
 

@@ -43,7 +43,7 @@ def measure(task: ShapeTask, samples: Sequence[ShapeSample], w: np.ndarray) -> n
         start = time.process_time()
         prediction = task.predict(replace(sample, landmarks=None), w, InferOptions())
         seconds = time.process_time() - start
-        scores = task.score(sample, prediction, None)
+        scores = task.score(sample, prediction).row
         rows.append((scores["dice"], scores["point_error"], seconds))
     return np.mean(rows, axis=0)
 

@@ -88,7 +88,7 @@ def compare(name: str, data: Path, weights: Path) -> None:
                 own.append(clock() - start)
             results.append(result)
             times.append(min(own))
-        scores = [TASK.score(p, Prediction(r.disparity), None) for p, r in zip(pairs, results, strict=True)]
+        scores = [TASK.score(p, Prediction(r.disparity)).row for p, r in zip(pairs, results, strict=True)]
         seconds[title] = float(np.mean(times))
         figures = [np.mean([score[metric] for score in scores]) for metric in benchmark.metrics]
         figures += [

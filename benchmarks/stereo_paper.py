@@ -54,8 +54,7 @@ def compare_stereo(folder: Path, data: Path) -> None:
     }
     if importlib.util.find_spec("cv2"):
         pairs = {entry.name: task.load(entry) for entry in entries}
-        score = task.score
-        rows["OpenCV SGBM"] = {name: score(pair, sgbm(pair), None) for name, pair in pairs.items()}
+        rows["OpenCV SGBM"] = {name: task.score(pair, sgbm(pair)).row for name, pair in pairs.items()}
     else:
         print("OpenCV SGBM is skipped: it needs opencv-python-headless.")
     for metric in ("bad_all", "bad_nonocc"):

@@ -145,10 +145,10 @@ class Estimator(Parameters):
         model = self._fitted()
         task, w = model.task, model.w
 
-        def counts(sample: Any, prediction: Prediction) -> list[Any]:
-            return [task.counts(sample, p) for p in (prediction, task.baseline(sample, w)) if p]
+        def scores(sample: Any, prediction: Prediction) -> list[Any]:
+            return [task.score(sample, p) for p in (prediction, task.baseline(sample, w)) if p]
 
-        total, *baseline = map(task.metrics, zip(*self._predict(samples, counts, model), strict=False))
+        total, *baseline = map(task.metrics, zip(*self._predict(samples, scores, model), strict=False))
         return total | ({"baseline": baseline[0]} if baseline else {})
 
     def _score(self, figures: dict[str, Any]) -> float:

@@ -124,7 +124,7 @@ def _run(label: str, job: Job, count: int) -> Outcome:
             times.append(seconds)
             scores.append(main_figures([snapshot], test)[0])
             if count:
-                views.append(model.task.pictures(test[0], snapshot.predict(test[0]), w))
+                views.append(model.task.pictures(test[0], snapshot.predict(test[0])))
         outcome.score = plots.Curve(label, times, scores)
         if count and views[-1]:
             job.folder.write("snapshots", {_SNAPSHOTS: plots.strip(_progression(times, views))})

@@ -9,7 +9,7 @@ import numpy as np
 from mrflearn.experiment.sizing import Budget, prediction_bytes
 from mrflearn.runtime import memory, threads
 from mrflearn.runtime.errors import warn
-from mrflearn.tasks.base import AnyTask, Model, spread
+from mrflearn.tasks.base import AnyTask, Model, Score, spread
 
 # Samples, and the most passes on each. A model that helps shows it at the first attempt, which is cheap.
 _ATTEMPTS = ((2, 4), (16, 64))
@@ -40,14 +40,14 @@ def compare_with_baseline(model: Model, samples: Sequence[Any]) -> None:
     for count, passes in _ATTEMPTS:
         chosen = spread(len(samples), count)
         infer = model.infer.model_copy(update={"iterations": min(passes, model.infer.iterations)})
-        if not (counts := _counts(replace(model, infer=infer), samples, chosen)):
+        if not (scores := _scores(replace(model, infer=infer), samples, chosen)):
             return
-        total, baseline = (task.metrics(side) for side in zip(*counts, strict=True))
+        total, baseline = (task.metrics(side) for side in zip(*scores, strict=True))
         if improves(task, total, baseline):
             return
     if figures := _figures(task, total, baseline):
         warn(
-            f"on {len(counts)} of its own training samples, the model does no better than "
+            f"on {len(scores)} of its own training samples, the model does no better than "
             f"{task.baseline_name}: {figures}. Check that the truth belongs to the inputs and is coded "
             "as the model expects; otherwise try a smaller train.mu or more train.epochs."
         )
@@ -69,16 +69,14 @@ def _figures(task: AnyTask, total: dict[str, Any], baseline: dict[str, Any]) -> 
     return f"{metric} {total[metric]:.4g} against {baseline[metric]:.4g}" if known else ""
 
 
-def _counts(model: Model, samples: Sequence[Any], chosen: list[int]) -> list[tuple[Any, Any]]:
+def _scores(model: Model, samples: Sequence[Any], chosen: list[int]) -> list[tuple[Score, Score]]:
     """Of the prediction and of the baseline, for the chosen samples that have one and fit in memory."""
     task, budget = model.task, Budget()
 
-    def count(i: int) -> list[tuple[Any, Any]]:
-        sample = samples[i]
-        if prediction_bytes(model.task.size(sample)) > memory.available() // 2:
-            return []
-        if (baseline := task.baseline(sample, model.w)) is None:
-            return []
-        return [(task.counts(sample, budget.predict(model, sample)), task.counts(sample, baseline))]
+    def score(i: int) -> tuple[Score, Score] | None:
+        fits = prediction_bytes(task.size(sample := samples[i])) <= memory.available() // 2
+        if not (fits and (baseline := task.baseline(sample, model.w))):
+            return None
+        return task.score(sample, budget.predict(model, sample)), task.score(sample, baseline)
 
-    return [pair for pairs in threads.each(count, chosen) for pair in pairs]
+    return [pair for pair in threads.each(score, chosen) if pair]

@@ -1,6 +1,5 @@
 """The `evaluate` step: scoring predictions, and reporting."""
 
-import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,15 +21,14 @@ from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.progress import counting, note
 from mrflearn.tasks import task_of
-from mrflearn.tasks.base import AnyTask, Model, Prediction, Task, means
+from mrflearn.tasks.base import AnyTask, Model, Prediction, Score, main_figure, means
 
 
-class Score(NamedTuple):
-    """A sample's row of metrics, and the `counts` of its prediction and of the baseline, if it has one."""
+class Scores(NamedTuple):
+    """Of a sample's baseline, if it has one, and of its prediction."""
 
-    row: dict[str, float]
-    after: Any
-    before: Any | None
+    before: Score | None
+    after: Score
 
 
 @dataclass(frozen=True)
@@ -48,15 +46,14 @@ class Scoring:
     def w(self) -> np.ndarray | None:
         return self.model.w if self.model else None
 
-    def score(self, sample: Any, prediction: Prediction) -> Score:
+    def score(self, sample: Any, prediction: Prediction) -> Scores:
         task = self.task
-        row = {name: float(value) for name, value in task.score(sample, prediction, self.w).items()}
         baseline = task.baseline(sample, self.w)
-        # The default counts are the row, but without the figures that need the weights.
-        after = row if type(task).counts is Task.counts else task.counts(sample, prediction)
-        return Score(row, after, task.counts(sample, baseline) if baseline else None)
+        return Scores(
+            task.score(sample, baseline) if baseline else None, task.score(sample, prediction, self.w)
+        )
 
-    def score_files(self, entries: Sequence[Entry]) -> dict[str, Score]:
+    def score_files(self, entries: Sequence[Entry]) -> dict[str, Scores]:
         if not entries:
             return {}
         if not (predictions := self.job.folder.predictions).is_dir():
@@ -65,7 +62,7 @@ class Scoring:
         return {entry.name: score for entry, score in zip(entries, scores, strict=True)}
 
     def report(
-        self, entries: Sequence[Entry], scores: Mapping[str, Score], warnings: list[str], started: float
+        self, entries: Sequence[Entry], scores: Mapping[str, Scores], warnings: list[str], started: float
     ) -> Findings:
         """Write metrics.json and the report. `warnings` is being recorded, and `started` a monotonic time."""
         job, folder, task = self.job, self.job.folder, self.task
@@ -83,8 +80,8 @@ class Scoring:
             history=read_numbers(folder.history) if training and folder.is_intact("training") else [],
             metrics=metrics,
             samples={name: self._before_and_after(scores.get(name)) for name in by_name},
-            margin=margin_of_error(task, [(s.before, s.after) for s in scores.values()]),
-            pictures=lambda name: task.pictures(*self._read(by_name[name]), self.w),
+            margin=margin_of_error(task, [*scores.values()]),
+            pictures=lambda name: task.pictures(*self._read(by_name[name])),
             seconds=time.monotonic() - started,
         )
         files = {"metrics.json": to_json(metrics).encode(), **write_report(findings)}
@@ -95,24 +92,21 @@ class Scoring:
         folder.write("evaluation", files)
         return findings
 
-    def _metrics(self, scores: Mapping[str, Score]) -> dict[str, Any]:
-        task, folder = self.task, self.job.folder
+    def _metrics(self, scores: Mapping[str, Scores]) -> dict[str, Any]:
+        task, folder, after = self.task, self.job.folder, {name: s.after for name, s in scores.items()}
         metrics: dict[str, Any] = {
-            "mean": means([score.row for score in scores.values()]),
-            "samples": {name: s.row | folder[SAMPLE + name].get("figures", {}) for name, s in scores.items()},
-            "total": task.metrics([score.after for score in scores.values()]) if scores else {},
+            "mean": means([*after.values()]),
+            "samples": {name: s.row | folder[SAMPLE + name].get("figures", {}) for name, s in after.items()},
+            "total": task.metrics([*after.values()]) if scores else {},
         }
-        if scores and all(score.before is not None for score in scores.values()):
-            metrics["baseline"] = task.metrics([score.before for score in scores.values()])
+        if scores and len(before := [s.before for s in scores.values() if s.before]) == len(scores):
+            metrics["baseline"] = task.metrics(before)
             warn_of_harm(task, metrics["total"], metrics["baseline"])
         return metrics
 
-    def _before_and_after(self, score: Score | None) -> tuple[float, float]:
-        def main(counts: Any) -> float:
-            value = None if counts is None else self.task.metrics([counts]).get(self.task.main_metric[0])
-            return math.nan if value is None else float(value)
-
-        return (main(score.before), main(score.after)) if score else (math.nan, math.nan)
+    def _before_and_after(self, scores: Scores | None) -> tuple[float, float]:
+        before, after = (main_figure(self.task, [s]) if s else np.nan for s in scores or (None, None))
+        return before, after
 
     def _read(self, entry: Entry) -> tuple[Any, Prediction]:
         sample = self.task.load(entry)

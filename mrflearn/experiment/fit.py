@@ -20,7 +20,7 @@ from mrflearn.runtime import memory, threads
 from mrflearn.runtime.errors import InputError, MissingTruth, muted
 from mrflearn.runtime.ranks import Communicator
 from mrflearn.tasks import task_of
-from mrflearn.tasks.base import AnyTask, Model
+from mrflearn.tasks.base import AnyTask, Model, Score, main_figure
 
 # What is tried where μ is left out, if an epoch is at most this much work. Folds are then trained roughly.
 _CANDIDATES, _CHEAP = [100.0, 10.0, 1.0, 0.1], 2e9
@@ -175,15 +175,12 @@ def main_figures(models: Sequence[Model], samples: Samples, comm: Communicator |
     comm, task, budget = comm or Communicator(), models[0].task, Budget()
     own = samples.divide(comm.size)[comm.rank]
 
-    def count(i: int) -> list[Any]:
+    def score(i: int) -> list[Score]:
         with budget.room_for(prediction_bytes(task.size(sample := own[i]))):
-            return [model.task.counts(sample, model.predict(sample)) for model in models]
+            return [model.task.score(sample, model.predict(sample)) for model in models]
 
-    rows = [row for part in comm.gather(threads.each(count, range(len(own)))) for row in part]
-    return [
-        float(model.task.metrics(counts).get(task.main_metric[0], np.nan))
-        for model, counts in zip(models, zip(*rows, strict=True), strict=True)
-    ]
+    rows = [row for part in comm.gather(threads.each(score, range(len(own)))) for row in part]
+    return [main_figure(task, scores) for scores in zip(*rows, strict=True)]
 
 
 def _table(plan: Plan, mus: list[float], trials: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -58,6 +58,17 @@ class Prediction:
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
+class Score(NamedTuple):
+    """How good one prediction is.
+
+    row:    the sample's own figures. It is empty if none of its truth is known.
+    counts: what else `metrics` needs to add up a set, such as a confusion matrix.
+    """
+
+    row: dict[str, float]
+    counts: Any = None
+
+
 class Size(NamedTuple):
     """What a sample's graphs will hold, for estimating memory before they are built."""
 
@@ -236,16 +247,12 @@ class Task(ABC, Generic[Options, Sample, Stats]):
     # From predictions to results.
 
     @abstractmethod
-    def score(self, sample: Sample, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
-        """The sample's own row of metrics. It is empty if none of its truth is known."""
+    def score(self, sample: Sample, prediction: Prediction, w: np.ndarray | None = None) -> Score:
+        """Compare a prediction with the truth. With `w`, the row may have figures that need the weights."""
 
-    def counts(self, sample: Sample, prediction: Prediction) -> Any:
-        """The little that `metrics` needs to know of a sample, such as its confusion matrix."""
-        return self.score(sample, prediction, None)
-
-    def metrics(self, counts: Sequence[Any]) -> dict[str, Any]:
+    def metrics(self, scores: Sequence[Score]) -> dict[str, Any]:
         """The figures of a whole set, as plain values. `main_metric` is among them if any truth is known."""
-        return means(counts)
+        return means(scores)
 
     def baseline(self, sample: Sample, w: np.ndarray | None) -> Prediction | None:
         """The answer that the user has without a random field, if there is one."""
@@ -267,7 +274,7 @@ class Task(ABC, Generic[Options, Sample, Stats]):
         """A sentence for `infer` to print, given the `figures` of each prediction."""
         return ""
 
-    def pictures(self, sample: Sample, prediction: Prediction, w: np.ndarray | None) -> dict[str, np.ndarray]:
+    def pictures(self, sample: Sample, prediction: Prediction) -> dict[str, np.ndarray]:
         """Titled uint8 images, [H, W] or [H, W, 3], for the report. The sample may have no truth."""
         return {}
 
@@ -298,12 +305,16 @@ class Model:
         return self.task.predict(sample, self.w, self.infer)
 
 
-def means(scores: Sequence[dict[str, float]]) -> dict[str, float]:
-    """Each metric's mean over the samples that have it."""
-    names = dict.fromkeys(name for sample in scores for name in sample)
-    return {name: finite_mean(sample[name] for sample in scores if name in sample) for name in names}
+def main_figure(task: AnyTask, scores: Sequence[Score]) -> float:
+    """The `main_metric` of a set, or NaN if none of its truth is known."""
+    return float(task.metrics(scores).get(task.main_metric[0], np.nan))
 
 
-def finite_mean(values: Iterable[float]) -> float:
-    finite = [value for value in values if np.isfinite(value)]
-    return float(np.mean(finite)) if finite else np.nan
+def means(scores: Sequence[Score]) -> dict[str, float]:
+    """Each figure's mean over the rows in which it is finite."""
+
+    def mean(name: str) -> float:
+        finite = [row[name] for row, _ in scores if np.isfinite(row.get(name, np.nan))]
+        return float(np.mean(finite)) if finite else np.nan
+
+    return {name: mean(name) for name in dict.fromkeys(name for row, _ in scores for name in row)}

@@ -103,8 +103,8 @@ def test_a_written_prediction_reads_back_and_scores_without_weights(case, tmp_pa
     assert written <= {name.format("a.b") for name in unprepared.outputs(case.entry)}
     read = unprepared.read(case.sample, tmp_path, "a.b")
     assert np.array_equal(read.values, case.prediction.values)
-    scores = unprepared.score(case.sample, read, None)
-    assert scores and scores.items() <= case.task.score(case.sample, case.prediction, case.w).items()
+    scores = unprepared.score(case.sample, read).row
+    assert scores and scores.items() <= case.task.score(case.sample, case.prediction, case.w).row.items()
 
 
 def test_a_prediction_of_another_size_is_refused(case, tmp_path):
@@ -117,8 +117,8 @@ def test_a_prediction_of_another_size_is_refused(case, tmp_path):
 
 
 def test_the_metrics_of_a_set_hold_what_the_summary_leads_with(case):
-    counts, metric = case.task.counts(case.sample, case.prediction), case.task.main_metric[0]
-    once, twice = case.task.metrics([counts]), case.task.metrics([counts, counts])
+    score, metric = case.task.score(case.sample, case.prediction), case.task.main_metric[0]
+    once, twice = case.task.metrics([score]), case.task.metrics([score, score])
     assert metric in case.task.headline
     assert twice[metric] == pytest.approx(once[metric])
     assert not improves(case.task, once, once)
@@ -142,7 +142,7 @@ def test_a_region_of_a_grid_gives_only_its_own_nodes(case):
 
 
 def test_pictures_and_plots(case):
-    for picture in case.task.pictures(case.sample, case.prediction, case.w).values():
+    for picture in case.task.pictures(case.sample, case.prediction).values():
         assert picture.dtype == np.uint8
         assert picture.shape[2:] in ((), (3,))
     case.task.plot_weights(case.w, figure := Figure())

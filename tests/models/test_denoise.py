@@ -36,15 +36,15 @@ def test_learning_removes_most_of_the_noise(tmp_path):
     make_data(DenoiseData(train=3, test=2, size=32, labels=16, sigma=1.5), tmp_path)
     kind = data.Kind("denoise", labels=16)
     w, test = data.learn(kind, data.load(kind, "train", tmp_path)).w, data.load(kind, "test", tmp_path)
-    noise = np.mean([kind.task.score(sample, Prediction(sample.noisy), None)["mae"] for sample in test])
+    noise = np.mean([kind.task.score(sample, Prediction(sample.noisy)).row["mae"] for sample in test])
     assert data.mean_scores(kind, test, w)["mae"] < 0.5 * noise
 
 
 def test_scores():
     kind, sample = data.Kind("denoise"), NoisyImage(*np.full((2, 1, 2), 51, np.uint8))
-    wrong = kind.task.score(sample, Prediction(np.array([[0, 102]], np.uint8)), None)
+    wrong = kind.task.score(sample, Prediction(np.array([[0, 102]], np.uint8))).row
     assert wrong == pytest.approx({"mae": 51, "psnr": 20 * np.log10(5)})
-    assert kind.task.score(sample, Prediction(sample.clean), None) == {"mae": 0, "psnr": 100}
+    assert kind.task.score(sample, Prediction(sample.clean)).row == {"mae": 0, "psnr": 100}
 
 
 def test_data_follow_the_seed_and_the_noise_level(tmp_path):

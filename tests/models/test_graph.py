@@ -137,7 +137,7 @@ def outcome(folder, arrays, **options):
     kind, sample = fitted(folder, arrays, **options)
     w = data.learn(kind, [sample], mu=1, epochs=10).w
     kind.task.write(sample, data.predict(kind, sample, w), folder, "out")
-    counts = sum(kind.task.counts(sample, kind.task.read(sample, folder, "out")).values()).tolist()
+    counts = sum(kind.task.score(sample, kind.task.read(sample, folder, "out")).counts.values()).tolist()
     return w.tolist(), np.load(folder / "out.npy").tolist(), counts
 
 
@@ -172,11 +172,11 @@ def test_unknown_nodes_that_are_mostly_of_one_class_are_no_class(tmp_path, seed,
 
 
 def test_another_programs_classes_add_up_over_files_with_and_without_minus_one(tmp_path):
-    kind, counts = data.Kind("graph"), []
+    kind, scores = data.Kind("graph"), []
     for truth, labels in ([-1, 1, 1], [-1, 1, 1]), ([1, 1, 2], [2, 2, 2]):
         np.savez(tmp_path / "a.npz", unary_features=np.ones((3, 1)), labels=truth)
-        counts.append(kind.task.counts(*data.load(kind, "a.npz", tmp_path), Prediction(np.array(labels))))
-    assert kind.task.metrics(counts) == pytest.approx({"accuracy": 4 / 6, "balanced_accuracy": 2.5 / 3})
+        scores.append(kind.task.score(*data.load(kind, "a.npz", tmp_path), Prediction(np.array(labels))))
+    assert kind.task.metrics(scores) == pytest.approx({"accuracy": 4 / 6, "balanced_accuracy": 2.5 / 3})
 
 
 def test_labels_in_another_coding_than_the_training_sets_are_refused(tmp_path):
@@ -213,6 +213,6 @@ def test_the_total_pools_nodes_and_the_baseline_does_nothing(tmp_path):
     np.savez(tmp_path / "b.npz", unary_features=np.ones(1), labels=[0])
     (tmp_path / "both.txt").write_text("a\nb")
     task, samples = kind.task, data.load(kind, {"graphs": "{name}.npz", "list": "both.txt"}, tmp_path)
-    metrics = task.metrics([task.counts(s, task.baseline(s, None)) for s in samples])
+    metrics = task.metrics([task.score(s, task.baseline(s, None)) for s in samples])
     assert metrics == {"accuracy": 0.5, "balanced_accuracy": 0.5}
     assert improves(task, {"accuracy": 0.4, "balanced_accuracy": 0.6}, metrics)

@@ -294,7 +294,7 @@ def test_totals_are_those_of_all_pixels_together():
     rng = np.random.default_rng(0)
     task = data.Kind("segment", classes=["background", "b", "c", "unseen"]).task
     pairs = [(rng.integers(-1, n, (9, 3 * n)), rng.integers(0, 3, (9, 3 * n))) for n in (2, 3)]
-    total = task.metrics([task.counts(make_scene(task.options, t, mask=t), Prediction(p)) for t, p in pairs])
+    total = task.metrics([task.score(make_scene(task.options, t, mask=t), Prediction(p)) for t, p in pairs])
     truth, given = np.concatenate([(t[t >= 0], p[t >= 0]) for t, p in pairs], axis=1)
     assert total["confusion"] == np.histogram2d(truth, given, np.arange(5))[0].tolist()
     assert total["accuracy"] == pytest.approx(np.mean(truth == given))
@@ -308,14 +308,14 @@ def test_totals_are_those_of_all_pixels_together():
 def test_boundary_iou_sees_only_the_band(shift, expected):
     task, columns = data.Kind("segment").task, np.indices((100, 400))[1]  # The band is 2 pixels wide.
     sample = make_scene(task.options, columns, mask=(columns >= 200).astype(int))
-    row = task.score(sample, Prediction((columns >= 200 + shift).astype(int)), None)
+    row = task.score(sample, Prediction((columns >= 200 + shift).astype(int))).row
     assert row["boundary_iou"] == pytest.approx(expected)
     assert row["accuracy"] == pytest.approx(1 - shift / 400)
 
 
 def test_a_sample_s_row_leaves_out_ignored_pixels():
     task, mask = data.Kind("segment").task, np.array([[0, 0, 0, 1, 255]])
-    row = task.score(make_scene(task.options, mask, mask=mask), Prediction(np.array([[0, 0, 1, 1, 2]])), None)
+    row = task.score(make_scene(task.options, mask, mask=mask), Prediction(np.array([[0, 0, 1, 1, 2]]))).row
     assert (row["accuracy"], row["iou"]) == pytest.approx((3 / 4, (2 / 3 + 1 / 2) / 2))
 
 
@@ -348,7 +348,7 @@ def test_pictures_show_before_and_after():
     task = data.Kind("segment").task
     for mask, truth in ((MASKS[0], ["truth"]), (None, [])):
         sample = make_scene(task.options, IMAGES[0], SCORES[0], mask)
-        shown = task.pictures(sample, Prediction(MASKS[0]), None)
+        shown = task.pictures(sample, Prediction(MASKS[0]))
         assert list(shown) == ["image", "scores alone", "result", *truth, "changed"]
 
 

@@ -19,7 +19,7 @@ from mrflearn.tasks.shape.task import ShapeOptions
 
 
 def mean_score(task, samples, w, metric="dice"):
-    return np.mean([task.score(s, task.predict(s, w, InferOptions()), None)[metric] for s in samples])
+    return np.mean([task.score(s, task.predict(s, w, InferOptions())).row[metric] for s in samples])
 
 
 def fitted(samples, **options):
@@ -140,11 +140,11 @@ def test_predictions_are_written_read_back_and_scored(scans, tmp_path):
         read_mask(tmp_path / "a.png") > 0, fill(sample.truth + 3 + 4j, sample.image.shape)
     )
     prediction = task.read(sample, tmp_path, "a")
-    scores = task.score(sample, prediction, None)
+    scores = task.score(sample, prediction).row
     assert scores.keys() == {"dice", "point_error"}
     assert scores["point_error"] == pytest.approx(5)
     assert 0.7 < scores["dice"] < 0.95
-    assert list(task.pictures(sample, prediction, None)) == ["input", "prediction", "truth", "error"]
+    assert list(task.pictures(sample, prediction)) == ["input", "prediction", "truth", "error"]
 
 
 def test_the_plot_has_a_triangle_for_each_survivor(scans):

@@ -181,11 +181,11 @@ def test_the_benchmarks_figures():
     image, task = np.zeros((1, 6, 1)), data.Kind("stereo").task
     truth, errors = np.array([[100, 10, 10, 10, 10, np.nan]]), np.array([[4.5, -3.5, 1.5, 0.75, 0.25, 9]])
     sample = Pair(image, image, truth=truth, visible=np.array([[0, 1, 1, 1, 1, 1]], bool))
-    counts = task.counts(sample, Prediction(truth + errors))
+    score = task.score(sample, Prediction(truth + errors))
     expected = {"d1": 20, "bad0.5_all": 80, "bad_all": 60, "bad2_all": 40, "bad3_all": 40, "bad4_all": 20}
-    assert task.metrics([counts]).items() >= (expected | {"d1_nonocc": 25, "error_nonocc": 1.5}).items()
+    assert task.metrics([score]).items() >= (expected | {"d1_nonocc": 25, "error_nonocc": 1.5}).items()
     small = Pair(image[:, :1], image[:, :1], truth=np.ones((1, 1)))
-    assert task.metrics([counts, task.counts(small, Prediction(np.full((1, 1), np.nan)))])["d1"] == 100 / 3
+    assert task.metrics([score, task.score(small, Prediction(np.full((1, 1), np.nan)))])["d1"] == 100 / 3
 
 
 def test_the_weights_are_plotted_and_a_tiny_pair_is_pictured(learned):
@@ -195,7 +195,7 @@ def test_the_weights_are_plotted_and_a_tiny_pair_is_pictured(learned):
     task = prepared([sample := Pair(image, image, truth=image[0])])
     task.plot_weights(learned.w_, figure := Figure())
     assert [len(figure.axes[0].lines), len(figure.axes[1].patches)] == [6, 9]
-    assert task.pictures(sample, Prediction(image[0]), None).keys() == {
+    assert task.pictures(sample, Prediction(image[0])).keys() == {
         "input",
         "prediction",
         "error",

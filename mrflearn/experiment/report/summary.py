@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
-from mrflearn.tasks.base import AnyTask
+from mrflearn.tasks.base import AnyTask, Score, main_figure
 
 WIDTH = 100
 # With fewer samples, their spread says nothing.
@@ -100,21 +100,18 @@ class Findings:
         )
 
 
-def margin_of_error(task: AnyTask, counts: Sequence[tuple[Any, Any]]) -> float:
-    """Half the 95% interval of the whole set's gain, given each sample's counts before and after; or NaN.
+def margin_of_error(task: AnyTask, scores: Sequence[tuple[Any, Score]]) -> float:
+    """Half the 95% interval of the whole set's gain, given each sample's scores before and after; or NaN.
 
     A set's mean IoU is no mean over samples, so this is a jackknife. For a mean, it is the paired t-test.
     """
     from scipy.special import stdtrit
 
-    def main(side: Sequence[Any]) -> float:
-        return float(task.metrics(side).get(task.main_metric[0], math.nan))
-
-    counts = [pair for pair in counts if pair[0] is not None and math.isfinite(main(pair[1:]))]
-    if (n := min(len(counts), _MOST_GROUPS)) < _FEWEST_TO_COMPARE:
+    scores = [pair for pair in scores if pair[0] and math.isfinite(main_figure(task, pair[1:]))]
+    if (n := min(len(scores), _MOST_GROUPS)) < _FEWEST_TO_COMPARE:
         return math.nan
-    rests = (zip(*(pair for i, pair in enumerate(counts) if i % n != left), strict=True) for left in range(n))
-    gains = [main(after) - main(before) for before, after in rests]
+    rests = (zip(*(pair for i, pair in enumerate(scores) if i % n != left), strict=True) for left in range(n))
+    gains = [main_figure(task, after) - main_figure(task, before) for before, after in rests]
     return float(stdtrit(n - 1, 0.975) * np.std(gains) * math.sqrt(n - 1))
 
 

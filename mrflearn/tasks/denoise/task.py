@@ -20,7 +20,7 @@ from mrflearn.kernels.simd import padded
 from mrflearn.learning.losses import Example
 from mrflearn.learning.regularizers import Block, positions
 from mrflearn.runtime import threads
-from mrflearn.tasks.base import Prediction, Region, Size
+from mrflearn.tasks.base import Prediction, Region, Score, Size
 from mrflearn.tasks.calibration import fit_factor, fit_temperature, probabilities, scaled
 from mrflearn.tasks.denoise import energy, images
 from mrflearn.tasks.denoise.energy import DenoiseOptions, DenoiseStatistics, Levels, Planes
@@ -183,8 +183,8 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
     def _coding(self, sample: NoisyImage) -> Levels:
         return Levels.of(sample, self.statistics.white, self.statistics.unit)
 
-    def score(self, sample: NoisyImage, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
-        return images.scores(sample, prediction.values, self.options.labels)
+    def score(self, sample: NoisyImage, prediction: Prediction, w: np.ndarray | None = None) -> Score:
+        return Score(images.scores(sample, prediction.values, self.options.labels))
 
     def baseline(self, sample: NoisyImage, w: np.ndarray | None) -> Prediction:
         return Prediction(sample.noisy)
@@ -198,9 +198,7 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
     def read(self, sample: NoisyImage, folder: Path, name: str) -> Prediction:
         return Prediction(images.read_result(folder, name, sample, self.options.labels))
 
-    def pictures(
-        self, sample: NoisyImage, prediction: Prediction, w: np.ndarray | None
-    ) -> dict[str, np.ndarray]:
+    def pictures(self, sample: NoisyImage, prediction: Prediction) -> dict[str, np.ndarray]:
         return images.panels(sample, prediction.values, self.options.labels)
 
     def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:

@@ -21,7 +21,7 @@ from mrflearn.potentials.unary import LabelFeatures, NodeFeatures, UnaryFeatures
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError, MissingTruth
 from mrflearn.tasks import calibration, classes
-from mrflearn.tasks.base import Arrays, ModelOptions, Origin, Prediction, Size, Statistics, Task
+from mrflearn.tasks.base import Arrays, ModelOptions, Origin, Prediction, Score, Size, Statistics, Task
 from mrflearn.tasks.graph.coding import Census
 from mrflearn.tasks.pictures import Panel, draw_tables
 from mrflearn.tasks.solving import solve, unary_labels, with_offset
@@ -251,22 +251,19 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
         temperature = calibration.fit_temperature(np.concatenate(beliefs), np.concatenate(truths))
         return self.having(temperature=temperature)
 
-    def score(self, sample: Graphs, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
-        alone = None if w is None else unary_labels(self.graph(sample.file, positions(self.blocks()))[0], w)
-        is_class = int(UNKNOWN in prediction.values)  # Another program predicts −1 only as a class.
-        return classes.accuracies(self.truth(sample) + is_class, prediction.values + is_class, alone)
-
-    def counts(self, sample: Graphs, prediction: Prediction) -> dict[int, np.ndarray]:
-        """For each true label, its nodes that are right and all its nodes."""
+    def score(self, sample: Graphs, prediction: Prediction, w: np.ndarray | None = None) -> Score:
+        """Its `counts` are, for each true label, the nodes that are right and all nodes."""
         truth, labels = self.truth(sample), prediction.values
+        alone = None if w is None else unary_labels(self.graph(sample.file, positions(self.blocks()))[0], w)
+        is_class = int(UNKNOWN in labels)  # Another program predicts −1 only as a class.
         true, inverse = np.unique(truth, return_inverse=True)
         rows = np.column_stack([np.bincount(inverse, truth == labels), np.bincount(inverse)])
-        counts = dict(zip(true.tolist(), rows, strict=True))
-        return {label: row for label, row in counts.items() if label != UNKNOWN or UNKNOWN in labels}
+        counts = {k: row for k, row in zip(true.tolist(), rows, strict=True) if k != UNKNOWN or is_class}
+        return Score(classes.accuracies(truth + is_class, labels + is_class, alone), counts)
 
-    def metrics(self, counts: Sequence[dict[int, np.ndarray]]) -> dict[str, float]:
+    def metrics(self, scores: Sequence[Score]) -> dict[str, float]:
         totals = defaultdict[int, np.ndarray](lambda: np.zeros(2))
-        for label, row in itertools.chain.from_iterable(own.items() for own in counts):
+        for label, row in itertools.chain.from_iterable(score.counts.items() for score in scores):
             totals[label] += row
         if not totals:
             return {}

@@ -20,7 +20,7 @@ from mrflearn.potentials import PnPotts
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError, MissingTruth
 from mrflearn.runtime.settings import Settings
-from mrflearn.tasks.base import Arrays, ModelOptions, Origin, Prediction, Size, Statistics, Task
+from mrflearn.tasks.base import Arrays, ModelOptions, Origin, Prediction, Score, Size, Statistics, Task
 from mrflearn.tasks.classes import accuracies
 from mrflearn.tasks.pictures import error_picture, label_picture
 from mrflearn.tasks.solving import solve, with_offset
@@ -234,9 +234,9 @@ class PnPottsTask(Task[PnPottsOptions, WindowGrid, PnPottsStatistics]):
     def predict(self, sample: WindowGrid, w: np.ndarray, options: InferOptions) -> Prediction:
         return with_offset(solve(sample.graph(), w, options, sample.shape), sample.offset)
 
-    def score(self, sample: WindowGrid, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
+    def score(self, sample: WindowGrid, prediction: Prediction, w: np.ndarray | None = None) -> Score:
         assert sample.labels is not None
-        return accuracies(sample.labels, prediction.values, self.baseline(sample, w).values)
+        return Score(accuracies(sample.labels, prediction.values, self.baseline(sample, w).values))
 
     def baseline(self, sample: WindowGrid, w: np.ndarray | None) -> Prediction:
         return Prediction(sample.unary_costs.argmin(axis=2))
@@ -254,10 +254,8 @@ class PnPottsTask(Task[PnPottsOptions, WindowGrid, PnPottsStatistics]):
             )
         return Prediction(values)
 
-    def pictures(
-        self, sample: WindowGrid, prediction: Prediction, w: np.ndarray | None
-    ) -> dict[str, np.ndarray]:
-        maps = {"unaries alone": self.baseline(sample, w).values, "prediction": prediction.values}
+    def pictures(self, sample: WindowGrid, prediction: Prediction) -> dict[str, np.ndarray]:
+        maps = {"unaries alone": self.baseline(sample, None).values, "prediction": prediction.values}
         shown = {title: label_picture(labels) for title, labels in maps.items()}
         if (truth := sample.labels) is not None:
             shown["truth"] = label_picture(truth)

@@ -16,7 +16,7 @@ from mrflearn.learning.losses import UNKNOWN
 from mrflearn.learning.regularizers import Constraint, positions
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.runtime.settings import Name
-from mrflearn.tasks.base import Prediction
+from mrflearn.tasks.base import Prediction, Score
 from mrflearn.tasks.classes import Pairwise
 from mrflearn.tasks.grid import GridTask
 from mrflearn.tasks.pictures import CHANGES, Panel, draw_tables
@@ -182,22 +182,22 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Stats]):
                 f"{form.labels}. Save one score for each pixel and class."
             )
 
-    def score(self, sample: Scene, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
-        if not (found := self.metrics([self.counts(sample, prediction)])):
-            return {}
+    def score(self, sample: Scene, prediction: Prediction, w: np.ndarray | None = None) -> Score:
+        truth, labels = self._truth(sample), prediction.values
+        count = (self.is_prepared and self.statistics.labels) or self.options.stated_labels
+        counts = results.counts(truth, labels, count or sample.labels_needed())
+        if not (found := results.figures(self.options, [counts])):
+            return Score({}, counts)
         row = {"accuracy": found["accuracy"]}
         if w is not None:
-            truth, alone = self._truth(sample), self._without_cliques(sample, w, prediction.values)
+            alone = self._without_cliques(sample, w, labels)
             row["unary_accuracy"] = float(np.mean((alone == truth)[truth != UNKNOWN]))
         row["iou"] = found["miou"]
-        return row | {name: found[name] for name in ("foreground_dice", "boundary_iou") if name in found}
+        row |= {name: found[name] for name in ("foreground_dice", "boundary_iou") if name in found}
+        return Score(row, counts)
 
-    def counts(self, sample: Scene, prediction: Prediction) -> results.Counts:
-        count = (self.is_prepared and self.statistics.labels) or self.options.stated_labels
-        return results.counts(self._truth(sample), prediction.values, count or sample.labels_needed())
-
-    def metrics(self, counts: Sequence[results.Counts]) -> dict[str, Any]:
-        return results.figures(self.options, counts)
+    def metrics(self, scores: Sequence[Score]) -> dict[str, Any]:
+        return results.figures(self.options, [score.counts for score in scores])
 
     def baseline(self, sample: Scene, w: np.ndarray | None) -> Prediction | None:
         return None if sample.scores is None else Prediction(results.scores_alone(sample))
@@ -211,7 +211,7 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Stats]):
     def read(self, sample: Scene, folder: Path, name: str) -> Prediction:
         return writing.read(self.options, sample, folder, name)
 
-    def pictures(self, sample: Scene, prediction: Prediction, w: np.ndarray | None) -> dict[str, np.ndarray]:
+    def pictures(self, sample: Scene, prediction: Prediction) -> dict[str, np.ndarray]:
         truth = None if sample.truth is None else self._truth(sample)
         return results.views(self.options, sample, prediction.values, truth)
 

@@ -17,7 +17,7 @@ from mrflearn.learning.regularizers import Block
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.settings import Name
-from mrflearn.tasks.base import ModelOptions, Prediction, Size, Task
+from mrflearn.tasks.base import ModelOptions, Prediction, Score, Size, Task
 from mrflearn.tasks.calibration import fit_factor, scaled
 from mrflearn.tasks.shape import graphs
 from mrflearn.tasks.shape.evidence import Evidence
@@ -187,15 +187,15 @@ class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
         prior, options = self.statistics.prior, self.options
         return graphs.refine(prior, evidence, start, w, options.candidates, options.rounds, infer)
 
-    def score(self, sample: ShapeSample, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
+    def score(self, sample: ShapeSample, prediction: Prediction, w: np.ndarray | None = None) -> Score:
         outline, truth, size = to_complex(prediction.values), sample.truth, sample.image.shape
-        scores = {
+        row = {
             "dice": dice(fill(outline, size), fill(truth, size)),
             "point_error": float(np.abs(outline - truth).mean()),
         }
         if w is not None:
-            scores["nonzero_triplets"] = float(np.mean(self.triplet_weights(w) != 0))
-        return scores
+            row["nonzero_triplets"] = float(np.mean(self.triplet_weights(w) != 0))
+        return Score(row)
 
     def outputs(self, entry: Entry) -> Sequence[str]:
         return ["{}.csv", "{}.png", "{}.overlay.png"]
@@ -216,9 +216,7 @@ class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
             )
         return Prediction(points)
 
-    def pictures(
-        self, sample: ShapeSample, prediction: Prediction, w: np.ndarray | None
-    ) -> dict[str, np.ndarray]:
+    def pictures(self, sample: ShapeSample, prediction: Prediction) -> dict[str, np.ndarray]:
         image, outline = sample.image, to_complex(prediction.values)
         shown = {"input": _in_colour(image), "prediction": _overlay(image, outline, outline, _PREDICTED)}
         if (truth := sample.landmarks) is not None:

@@ -17,7 +17,7 @@ from mrflearn.learning.regularizers import Constraint
 from mrflearn.runtime import arguments, threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.settings import Name
-from mrflearn.tasks.base import ModelOptions, Prediction, Statistics
+from mrflearn.tasks.base import ModelOptions, Prediction, Score, Statistics
 from mrflearn.tasks.grid import GridTask
 from mrflearn.tasks.pictures import rainbow_picture
 from mrflearn.tasks.stereo import reading, results
@@ -295,14 +295,12 @@ class Stereo(GridTask[StereoOptions, Pair, Stats]):
         require_same_size({path: disparity, "its left image": sample.left})
         return Prediction(disparity)
 
-    def score(self, sample: Pair, prediction: Prediction, w: np.ndarray | None) -> dict[str, float]:
-        return self.metrics([self.counts(sample, prediction)])
+    def score(self, sample: Pair, prediction: Prediction, w: np.ndarray | None = None) -> Score:
+        counts = results.count_errors(sample, prediction.values)
+        return Score(results.pooled([counts]), counts)
 
-    def counts(self, sample: Pair, prediction: Prediction) -> results.Counts:
-        return results.count_errors(sample, prediction.values)
+    def metrics(self, scores: Sequence[Score]) -> dict[str, Any]:
+        return results.pooled([score.counts for score in scores])
 
-    def metrics(self, counts: Sequence[results.Counts]) -> dict[str, Any]:
-        return results.pooled(counts)
-
-    def pictures(self, sample: Pair, prediction: Prediction, w: np.ndarray | None) -> dict[str, np.ndarray]:
+    def pictures(self, sample: Pair, prediction: Prediction) -> dict[str, np.ndarray]:
         return results.pictures_of(sample, prediction.values)

@@ -7,15 +7,13 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import codegen, compiler, event, registry, types
+from numba.core.types.misc import unliteral
 
 from mrflearn.kernels.cache import cached
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Arrays that travel together into a kernel, such as its scratch space.
 Arrays = tuple[np.ndarray, ...]
-
-# Pass these to a kernel that a kernel calls: numba would compile it again for a literal 0 or 1.
-ZERO, ONE = cast(int, np.intp(0)), cast(int, np.intp(1))
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -57,7 +55,7 @@ class _Piece(registry.CPUDispatcher):
     """numba would compile a piece again for each literal number, and for each mix of int32 and int64."""
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
-        widened = [types.intp if types.unliteral(arg) in (types.int32, types.intp) else arg for arg in args]
+        widened = [types.intp if unliteral(arg) in (types.int32, types.intp) else arg for arg in args]
         return super().get_call_template(widened, kws)
 
 

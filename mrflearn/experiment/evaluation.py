@@ -48,10 +48,8 @@ class Scoring:
 
     def score(self, sample: Any, prediction: Prediction) -> Scores:
         task = self.task
-        baseline = task.baseline(sample, self.w)
-        return Scores(
-            task.score(sample, baseline) if baseline else None, task.score(sample, prediction, self.w)
-        )
+        after, baseline = task.score(sample, prediction, self.w), task.baseline(sample, self.w)
+        return Scores(task.score(sample, baseline) if baseline else None, after)
 
     def score_files(self, entries: Sequence[Entry]) -> dict[str, Scores]:
         if not entries:

@@ -12,7 +12,7 @@ from scipy.stats import ttest_rel
 from mrflearn.experiment.report import summary
 from mrflearn.experiment.report.page import write_report
 from mrflearn.tasks import KINDS, task_class, task_of
-from mrflearn.tasks.base import means
+from mrflearn.tasks.base import Score, means
 
 MEANS = SimpleNamespace(metrics=means, main_metric=("mae", -1))
 
@@ -24,7 +24,9 @@ def findings(gains, kind="segment", metrics=None):
     sides = {"baseline": {key: 0.5}, "total": {key: 0.5 + sign * float(np.mean(gains))}}
     metrics = {side: figures | (metrics or {}).get(side, {}) for side, figures in sides.items()}
     pictures = {"input": np.zeros((2, 2), np.uint8)}
-    margin = summary.margin_of_error(MEANS, [({"mae": a}, {"mae": b}) for a, b in samples.values()])
+    margin = summary.margin_of_error(
+        MEANS, [(Score({"mae": a}), Score({"mae": b})) for a, b in samples.values()]
+    )
     return summary.Findings(
         "a <b>", "", task, None, {}, [], metrics, samples, margin, lambda _: pictures, 1.0
     )
@@ -48,8 +50,9 @@ def test_the_verdict_weighs_the_gain_against_the_spread(gains, verdict, kind):
 def test_the_margin_of_a_mean_is_that_of_the_paired_t_test():
     before, after = np.random.default_rng(0).random((2, 9))
     low, high = ttest_rel(after, before).confidence_interval()
-    counts = [({"mae": a}, {"mae": b}) for a, b in zip(before, after, strict=True)] + [({}, {})]
-    assert summary.margin_of_error(MEANS, counts) == pytest.approx((high - low) / 2)
+    scores = [(Score({"mae": a}), Score({"mae": b})) for a, b in zip(before, after, strict=True)]
+    scores.append((Score({}), Score({})))
+    assert summary.margin_of_error(MEANS, scores) == pytest.approx((high - low) / 2)
 
 
 def test_classes_are_named_and_sorted_by_their_change(no_figures):

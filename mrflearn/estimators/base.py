@@ -13,7 +13,6 @@ from mrflearn.experiment.sizing import Budget
 from mrflearn.experiment.weights import adjusted, read_weights, weights_bytes, write_weights
 from mrflearn.io.entries import Samples
 from mrflearn.io.folders import located
-from mrflearn.learning.regularizers import positions
 from mrflearn.runtime import arguments, progress, threads
 from mrflearn.runtime.errors import InputError, deferring, recording, warn
 from mrflearn.tasks import task_class, task_of
@@ -163,7 +162,7 @@ class Estimator(Parameters):
 
     def _keep(self, model: Model) -> Self:
         self._kept, self.w_, self.mu_ = model, model.w, model.mu
-        self.weights_ = {name: model.w[at] for name, at in positions(model.task.blocks()).items()}
+        self.weights_ = {name: model.w[at] for name, at in model.task.positions.items()}
         return self
 
     def _require_fitted(self) -> None:

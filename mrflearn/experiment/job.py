@@ -71,7 +71,7 @@ class Job:
                 f"{self.request.path}: data.{split} names no samples, and this command needs some."
             )
         self.folder.protect(path for entry in entries for path in entry.files.values())
-        return Samples(entries, task.load, task.divide)
+        return Samples(entries, task.load, task.cut)
 
     def test_set(self) -> tuple[Samples, str]:
         """The test set, with its truth if it has any. Otherwise the text says what is missing."""

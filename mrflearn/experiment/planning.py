@@ -94,7 +94,7 @@ class Plan(NamedTuple):
             return None
         if crops:
             return crops
-        enough, reason = task.most_nodes() or math.inf, "are more than this model needs"
+        enough, reason = task.windows.most_nodes, "are more than this model needs"
         needed, free = self._bytes(None), memory.available()
         kept = sum(self.comm.gather(self._kept_bytes(None)))
         room = math.inf if needed <= free else nodes * min(_WINDOW_BYTES, free // 2) / kept
@@ -102,7 +102,7 @@ class Plan(NamedTuple):
             enough, reason = fitting, f"would need {memory.format_bytes(needed)} of memory"
         if nodes <= enough:
             return None
-        size = task.window_size(task.hard_examples(self.whole[0]).ndim)
+        size = task.windows.size(task.hard_examples(self.whole[0]).ndim)
         crops = Crops(size=size, total=max(1, int(enough / math.prod(size))))
         note(
             f"note: whole samples {reason}, so training takes {sum(window_counts(crops, self.all_nodes))} "

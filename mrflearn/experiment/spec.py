@@ -95,7 +95,7 @@ class Spec(Settings):
 def spec_class(kind: str, options: ModelOptions | None = None) -> type[Spec]:
     """The schema of one kind, whose defaults are those that go with `options`."""
     options = options or task_class(kind).options_type(kind=kind)
-    return _spec_class(kind, json.dumps(task_of(options).defaults(options)))
+    return _spec_class(kind, json.dumps(task_of(options).defaults))
 
 
 @functools.cache

@@ -45,17 +45,13 @@ class Entry:
     problem: str = ""  # Why its files make no sample, which is no reason to stop the others.
 
 
-def _deal(items: Sequence[Any], parts: int) -> list[list[Any]]:
-    return [list(items[i::parts]) for i in range(parts)]
-
-
 @dataclass(frozen=True)
 class Samples(Sequence[Any]):
-    """`load` turns one of the `items` into a sample, and `deal` shares the items out into parts."""
+    """`load` turns one of the `items` into a sample, and `cut` into at most so many smaller items."""
 
     items: Sequence[Any]
     load: Callable[[Any], Any] = lambda sample: sample
-    deal: Callable[[Sequence[Any], int], list[list[Any]]] = _deal
+    cut: Callable[[Any, int], list[Any]] = lambda item, _: [item]
 
     def __len__(self) -> int:
         return len(self.items)
@@ -66,7 +62,10 @@ class Samples(Sequence[Any]):
 
     def divide(self, parts: int) -> list["Samples"]:
         """The shares of ranks, or the folds of a cross-validation. A part may be empty."""
-        return [replace(self, items=items) for items in self.deal(self.items, parts)]
+        items = self.items
+        if len(items) < parts:
+            items = [piece for item in items for piece in self.cut(item, parts)]
+        return [replace(self, items=items[i::parts]) for i in range(parts)]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -11,7 +12,7 @@ import numpy as np
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.entries import Entry, Role, distinct, files_in, find_files, source_type
 from mrflearn.learning.losses import Example
-from mrflearn.learning.regularizers import Block
+from mrflearn.learning.regularizers import Block, positions
 from mrflearn.runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -151,6 +152,8 @@ class Task(ABC, Generic[Options, Sample, Stats]):
     baseline_name: ClassVar[str] = "doing nothing"
     # Whether a class that training never shows is worth a warning. Weights that classes share may serve it.
     needs_every_class: ClassVar[bool] = True
+    # Under `train` and `infer`, where this kind's defaults differ from the general ones.
+    defaults: Mapping[str, Mapping[str, Any]] = {}
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -169,6 +172,11 @@ class Task(ABC, Generic[Options, Sample, Stats]):
         assert self._statistics is not None, "this needs a task from `prepare`"
         return self._statistics
 
+    @cached_property
+    def positions(self) -> dict[str, np.ndarray]:
+        """Where each of the `blocks` lies in w."""
+        return positions(self.blocks())
+
     def having(self, **changes: Any) -> Self:
         """This task with some of its statistics replaced."""
         return type(self)(self.options, replace(self.statistics, **changes))
@@ -177,11 +185,6 @@ class Task(ABC, Generic[Options, Sample, Stats]):
     def variant(cls, options: Options, fitted: Mapping[str, np.ndarray]) -> "type[AnyTask]":
         """In a kind with several energies, the subclass for these options and any stored statistics."""
         return cls
-
-    @classmethod
-    def defaults(cls, options: Options) -> Mapping[str, Mapping[str, Any]]:
-        """Under `train` and `infer`, where this kind's defaults differ from the general ones."""
-        return {}
 
     # From files to samples.
 
@@ -202,9 +205,9 @@ class Task(ABC, Generic[Options, Sample, Stats]):
         first, role = next(iter(self.roles.items()))
         return distinct(Entry(name, {first: path}) for name, path in files_in(paths, role))
 
-    def divide(self, entries: Sequence[Entry], parts: int) -> list[list[Entry]]:
-        """Share out training samples among ranks or folds. A part may be empty."""
-        return [list(entries[i::parts]) for i in range(parts)]
+    def cut(self, entry: Entry, parts: int) -> list[Entry]:
+        """An entry in at most this many pieces, for a set that has fewer entries than ranks or folds."""
+        return [entry]
 
     @abstractmethod
     def load(self, entry: Entry) -> Sample:

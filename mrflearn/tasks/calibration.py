@@ -5,13 +5,11 @@ from functools import cache
 
 import numpy as np
 
-from mrflearn.learning.regularizers import Block, positions
 
-
-def scaled(w: np.ndarray, blocks: Sequence[Block], name: str, factor: float) -> np.ndarray:
-    """A copy of the weights, with those of one block multiplied."""
+def scaled(w: np.ndarray, block: np.ndarray, factor: float) -> np.ndarray:
+    """A copy of the weights, with those at the positions `block` multiplied."""
     w = w.astype(float)
-    w[positions(blocks)[name]] *= factor
+    w[block] *= factor
     return w
 
 

@@ -138,8 +138,25 @@ def tiles(shape: Sequence[int], size: int | Sequence[int], margin: int | Sequenc
     return [Tile(*zip(*parts, strict=True)) for parts in itertools.product(*axes)]
 
 
+class Windows(NamedTuple):
+    """Those that a task learns from if nobody has chosen any.
+
+    most_nodes:    how many are enough to learn from. A larger training set is cut to windows unasked.
+    image, volume: the sides of a window.
+    """
+
+    most_nodes: float = math.inf
+    image: tuple[int, int] = (128, 128)
+    volume: tuple[int, int, int] = (32, 32, 32)
+
+    def size(self, dimensions: int) -> list[int]:
+        return list(self.image if dimensions == 2 else self.volume)
+
+
 class GridTask(Task[Options, Sample, Stats]):
     """A task with a node for each pixel or voxel, which can therefore learn from regions of its samples."""
+
+    windows = Windows()
 
     @abstractmethod
     def examples(self, sample: Sample, regions: Sequence[Region] | None = None) -> Iterable[Example]:
@@ -148,11 +165,3 @@ class GridTask(Task[Options, Sample, Stats]):
     @abstractmethod
     def hard_examples(self, sample: Sample) -> np.ndarray:
         """The nodes of known truth around which a window is worth its time: bool, in the grid's shape."""
-
-    def most_nodes(self) -> int | None:
-        """The nodes that are enough to learn from. A larger training set is cut to windows unasked."""
-        return None
-
-    def window_size(self, dimensions: int) -> list[int]:
-        """The sides of windows that nobody has chosen."""
-        return [128, 128] if dimensions == 2 else [32, 32, 32]

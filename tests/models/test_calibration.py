@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from mrflearn import Block
+from mrflearn.learning.regularizers import positions
 from mrflearn.tasks.calibration import fit_factor, fit_temperature, probabilities, scaled
 
 FACTORS = [0.25, 0.5, 1.0, 2.0, 4.0, 8.0]
@@ -28,7 +29,7 @@ def test_a_small_gain_does_not_move_a_factor():
 
 def test_only_the_named_block_of_a_copy_is_scaled():
     w = np.ones(3)
-    assert scaled(w, [Block("a", (1,)), Block("b", (1, 2))], "b", 3).tolist() == [1, 3, 3]
+    assert scaled(w, positions([Block("a", (1,)), Block("b", (1, 2))])["b"], 3).tolist() == [1, 3, 3]
     assert w.tolist() == [1, 1, 1]
 
 

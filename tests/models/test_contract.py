@@ -63,7 +63,7 @@ def case(request, tmp_path_factory):
     with warnings.catch_warnings(action="ignore"), pytest.MonkeyPatch.context() as patch:
         patch.setattr("mrflearn.tasks.shape.graphs._VIEWS", 2)
         w = data.learn(kind, samples, epochs=10, mu=1).w
-        infer = InferOptions(**kind.task.defaults(kind.options).get("infer", {}))
+        infer = InferOptions(**kind.task.defaults.get("infer", {}))
         task = kind.task.calibrate(samples, w, infer)
         examples, size = list(task.examples(samples[0])), task.size(samples[0])
     model, entry = Model(task, w, 1.0, infer), data.find(kind, source, root, truth=False)[0]

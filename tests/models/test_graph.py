@@ -3,6 +3,7 @@ import pytest
 from support import model_data as data
 
 from mrflearn.experiment.diagnosis import improves
+from mrflearn.io.entries import Samples
 from mrflearn.learning.regularizers import positions
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Prediction
@@ -57,9 +58,7 @@ def test_the_energy_is_as_documented_whole_or_split(tmp_path, mixed, pairwise, w
     energy -= (learned["cliques"][[2, 1]] * mixed["clique_features"][:2]).sum()
 
     examples = list(kind.task.examples(sample))
-    assert kind.task.graph(sample.file, positions(kind.task.blocks()))[0].energy(x, w) == pytest.approx(
-        energy, abs=1e-4
-    )
+    assert kind.task.graph(sample.file)[0].energy(x, w) == pytest.approx(energy, abs=1e-4)
     assert sum(example.graph.energy(example.truth, w) for example in examples) == pytest.approx(
         energy, abs=1e-4
     )
@@ -93,11 +92,11 @@ def test_one_file_is_divided_and_divided_again(tmp_path):
     kind = data.Kind("graph")
 
     def graphs(parts):
-        return [[i for entry in part for i in np.unique(kind.task.load(entry).file.sample)] for part in parts]
+        return [[i for sample in part for i in np.unique(sample.file.sample)] for part in parts]
 
-    halves = kind.task.divide(data.find(kind, "a.npz", tmp_path), 2)
+    halves = Samples(data.find(kind, "a.npz", tmp_path), kind.task.load, kind.task.cut).divide(2)
     assert graphs(halves) == [[0, 2, 4], [1, 3]]
-    assert graphs(kind.task.divide(halves[1], 3)) == [[1], [3], []]
+    assert graphs(halves[1].divide(3)) == [[1], [3], []]
 
 
 def test_a_label_that_training_lacks_counts_as_an_error_unless_ruled_out(tmp_path):

@@ -37,13 +37,13 @@ def load(kind, source, root, truth=True):
 def learn(kind, samples, **options):
     task = kind.fit(samples)
     examples = [example for sample in samples for example in task.examples(sample)]
-    defaults = task.defaults(task.options).get("train", {})
+    defaults = task.defaults.get("train", {})
     defaults = {key: value for key, value in defaults.items() if key != "crops"}
     return train(examples, task.blocks(), **{**defaults, "epochs": 150, **options})
 
 
 def predict(kind, sample, w):
-    return kind.task.predict(sample, w, InferOptions(**kind.task.defaults(kind.options).get("infer", {})))
+    return kind.task.predict(sample, w, InferOptions(**kind.task.defaults.get("infer", {})))
 
 
 def mean_scores(kind, samples, w):

@@ -18,7 +18,7 @@ from mrflearn.io.entries import Entry, Role
 from mrflearn.io.folders import IMAGE_SUFFIXES
 from mrflearn.kernels.simd import padded
 from mrflearn.learning.losses import Example
-from mrflearn.learning.regularizers import Block, positions
+from mrflearn.learning.regularizers import Block
 from mrflearn.runtime import threads
 from mrflearn.tasks.base import Prediction, Region, Score, Size
 from mrflearn.tasks.calibration import fit_factor, fit_temperature, probabilities, scaled
@@ -26,7 +26,7 @@ from mrflearn.tasks.denoise import energy, images
 from mrflearn.tasks.denoise.energy import DenoiseOptions, DenoiseStatistics, Levels, Planes
 from mrflearn.tasks.denoise.images import NoisyImage
 from mrflearn.tasks.denoise.synthetic import DenoiseData, make_data
-from mrflearn.tasks.grid import Grid, GridTask, Tile, tiles
+from mrflearn.tasks.grid import Grid, GridTask, Tile, Windows, tiles
 from mrflearn.tasks.solving import solve
 
 if TYPE_CHECKING:
@@ -48,25 +48,25 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
     margin: ClassVar[int]
 
     options_type, statistics_type = DenoiseOptions, DenoiseStatistics
-    roles = {role: Role(role, IMAGE_SUFFIXES) for role in ("noisy", "clean")}  # noqa: RUF012
+    roles = {role: Role(role, IMAGE_SUFFIXES) for role in ("noisy", "clean")}
     truth_role = "clean"
     layout = "A folder with noisy/ and clean/, whose images pair by name, or a pattern for each of those."
     synthetic = (DenoiseData, make_data)
     main_metric = ("mae", -1)
-    headline = {"mae": ("mean error", "{:.3g}"), "psnr": ("PSNR", "{:.2f} dB")}  # noqa: RUF012
+    headline = {"mae": ("mean error", "{:.3g}"), "psnr": ("PSNR", "{:.2f} dB")}
     baseline_name = "the noisy images"
 
     @classmethod
     def variant(cls, options: DenoiseOptions, fitted: Mapping[str, np.ndarray]) -> "type[DenoiseTask]":
         return MeanLabels if options.levels and options.levels < options.labels else BestLabels
 
-    @classmethod
-    def defaults(cls, options: DenoiseOptions) -> Mapping[str, Mapping[str, Any]]:
+    @cached_property
+    def defaults(self) -> Mapping[str, Mapping[str, Any]]:  # type: ignore[override]
         # PSNR counts squared errors. Only a learned data term can rise steeply enough to outweigh them.
         # Errors beyond a quarter of the range hardly occur, and a margin for them slows learning.
-        limit = max((options.levels or options.labels) // 4, 2)
+        limit = max((self.options.levels or self.options.labels) // 4, 2)
         squared = {"loss": "squared", "loss_limit": limit, "tolerance": 0.01}
-        return {"train": {"mu": 0.01} | (squared if options.data_term == "learned" else {})}
+        return {"train": {"mu": 0.01} | (squared if self.options.data_term == "learned" else {})}
 
     def load(self, entry: Entry) -> NoisyImage:
         return images.read_sample(entry.files, self.options.labels)
@@ -123,7 +123,7 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
     def predict(self, sample: NoisyImage, w: np.ndarray, options: InferOptions) -> Prediction:
         """An image of one tile has the `figures` of its solver, summed over its graphs."""
         smoothing, fitted = self.options.smoothing, self.statistics.smoothing or 1
-        w = scaled(w, self.blocks(), "V", fitted if smoothing == "auto" else smoothing)
+        w = scaled(w, self.positions["V"], fitted if smoothing == "auto" else smoothing)
         coding, result, figures = self._coding(sample), sample.noisy.copy(), Counter[str]()
         missing = sample.raster.missing() if sample.raster else None
         for tile in (parts := tiles(result.shape[:2], TILE, self.margin)):
@@ -149,7 +149,7 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
 
         @cache
         def trial(factor: float) -> tuple[float, float | None]:
-            weights = scaled(w, self.blocks(), "V", factor)
+            weights = scaled(w, self.positions["V"], factor)
             found, temperature = self.fit_read_out(graphs, truths, weights, options)
             return float(np.square(np.concatenate(found) - np.concatenate(truths)).sum()), temperature
 
@@ -205,7 +205,7 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
         """A row for brightness and perhaps one for chroma: V, V for diagonal edges, and the data term."""
         from matplotlib import colormaps
 
-        own, bins, at = self.statistics, self.options.guide_bins, positions(self.blocks())
+        own, bins, at = self.statistics, self.options.guide_bins, self.positions
         rows = [", brightness", ", chroma"] if own.chroma else [""]
         tables = w[at["V"]].reshape(len(rows), -1, bins, len(self.planes.knots["V"])).swapaxes(0, 1)
         columns = [("V", title, table) for title, table in zip(["V", "V on diagonals"], tables, strict=False)]
@@ -246,12 +246,8 @@ class MeanLabels(DenoiseTask):
     """The read-out between few labels: their mean under the weights exp(−min-marginal / temperature)."""
 
     margin = energy.GUIDE_MARGIN  # In effect, a few passes of messages look no farther either.
-
-    def most_nodes(self) -> int:
-        return 21_000
-
-    def window_size(self, dimensions: int) -> list[int]:
-        return [24, 24]  # Many small windows show more kinds of texture than a few large ones.
+    # Many small windows show more kinds of texture than a few large ones.
+    windows = Windows(21_000, image=(24, 24))
 
     def read_out(self, graph: Graph, w: np.ndarray, options: InferOptions) -> Prediction:
         return Prediction(_mean_labels(_beliefs(graph, w, options), self.statistics.temperature or 1))

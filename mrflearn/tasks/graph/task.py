@@ -16,7 +16,7 @@ from mrflearn.io.arrays import read_npy, write_npy
 from mrflearn.io.entries import Entry, Role
 from mrflearn.io.graphs import GraphFile, read_graph_file, split
 from mrflearn.learning.losses import UNKNOWN, Example
-from mrflearn.learning.regularizers import Block, Constraint, positions
+from mrflearn.learning.regularizers import Block, Constraint
 from mrflearn.potentials.unary import LabelFeatures, NodeFeatures, UnaryFeatures
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError, MissingTruth
@@ -24,7 +24,7 @@ from mrflearn.tasks import calibration, classes
 from mrflearn.tasks.base import Arrays, ModelOptions, Origin, Prediction, Score, Size, Statistics, Task
 from mrflearn.tasks.graph.coding import Census
 from mrflearn.tasks.pictures import Panel, draw_tables
-from mrflearn.tasks.solving import solve, unary_labels, with_offset
+from mrflearn.tasks.solving import solve, unary_labels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -98,17 +98,18 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
     """A prediction's `values` are labels [N], which are written as the truth would write them."""
 
     options_type, statistics_type = GraphOptions, GraphStatistics
-    roles = {"graph": Role("graphs", (".npz",), folder="")}  # noqa: RUF012
+    roles = {"graph": Role("graphs", (".npz",), folder="")}
     layout = "An .npz file of graphs, or a folder of such files."
     main_metric = ("accuracy", +1)
     traded_metrics = ("accuracy", "balanced_accuracy")
-    headline = {"accuracy": ("accuracy", "{:.1%}"), "balanced_accuracy": ("mean recall", "{:.1%}")}  # noqa: RUF012
+    headline = {"accuracy": ("accuracy", "{:.1%}"), "balanced_accuracy": ("mean recall", "{:.1%}")}
 
-    def divide(self, entries: Sequence[Entry], parts: int) -> list[list[Entry]]:
-        """Whole files if there are enough. Otherwise each part takes every so many graphs of each file."""
-        if len(entries) < parts:
-            entries = [share for entry in entries for share in _shares(entry, parts)]
-        return super().divide(entries, parts)
+    def cut(self, entry: Entry, parts: int) -> list[Entry]:
+        """Each piece takes every so many graphs of the entry, which may be a piece already."""
+        if not (graphs := entry.settings.get("share")):
+            graphs = range(read_graph_file(entry.files["graph"]).graph_numbers().max() + 1)
+        shares = ({**entry.settings, "share": graphs[i::parts]} for i in range(min(parts, len(graphs))))
+        return [Entry(f"{entry.name} ({i} of {parts})", entry.files, own) for i, own in enumerate(shares, 1)]
 
     def load(self, entry: Entry) -> Graphs:
         file = read_graph_file(path := entry.files["graph"])
@@ -205,9 +206,9 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
         stored = sum(array.nbytes for array in vars(file).values() if array is not None)
         return Size(file.n_nodes, labels, places, graph_bytes=2 * stored + 4 * file.n_nodes * labels)
 
-    def graph(self, file: GraphFile, at: dict[str, np.ndarray]) -> tuple[Graph, float]:
-        """All graphs side by side, and what was taken out of the costs. `at` is the weights' `positions`."""
-        labels, pairwise, offset = self.statistics.labels, self.options.pairwise, 0.0
+    def graph(self, file: GraphFile) -> tuple[Graph, float]:
+        """All graphs side by side, and what was taken out of the costs."""
+        at, labels, pairwise, offset = self.positions, self.statistics.labels, self.options.pairwise, 0.0
         costs, unaries = file.allowed_costs(labels), list[UnaryFeatures]()
         if file.unary_features is not None:
             unaries.append(NodeFeatures(file.unary_features, at["unary"][0, 0]))
@@ -228,17 +229,18 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
         return Graph(costs, potentials, unaries), offset
 
     def examples(self, sample: Graphs) -> Iterator[Example]:
-        numbers, at = sample.file.graph_numbers(), positions(self.blocks())
+        numbers = sample.file.graph_numbers()
         for file in split(sample.file, numbers, numbers.max() + 1):
-            yield Example(self.graph(file, at)[0], self.truth(sample, file), file.node_weights)
+            yield Example(self.graph(file)[0], self.truth(sample, file), file.node_weights)
 
     def predict(self, sample: Graphs, w: np.ndarray, options: InferOptions) -> Prediction:
-        graph, offset = self.graph(sample.file, at := positions(self.blocks()))
-        prediction = solve(graph, w, options, beliefs=sample.wants_probabilities)
+        graph, offset = self.graph(sample.file)
+        offset *= w[self.positions["costs"][0]] if "costs" in self.positions else 1
+        prediction = solve(graph, w, options, offset=offset, beliefs=sample.wants_probabilities)
         if sample.wants_probabilities:
             shares = calibration.probabilities(prediction.extras["beliefs"], self.statistics.temperature or 1)
             prediction = replace(prediction, extras={"probabilities": shares})
-        return with_offset(prediction, offset * (w[at["costs"][0]] if "costs" in at else 1))
+        return prediction
 
     def calibrate(self, samples: Sequence[Graphs], w: np.ndarray, options: InferOptions) -> Self:
         beliefs, truths = [], []
@@ -254,7 +256,7 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
     def score(self, sample: Graphs, prediction: Prediction, w: np.ndarray | None = None) -> Score:
         """Its `counts` are, for each true label, the nodes that are right and all nodes."""
         truth, labels = self.truth(sample), prediction.values
-        alone = None if w is None else unary_labels(self.graph(sample.file, positions(self.blocks()))[0], w)
+        alone = None if w is None else unary_labels(self.graph(sample.file)[0], w)
         is_class = int(UNKNOWN in labels)  # Another program predicts −1 only as a class.
         true, inverse = np.unique(truth, return_inverse=True)
         rows = np.column_stack([np.bincount(inverse, truth == labels), np.bincount(inverse)])
@@ -299,7 +301,7 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
         return Prediction(labels)
 
     def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
-        learned = {name: w[at] for name, at in positions(self.blocks()).items()}
+        learned = {name: w[at] for name, at in self.positions.items()}
         panels = []
         if "unary" in learned:
             panels.append(Panel("Unary cost", learned["unary"], "label", "unary feature"))
@@ -312,14 +314,6 @@ class GraphTask(Task[GraphOptions, Graphs, GraphStatistics]):
             self.options.pairwise, self.statistics.labels, learned["pairwise"], names
         )
         draw_tables(figure, panels)
-
-
-def _shares(entry: Entry, parts: int) -> list[Entry]:
-    """Deal out the graphs of an entry, which may be a share already, into at most `parts` entries."""
-    if not (graphs := entry.settings.get("share")):
-        graphs = range(read_graph_file(entry.files["graph"]).graph_numbers().max() + 1)
-    shares = ({**entry.settings, "share": graphs[i::parts]} for i in range(min(parts, len(graphs))))
-    return [Entry(f"{entry.name} ({i} of {parts})", entry.files, own) for i, own in enumerate(shares, 1)]
 
 
 def _or_ones(features: np.ndarray | None, count: int, columns: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The energy of eq. 38, in which a clique whose nodes all take label l costs β_l = w_l · z_l."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -23,7 +23,7 @@ from mrflearn.runtime.settings import Settings
 from mrflearn.tasks.base import Arrays, ModelOptions, Origin, Prediction, Score, Size, Statistics, Task
 from mrflearn.tasks.classes import accuracies
 from mrflearn.tasks.pictures import error_picture, label_picture
-from mrflearn.tasks.solving import solve, with_offset
+from mrflearn.tasks.solving import solve
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -186,16 +186,13 @@ class PnPottsTask(Task[PnPottsOptions, WindowGrid, PnPottsStatistics]):
     """A prediction's `values` are labels, [H, W]."""
 
     options_type, statistics_type = PnPottsOptions, PnPottsStatistics
-    roles = {"field": Role("grids", (".npz",), folder="")}  # noqa: RUF012
+    roles = {"field": Role("grids", (".npz",), folder="")}
     layout = "A folder of .npz files, one for each grid."
     synthetic = (PnPottsData, make_data)
     main_metric = ("accuracy", +1)
-    headline = {"accuracy": ("accuracy", "{:.1%}")}  # noqa: RUF012
+    headline = {"accuracy": ("accuracy", "{:.1%}")}
     baseline_name = "the unary costs alone"
-
-    @classmethod
-    def defaults(cls, options: PnPottsOptions) -> Mapping[str, Mapping[str, Any]]:
-        return {"train": {"mu": 0.001}}
+    defaults = {"train": {"mu": 0.001}}
 
     def load(self, entry: Entry) -> WindowGrid:
         grid = read_grid(entry.files["field"], entry.settings.get("truth", False))
@@ -232,7 +229,7 @@ class PnPottsTask(Task[PnPottsOptions, WindowGrid, PnPottsStatistics]):
         return [Example(sample.graph(), sample.labels.ravel())]
 
     def predict(self, sample: WindowGrid, w: np.ndarray, options: InferOptions) -> Prediction:
-        return with_offset(solve(sample.graph(), w, options, sample.shape), sample.offset)
+        return solve(sample.graph(), w, options, sample.shape, sample.offset)
 
     def score(self, sample: WindowGrid, prediction: Prediction, w: np.ndarray | None = None) -> Score:
         assert sample.labels is not None

@@ -6,6 +6,7 @@ Every cell has every class. It segments images that have no scores, and scores w
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +23,7 @@ from mrflearn.runtime import threads
 from mrflearn.tasks import classes
 from mrflearn.tasks.base import Prediction, Region, Size
 from mrflearn.tasks.calibration import fit_temperature, probabilities
-from mrflearn.tasks.grid import Grid, place_windows
+from mrflearn.tasks.grid import Grid, Windows, place_windows
 from mrflearn.tasks.pictures import Panel
 from mrflearn.tasks.segment import features
 from mrflearn.tasks.segment.cells import cell_grid, nearest, resized, resized_labels
@@ -74,9 +75,9 @@ class FieldStatistics(Form):
 class RandomField(SegmentTask[FieldStatistics]):
     statistics_type = FieldStatistics
 
-    @classmethod
-    def defaults(cls, options: SegmentOptions) -> Mapping[str, Mapping[str, Any]]:
-        return {"train": {"mu": 1.0}} if options.filters == [] else super().defaults(options)
+    @cached_property
+    def defaults(self) -> Mapping[str, Mapping[str, Any]]:  # type: ignore[override]
+        return {"train": {"mu": 1.0}} if self.options.filters == [] else super().defaults
 
     @classmethod
     def prepare(cls, options: SegmentOptions, samples: Sequence[Scene]) -> Self:
@@ -186,19 +187,18 @@ class RandomField(SegmentTask[FieldStatistics]):
         rivals = costs < np.log(_SURE_ODDS)
         rivals[np.arange(truth.size), truth.ravel()] = False
         is_open = known & rivals.any(axis=1).reshape(truth.shape)
-        chosen = known & maximum_filter(is_open, np.minimum(self.window_size(truth.ndim), truth.shape))
+        chosen = known & maximum_filter(is_open, np.minimum(self.windows.size(truth.ndim), truth.shape))
         others = np.flatnonzero(known & ~chosen)
         chosen.flat[others[:: max(_SPRINKLING, _SPRINKLING * len(others) // max(chosen.sum(), 1))]] = True
         return chosen if is_open.any() else known
 
-    def most_nodes(self) -> int | None:
-        return _MOST_NODES if self.has_context else None
-
-    def window_size(self, dimensions: int) -> list[int]:
+    @cached_property
+    def windows(self) -> Windows:  # type: ignore[override]
         """The filters bring in the surroundings, so many small windows teach more than a few large ones."""
-        if not self.has_context or self.reach or self.options.superpixels:
-            return super().window_size(dimensions)
-        return [8, 8] if dimensions == 2 else [5, 5, 5]
+        if not self.has_context:
+            return Windows()
+        is_local = not (self.reach or self.options.superpixels)
+        return Windows(_MOST_NODES, (8, 8), (5, 5, 5)) if is_local else Windows(_MOST_NODES)
 
     def examples(self, sample: Scene, regions: Sequence[Region] | None = None) -> Iterable[Example]:
         if regions is not None and not regions:
@@ -225,7 +225,8 @@ class RandomField(SegmentTask[FieldStatistics]):
         """The graph for this w alone. Summing up the evidence saves most of the memory."""
         image, labels = self._guide(sample), self.statistics.labels
         total, whole = _forbidden(self._seen(sample), image.shape, labels), Patches.of(image.shape)
-        for trust, costs in zip(w[self._at["trust"]].tolist(), self._evidence(sample, image), strict=True):
+        trusts = w[self.positions["trust"]].tolist()
+        for trust, costs in zip(trusts, self._evidence(sample, image), strict=True):
             total += trust * costs[:, :labels]
         del costs
         return Graph(total, self._potentials(image, whole), self._looks(image, whole))
@@ -303,14 +304,14 @@ class RandomField(SegmentTask[FieldStatistics]):
 
     def _looks(self, image: Guide, patches: Patches) -> list[UnaryFeatures]:
         """The bias and the appearance."""
-        at, feature_scale = self._at, self.statistics.feature_scale
+        at, feature_scale = self.positions, self.statistics.feature_scale
         looks = {"bias": np.ones((patches.nodes.size, 1), np.float32)}
         if self.appearance:
             looks["appearance"] = patches.take(image.appearance())
         return [NodeFeatures(feature_scale * values, at[name].min()) for name, values in looks.items()]
 
     def _potentials(self, image: Guide, patches: Patches) -> list[Potential]:
-        at, grid = self._at, Grid(image.shape, self.options.neighbours, image.spacing)
+        at, grid = self.positions, Grid(image.shape, self.options.neighbours, image.spacing)
         pairs, likeness = features.edges(patches, grid, image.values, [*EDGE_FEATURES.values()])
         likeness *= 1 if self.pairwise == "potts" else self.statistics.feature_scale
         labels = self.statistics.labels

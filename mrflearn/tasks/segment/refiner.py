@@ -246,12 +246,12 @@ class Refiner(SegmentTask[RefinerStatistics]):
         """[n, K]. Upsampling is linear, so the cells' evidence is summed first."""
         if not len(doubt):
             return np.empty((0, CANDIDATES), np.float32)
-        trust = w[self._at[doubt.survey.measured.regime.name]].tolist()
+        trust = w[self.positions[doubt.survey.measured.regime.name]].tolist()
         total: Any = 0.0
         for own, logs in zip(trust[2:], doubt.cell_evidence(), strict=True):
             total -= np.multiply(logs, own, out=logs)
         if self.appearance:
-            table = w[self._at["appearance"]][doubt.classes].astype(np.float32)
+            table = w[self.positions["appearance"]][doubt.classes].astype(np.float32)
             total[:, : len(table)] += doubt.appearance() @ table.T
         first, second = doubt.pixel_evidence()
         return np.where(doubt.allowed, trust[0] * first + trust[1] * second + doubt.upsampled(total), np.inf)
@@ -311,10 +311,10 @@ class Refiner(SegmentTask[RefinerStatistics]):
         return _Nodes(evidence, looks, doubt.candidates, doubt.allowed, truth[doubt.pixels])
 
     def _graph(self, regime: Regime, nodes: _Nodes) -> Graph:
-        unaries: list[UnaryFeatures] = [LabelFeatures(nodes.evidence, self._at[regime.name][0])]
+        unaries: list[UnaryFeatures] = [LabelFeatures(nodes.evidence, self.positions[regime.name][0])]
         if self.appearance:
             looks, labels = np.repeat(nodes.looks[..., None], CANDIDATES, axis=2), self.statistics.labels
-            offset = self._at["appearance"][0, 0]
+            offset = self.positions["appearance"][0, 0]
             unaries.append(CandidateFeatures(looks, offset, candidates=nodes.candidates, classes=labels))
         return Graph(np.where(nodes.allowed, np.float32(0), np.float32(np.inf)), [], unaries)
 

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar
 
@@ -13,7 +12,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from mrflearn.io.entries import Entry, Samples
 from mrflearn.learning.losses import UNKNOWN
-from mrflearn.learning.regularizers import Constraint, positions
+from mrflearn.learning.regularizers import Constraint
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.runtime.settings import Name
 from mrflearn.tasks.base import Prediction, Score
@@ -123,25 +122,24 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Stats]):
     synthetic = (SegmentData, make_data)
     main_metric = ("miou", +1)
     traded_metrics = ("accuracy", "miou")
-    headline = {  # noqa: RUF012
+    headline = {
         "miou": ("mean IoU", "{:.1%}"),
         "boundary_iou": ("boundary IoU", "{:.1%}"),
         "accuracy": ("accuracy", "{:.1%}"),
         "foreground_dice": ("Dice", "{:.1%}"),
     }
     baseline_name = "the scores alone"
+    # Filtered scores need neither weights nor energies to the last digit. Further rounds wear down
+    # thin objects in the holes of the masks.
+    defaults: Mapping[str, Mapping[str, Any]] = {
+        "train": {"method": "auto", "mu": 1.0, "tolerance": 0.01, "rounds": 1},
+        "infer": {"tolerance": 0.2},
+    }
 
     def __init__(self, options: SegmentOptions, statistics: Stats | None = None) -> None:
         super().__init__(options, statistics)
         if statistics and statistics.dimensions == 3:
             self.main_metric = ("foreground_dice", +1)  # type: ignore[misc]
-
-    @classmethod
-    def defaults(cls, options: SegmentOptions) -> Mapping[str, Mapping[str, Any]]:
-        # Filtered scores need neither weights nor energies to the last digit. Further rounds wear down
-        # thin objects in the holes of the masks.
-        train = {"method": "auto", "mu": 1.0, "tolerance": 0.01, "rounds": 1}
-        return {"train": train, "infer": {"tolerance": 0.2}}
 
     def find(self, source: Any, root: Path, truth: bool) -> list[Entry]:
         if not isinstance(source, list):
@@ -223,7 +221,7 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Stats]):
         return [key, *[dict(CHANGES)] * form.scores]
 
     def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
-        learned = {name: w[at] for name, at in self._at.items()}
+        learned = {name: w[at] for name, at in self.positions.items()}
         draw_tables(figure, self._panels(learned, self.class_names()))
 
     @abstractmethod
@@ -233,11 +231,6 @@ class SegmentTask(GridTask[SegmentOptions, Scene, Stats]):
     def _without_cliques(self, sample: Scene, w: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The labels of the unaries alone, given those of the whole energy."""
         return labels
-
-    @cached_property
-    def _at(self) -> dict[str, np.ndarray]:
-        """Where each block lies in w."""
-        return positions(self.blocks())
 
     def _truth(self, sample: Scene) -> np.ndarray:
         return truth_of(self.options, sample, self.statistics if self.is_prepared else None)

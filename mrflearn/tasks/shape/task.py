@@ -1,8 +1,8 @@
 """The shape model, which is a reconstruction: see docs/shape.md."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
@@ -73,7 +73,7 @@ class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
     """A prediction's `values` are the x and y of all landmarks, [P, 2]."""
 
     options_type, statistics_type = ShapeOptions, ShapeStatistics
-    roles = {  # noqa: RUF012
+    roles = {
         "image": Role("images", IMAGE_SUFFIXES),
         "landmarks": Role("landmarks", LANDMARK_SUFFIXES),
         "start": Role("starts", (".yaml", ".yml"), required=False, partial=True),
@@ -82,11 +82,8 @@ class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
     layout = "A folder with images/, landmarks/ and perhaps starts/, or a pattern for each of those."
     synthetic = (SyntheticShapes, write_shapes)
     main_metric = ("dice", +1)
-    headline = {"dice": ("Dice", "{:.3f}"), "point_error": ("landmarks off by", "{:.1f} px")}  # noqa: RUF012
-
-    @classmethod
-    def defaults(cls, options: ShapeOptions) -> Mapping[str, Mapping[str, Any]]:
-        return {"train": {"regularizer": "l1", "mu": 2200.0, "epochs": 500}}
+    headline = {"dice": ("Dice", "{:.3f}"), "point_error": ("landmarks off by", "{:.1f} px")}
+    defaults = {"train": {"regularizer": "l1", "mu": 2200.0, "epochs": 500}}
 
     def from_paths(self, paths: Sequence[Path]) -> list[Entry]:
         """A folder that has images/ may also have starts/."""
@@ -148,7 +145,7 @@ class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
             views.append((evidence, self._start(sample, evidence), truth))
 
         def error(stiffness: float) -> float:
-            stiff = scaled(w, self.blocks(), "triplets", stiffness)
+            stiff = scaled(w, self.positions["triplets"], stiffness)
             errors = threads.each(
                 lambda view: np.abs(self._refine(view[0], view[1], stiff, options) - view[2]).mean(), views
             )
@@ -165,9 +162,9 @@ class ShapeTask(Task[ShapeOptions, ShapeSample, ShapeStatistics]):
         """The weights of the energy that prediction minimises."""
         stated, fitted = self.options.stiffness, self.statistics.stiffness
         if stated == "auto" and fitted is not None:
-            return scaled(w, self.blocks(), "triplets", fitted)
+            return scaled(w, self.positions["triplets"], fitted)
         survivors = np.flatnonzero(self.triplet_weights(w))
-        w = scaled(w, self.blocks(), "triplets", _USUAL_STIFFNESS if stated == "auto" else stated)
+        w = scaled(w, self.positions["triplets"], _USUAL_STIFFNESS if stated == "auto" else stated)
         triplets = self.triplet_weights(w)
         triplets[survivors] += triplets[survivors].sum() / max(len(survivors), 1)
         return w

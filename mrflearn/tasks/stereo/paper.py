@@ -3,8 +3,8 @@
 In the paper's model the matching cost is fixed, and w[g] is f(g).
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,7 +13,7 @@ from mrflearn.graph import Graph
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.images import to_grey
 from mrflearn.learning.losses import UNKNOWN, Example
-from mrflearn.learning.regularizers import Block, positions
+from mrflearn.learning.regularizers import Block
 from mrflearn.potentials import NONE, Distance
 from mrflearn.potentials.unary import LabelFeatures
 from mrflearn.tasks.base import Region, Size
@@ -22,7 +22,7 @@ from mrflearn.tasks.solving import solve, unary_labels
 from mrflearn.tasks.stereo import results
 from mrflearn.tasks.stereo.pair import Pair, visible_pixels
 from mrflearn.tasks.stereo.refinement import Maps, confidence, disagreement, fill_from_background
-from mrflearn.tasks.stereo.task import Stereo, StereoOptions, StereoStatistics
+from mrflearn.tasks.stereo.task import Stereo, StereoStatistics
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,10 +32,7 @@ _CENSUS_RADIUS = 2
 
 class PaperStereo(Stereo[StereoStatistics]):
     tolerated, aligned = 0.0, 0.5
-
-    @classmethod
-    def defaults(cls, options: StereoOptions) -> Mapping[str, Mapping[str, Any]]:
-        return {"train": {"mu": 0.001}}
+    defaults = {"train": {"mu": 0.001}}
 
     def blocks(self) -> list[Block]:
         options, bins = self.options, self.options.gradient_bins or 256
@@ -59,7 +56,7 @@ class PaperStereo(Stereo[StereoStatistics]):
         return Grid(sample.shape).size(labels, volumes * labels + 8)
 
     def graph(self, pair: Pair, disparities: range) -> Graph:
-        at, grid = positions(self.blocks()), Grid(pair.shape)
+        at, grid = self.positions, Grid(pair.shape)
         penalties = np.atleast_2d(at["f"]).T
         index = np.column_stack([np.full(len(penalties), NONE), penalties])[..., None]
         edges = Distance(grid.edges(), index, bins=grid.contrast_bins(grey(pair.left), self._thresholds()))
@@ -97,7 +94,7 @@ class PaperStereo(Stereo[StereoStatistics]):
         return unary_labels(self.graph(pair, disparities), w).reshape(pair.shape)
 
     def plot_weights(self, w: np.ndarray, figure: "Figure") -> None:
-        jumps = w[positions(self.blocks())["f"]]
+        jumps = w[self.positions["f"]]
         caps = dict(zip(feature_names(self.options.matching), 255 * w[jumps.size :], strict=True))
         results.plot_weights(figure, jumps, self._thresholds(), caps)
 

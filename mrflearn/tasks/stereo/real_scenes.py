@@ -5,10 +5,10 @@ and prediction as 16-bit costs.
 """
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -25,20 +25,21 @@ from mrflearn.runtime.errors import InputError, warn
 from mrflearn.runtime.progress import Progress, note
 from mrflearn.tasks.base import Region, Size, spread
 from mrflearn.tasks.calibration import fit_factor, scaled
-from mrflearn.tasks.grid import Grid, Tile, tiles
+from mrflearn.tasks.grid import Grid, Tile, Windows, tiles
 from mrflearn.tasks.stereo import results, rig
 from mrflearn.tasks.stereo.costs import AT_CAP, DESCRIPTORS, MARGIN, NAMES, Matching, describe, features
 from mrflearn.tasks.stereo.pair import Pair
 from mrflearn.tasks.stereo.refinement import Maps, flattened, refined, smoothed
 from mrflearn.tasks.stereo.solver import coarse_to_fine, integer_scale
 from mrflearn.tasks.stereo.survey import lacking_labels
-from mrflearn.tasks.stereo.task import Stereo, StereoOptions, StereoStatistics
+from mrflearn.tasks.stereo.task import Stereo, StereoStatistics
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # Training forgives errors up to this, and may move the truth as far: laser points are noisy.
 _LABEL_TOLERANCE = 3
+_LOSS = {"loss": "tolerance", "loss_limit": _LABEL_TOLERANCE}
 _BINS = 6
 # A window learns on the labels of its truth and this many on either side. Further ones are no harder.
 _SPARE_LABELS = 12
@@ -77,14 +78,11 @@ class RealStatistics(StereoStatistics):
 class RealStereo(Stereo[RealStatistics]):
     statistics_type = RealStatistics
     tolerated, aligned = 0.1, 0.08
-
-    @classmethod
-    def defaults(cls, options: StereoOptions) -> Mapping[str, Mapping[str, Any]]:
-        loss = {"loss": "tolerance", "loss_limit": _LABEL_TOLERANCE}
-        return {
-            "train": {"mu": 1, **loss, "unknown": "latent", "tolerance": 0.01},
-            "infer": {"iterations": 3},
-        }
+    defaults = {
+        "train": {"mu": 1, **_LOSS, "unknown": "latent", "tolerance": 0.01},
+        "infer": {"iterations": 3},
+    }
+    windows = Windows(160_000, image=(48, 64))
 
     def blocks(self) -> list[Block]:
         return [
@@ -119,12 +117,6 @@ class RealStereo(Stereo[RealStatistics]):
         results.plot_weights(figure, jumps, self._thresholds(), dict(zip(NAMES, at_caps, strict=True)))
 
     # Learning.
-
-    def most_nodes(self) -> int:
-        return 160_000
-
-    def window_size(self, dimensions: int) -> list[int]:
-        return [48, 64]
 
     def examples(self, sample: Pair, regions: Sequence[Region] | None = None) -> Iterable[Example]:
         pair, disparities = self._aligned(sample), self._training_range(sample)
@@ -213,7 +205,7 @@ class RealStereo(Stereo[RealStatistics]):
 
     def _matched(self, pair: Pair, disparities: range, w: np.ndarray, options: InferOptions) -> Maps:
         """The energy of a pair in several strips is that of the strips, less the share of their overlap."""
-        w = scaled(w, self.blocks(), "jumps", self.statistics.smoothing or 1)
+        w = scaled(w, self.positions["jumps"], self.statistics.smoothing or 1)
         strips, left, right = _strips(pair, disparities), pair.left, pair.right
         parts = [self._strip(left[s.outer], right[s.outer], disparities, w, options) for s in strips]
         shares = (part.valid[s.kept].size / part.valid.size for part, s in zip(parts, strips, strict=True))

@@ -128,7 +128,7 @@ class Stereo(GridTask[StereoOptions, Pair, Stats]):
         "list of such folders and of pairs, {left: FILE, right: FILE, truth: FILE}."
     )
     main_metric, baseline_name = ("bad_all", -1), "the best matching cost"
-    headline = {  # noqa: RUF012
+    headline = {
         "bad_all": ("off by over 1 pixel", "{:.1f}%"),
         "d1": ("off by over 3 (D1)", "{:.2f}%"),
         "error_all": ("mean error", "{:.2f} px"),

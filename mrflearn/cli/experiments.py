@@ -14,8 +14,8 @@ from mrflearn.tasks import KINDS
 
 if TYPE_CHECKING:
     from mrflearn.experiment.job import Job
+    from mrflearn.experiment.model import Model
     from mrflearn.experiment.report.summary import Findings
-    from mrflearn.tasks.base import Model
 
 
 @click.command()

@@ -9,14 +9,14 @@ from typing import Any, ClassVar, Self
 
 import mrflearn
 from mrflearn.estimators.parameters import Parameters, places, plain, sections
-from mrflearn.experiment.sizing import Budget
+from mrflearn.experiment.model import Budget, Model
 from mrflearn.experiment.weights import adjusted, read_weights, weights_bytes, write_weights
 from mrflearn.io.entries import Samples
 from mrflearn.io.folders import located
 from mrflearn.runtime import arguments, progress, threads
 from mrflearn.runtime.errors import InputError, deferring, recording, warn
 from mrflearn.tasks import task_class, task_of
-from mrflearn.tasks.base import Model, Prediction
+from mrflearn.tasks.base import Prediction
 
 FilePath = str | os.PathLike[str]
 

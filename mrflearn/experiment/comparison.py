@@ -84,7 +84,7 @@ def compare(job: Job, vary: str, snapshots: int) -> list[dict[str, Any]]:
         for label, variant in jobs.items():
             locks.enter_context(variant.folder.locked())
             variant.folder.require_free("snapshots", [_SNAPSHOTS] * bool(snapshots))
-            jobs[label] = steps.claim_for_training(variant)
+            jobs[label] = steps.open_for_training(variant)
         job.folder.clear("comparison")
         outcomes = [_run(label, variant, snapshots) for label, variant in jobs.items()]
         if all(outcome.epochs is None for outcome in outcomes):

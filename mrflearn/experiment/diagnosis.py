@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mrflearn.experiment.sizing import Budget, prediction_bytes
+from mrflearn.experiment.model import Budget, Model, prediction_bytes
 from mrflearn.runtime import memory, threads
 from mrflearn.runtime.errors import warn
-from mrflearn.tasks.base import AnyTask, Model, Score, spread
+from mrflearn.tasks.base import AnyTask, Score, spread
 
 # Samples, and the most passes on each. A model that helps shows it at the first attempt, which is cheap.
 _ATTEMPTS = ((2, 4), (16, 64))

@@ -11,6 +11,7 @@ from mrflearn.experiment.diagnosis import warn_of_harm
 from mrflearn.experiment.folder import SAMPLE, Folder
 from mrflearn.experiment.formats import read_numbers, to_json
 from mrflearn.experiment.job import Job, inputs_of, spec_text
+from mrflearn.experiment.model import Model
 from mrflearn.experiment.prediction import changes, model_for
 from mrflearn.experiment.report.page import write_report
 from mrflearn.experiment.report.summary import Findings, margin_of_error
@@ -21,7 +22,7 @@ from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.progress import counting, note
 from mrflearn.tasks import task_of
-from mrflearn.tasks.base import AnyTask, Model, Prediction, Score, main_figure, means
+from mrflearn.tasks.base import AnyTask, Prediction, Score, main_figure, means
 
 
 class Scores(NamedTuple):

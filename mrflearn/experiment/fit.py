@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from mrflearn.experiment import diagnosis
+from mrflearn.experiment.model import Budget, Model, prediction_bytes
 from mrflearn.experiment.planning import Plan
-from mrflearn.experiment.sizing import Budget, prediction_bytes
 from mrflearn.experiment.spec import Crops, TrainSettings
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.entries import Samples
@@ -20,7 +20,7 @@ from mrflearn.runtime import memory, threads
 from mrflearn.runtime.errors import InputError, MissingTruth, muted
 from mrflearn.runtime.ranks import Communicator
 from mrflearn.tasks import task_of
-from mrflearn.tasks.base import AnyTask, Model, Score, main_figure
+from mrflearn.tasks.base import AnyTask, Score, main_figure
 
 # What is tried where μ is left out, if an epoch is at most this much work. Folds are then trained roughly.
 _CANDIDATES, _CHEAP = [100.0, 10.0, 1.0, 0.1], 2e9

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mrflearn.experiment import diagnosis
-from mrflearn.experiment.sizing import Budget, require_prediction_memory
+from mrflearn.experiment.model import Budget, require_prediction_memory
 from mrflearn.experiment.spec import Crops, TrainSettings
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.predict import check_cliques

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from mrflearn.experiment.folder import SAMPLE, Folder, Step, files_below
 from mrflearn.experiment.job import Job, differences, inputs_of
-from mrflearn.experiment.sizing import Budget
+from mrflearn.experiment.model import Budget, Model
 from mrflearn.experiment.spec import Spec, spec_class
 from mrflearn.experiment.weights import digest, read_weights
 from mrflearn.io.entries import Entry
@@ -17,7 +17,7 @@ from mrflearn.io.folders import safe_name
 from mrflearn.runtime.errors import InputError, recording
 from mrflearn.runtime.progress import counting
 from mrflearn.runtime.ranks import Communicator
-from mrflearn.tasks.base import AnyTask, Model, Prediction
+from mrflearn.tasks.base import AnyTask, Prediction
 
 _PLACE = "predictions/"
 

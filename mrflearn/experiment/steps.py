@@ -13,15 +13,14 @@ from typing import TYPE_CHECKING, Any
 from mrflearn.experiment import prediction
 from mrflearn.experiment.folder import SAMPLE, Folder
 from mrflearn.experiment.job import Job
+from mrflearn.experiment.model import Model, peak_bytes
 from mrflearn.experiment.prediction import Predictions, Shard
-from mrflearn.experiment.sizing import peak_bytes
 from mrflearn.io.entries import Entry
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError, recording
 from mrflearn.runtime.progress import note
 from mrflearn.runtime.ranks import Communicator
 from mrflearn.tasks import task_of
-from mrflearn.tasks.base import Model
 
 if TYPE_CHECKING:
     from mrflearn.experiment.report.summary import Findings
@@ -33,7 +32,7 @@ def run(job: Job, trained: Callable[[Model, dict[str, Any]], object]) -> "Findin
 
     folder, comm = job.folder, job.comm
     with folder.locked(comm), recording() as warnings:
-        job = claim_for_training(job)
+        job = open_for_training(job)
         test, lack = job.test_set()
         if lack:
             note(f"note: the test set will be predicted and not scored: {lack}")
@@ -62,7 +61,7 @@ def train(job: Job) -> tuple[Model, dict[str, Any]]:
     from mrflearn.experiment import training
 
     with job.folder.locked(job.comm):
-        return training.train(claim_for_training(job))
+        return training.train(open_for_training(job))
 
 
 def infer(job: Job, weights: Path | None, shard: Shard | None) -> Predictions:
@@ -160,7 +159,7 @@ def check(job: Job) -> list[dict[str, Any]]:
     return rows
 
 
-def claim_for_training(job: Job) -> Job:
+def open_for_training(job: Job) -> Job:
     """Refuse another experiment's folder, and files in the way. Returns the job as it is to be run."""
     from mrflearn.experiment import training
 

@@ -18,7 +18,7 @@ from mrflearn.experiment.fit import Monitor, fit
 from mrflearn.experiment.folder import Step
 from mrflearn.experiment.formats import digest_of, to_csv, to_json
 from mrflearn.experiment.job import LIMITS, Job, inputs_of
-from mrflearn.experiment.sizing import peak_bytes
+from mrflearn.experiment.model import Model, peak_bytes
 from mrflearn.experiment.spec import Crops
 from mrflearn.experiment.weights import digest, is_finished, read_weights, weights_bytes
 from mrflearn.io.entries import Entry, Samples
@@ -27,7 +27,7 @@ from mrflearn.runtime import memory, signals, threads
 from mrflearn.runtime.errors import InputError, muted, recording, warn
 from mrflearn.runtime.progress import Progress, note
 from mrflearn.tasks import task_of
-from mrflearn.tasks.base import AnyTask, Model
+from mrflearn.tasks.base import AnyTask
 
 Watch = Callable[[Trainer], object]
 Summary = dict[str, Any]

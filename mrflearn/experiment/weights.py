@@ -10,6 +10,7 @@ import numpy as np
 
 from mrflearn.experiment import migrate
 from mrflearn.experiment.formats import digest_of, from_json, to_json
+from mrflearn.experiment.model import Model
 from mrflearn.inference.options import InferOptions
 from mrflearn.io.arrays import read_npz
 from mrflearn.io.reading import decoding
@@ -17,7 +18,7 @@ from mrflearn.runtime.atomic import write_bytes
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.runtime.settings import validate
 from mrflearn.tasks import KINDS, task_class, task_of
-from mrflearn.tasks.base import AnyTask, Model
+from mrflearn.tasks.base import AnyTask
 
 _FITTED = "fitted."
 

@@ -44,7 +44,7 @@ class Origin(dict[str, object]):
 
 
 @dataclass(frozen=True)
-class Arrays:
+class Sample:
     """The base of every kind's sample."""
 
     origin: Origin = field(default_factory=Origin, kw_only=True)
@@ -118,11 +118,11 @@ class Statistics:
 
 
 Options = TypeVar("Options", bound=ModelOptions)
-Sample = TypeVar("Sample", bound=Arrays)
+Data = TypeVar("Data", bound=Sample)
 Stats = TypeVar("Stats", bound=Statistics)
 
 
-class Task(ABC, Generic[Options, Sample, Stats]):
+class Task(ABC, Generic[Options, Data, Stats]):
     """One kind of problem. It never changes, and knows nothing of specs, run folders or ranks.
 
     Until `prepare` has given it statistics, a task can only read samples and score predictions.
@@ -210,14 +210,14 @@ class Task(ABC, Generic[Options, Sample, Stats]):
         return [entry]
 
     @abstractmethod
-    def load(self, entry: Entry) -> Sample:
+    def load(self, entry: Entry) -> Data:
         """Read and check a sample, with its truth if the entry has it."""
 
     # From samples to graphs, and from labels to predictions.
 
     @classmethod
     @abstractmethod
-    def prepare(cls, options: Options, samples: Sequence[Sample]) -> "AnyTask":
+    def prepare(cls, options: Options, samples: Sequence[Data]) -> "AnyTask":
         """The task for a training set. Each visit to a sample may read it from disk, so keep none."""
 
     @abstractmethod
@@ -228,36 +228,36 @@ class Task(ABC, Generic[Options, Sample, Stats]):
         """What to call each label, if the labels are classes."""
         return ()
 
-    def validate(self, sample: Sample) -> None:
+    def validate(self, sample: Data) -> None:
         """Refuse a sample that does not suit this task."""
 
     @abstractmethod
-    def size(self, sample: Sample) -> Size:
+    def size(self, sample: Data) -> Size:
         """How large the sample's graphs are."""
 
     @abstractmethod
-    def examples(self, sample: Sample) -> Iterable[Example]:
+    def examples(self, sample: Data) -> Iterable[Example]:
         """The graphs to learn from."""
 
     @abstractmethod
-    def predict(self, sample: Sample, w: np.ndarray, options: InferOptions) -> Prediction:
+    def predict(self, sample: Data, w: np.ndarray, options: InferOptions) -> Prediction:
         """Predict a sample, never looking at its truth."""
 
-    def calibrate(self, samples: Sequence[Sample], w: np.ndarray, options: InferOptions) -> Self:
+    def calibrate(self, samples: Sequence[Data], w: np.ndarray, options: InferOptions) -> Self:
         """This task with whatever is fitted after w, on the validation set or else on the training set."""
         return self
 
     # From predictions to results.
 
     @abstractmethod
-    def score(self, sample: Sample, prediction: Prediction, w: np.ndarray | None = None) -> Score:
+    def score(self, sample: Data, prediction: Prediction, w: np.ndarray | None = None) -> Score:
         """Compare a prediction with the truth. With `w`, the row may have figures that need the weights."""
 
     def metrics(self, scores: Sequence[Score]) -> dict[str, Any]:
         """The figures of a whole set, as plain values. `main_metric` is among them if any truth is known."""
         return means(scores)
 
-    def baseline(self, sample: Sample, w: np.ndarray | None) -> Prediction | None:
+    def baseline(self, sample: Data, w: np.ndarray | None) -> Prediction | None:
         """The answer that the user has without a random field, if there is one."""
         return None
 
@@ -266,18 +266,18 @@ class Task(ABC, Generic[Options, Sample, Stats]):
         return ["{}.png"]
 
     @abstractmethod
-    def write(self, sample: Sample, prediction: Prediction, folder: Path, name: str) -> None:
+    def write(self, sample: Data, prediction: Prediction, folder: Path, name: str) -> None:
         """Write a prediction's files atomically. `name` is safe to use as the stem of a file."""
 
     @abstractmethod
-    def read(self, sample: Sample, folder: Path, name: str) -> Prediction:
+    def read(self, sample: Data, folder: Path, name: str) -> Prediction:
         """Read back as much of a prediction as `score` and `pictures` need, and check that it fits."""
 
     def describe(self, figures: Sequence[Mapping[str, float]]) -> str:
         """A sentence for `infer` to print, given the `figures` of each prediction."""
         return ""
 
-    def pictures(self, sample: Sample, prediction: Prediction) -> dict[str, np.ndarray]:
+    def pictures(self, sample: Data, prediction: Prediction) -> dict[str, np.ndarray]:
         """Titled uint8 images, [H, W] or [H, W, 3], for the report. The sample may have no truth."""
         return {}
 
@@ -291,21 +291,6 @@ class Task(ABC, Generic[Options, Sample, Stats]):
 
 
 AnyTask = Task[Any, Any, Any]
-
-
-@dataclass(frozen=True)
-class Model:
-    """All that prediction needs: a prepared task, its weights, their μ, and the solver's settings."""
-
-    task: AnyTask
-    w: np.ndarray
-    mu: float
-    infer: InferOptions = field(default_factory=InferOptions)
-    finished: bool = True  # Otherwise these are the best weights of a run that was stopped.
-    standardized: bool = False  # Whether `mu` is in units of the features' spread.
-
-    def predict(self, sample: Any) -> Prediction:
-        return self.task.predict(sample, self.w, self.infer)
 
 
 def main_figure(task: AnyTask, scores: Sequence[Score]) -> float:

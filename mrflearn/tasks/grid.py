@@ -13,7 +13,7 @@ import numpy as np
 from mrflearn.graph import edge_ends
 from mrflearn.learning.losses import Example
 from mrflearn.runtime.errors import InputError
-from mrflearn.tasks.base import Options, Region, Sample, Size, Stats, Task
+from mrflearn.tasks.base import Data, Options, Region, Size, Stats, Task
 
 # For each dimension and number of neighbours, along how many axes a neighbour may be displaced.
 _NEIGHBOURHOODS = {2: {4: 1, 8: 2}, 3: {6: 1, 18: 2, 26: 3}}
@@ -153,15 +153,15 @@ class Windows(NamedTuple):
         return list(self.image if dimensions == 2 else self.volume)
 
 
-class GridTask(Task[Options, Sample, Stats]):
+class GridTask(Task[Options, Data, Stats]):
     """A task with a node for each pixel or voxel, which can therefore learn from regions of its samples."""
 
     windows = Windows()
 
     @abstractmethod
-    def examples(self, sample: Sample, regions: Sequence[Region] | None = None) -> Iterable[Example]:
+    def examples(self, sample: Data, regions: Sequence[Region] | None = None) -> Iterable[Example]:
         """The graphs of some regions, or else of the whole sample."""
 
     @abstractmethod
-    def hard_examples(self, sample: Sample) -> np.ndarray:
+    def hard_examples(self, sample: Data) -> np.ndarray:
         """The nodes of known truth around which a window is worth its time: bool, in the grid's shape."""

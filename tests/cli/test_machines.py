@@ -14,7 +14,7 @@ import psutil
 import pytest
 from support.training_runs import weights_bytes
 
-from mrflearn.experiment.sizing import Budget
+from mrflearn.experiment.model import Budget
 from mrflearn.runtime import limits, memory, threads
 
 REFERENCE = Path(__file__).parents[1] / "reference"

@@ -10,8 +10,8 @@ import pytest
 from support.training_runs import announced_bytes, kibibytes, weights_bytes
 
 from mrflearn.experiment.formats import read_json
+from mrflearn.experiment.model import peak_bytes
 from mrflearn.experiment.planning import window_counts
-from mrflearn.experiment.sizing import peak_bytes
 from mrflearn.experiment.spec import Crops
 from mrflearn.runtime import memory
 from mrflearn.tasks.grid import place_windows

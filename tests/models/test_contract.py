@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 from support import model_data as data
 
 from mrflearn.experiment.diagnosis import improves
+from mrflearn.experiment.model import Model
 from mrflearn.experiment.weights import read_weights, weights_bytes
 from mrflearn.inference.options import InferOptions
 from mrflearn.inference.predict import solutions
 from mrflearn.io.images import write_png
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks import KINDS, task_of
-from mrflearn.tasks.base import Model
 from mrflearn.tasks.grid import GridTask
 
 

@@ -13,7 +13,7 @@ from mrflearn.io.images import require_same_size, write_like
 from mrflearn.io.raster import Raster, merge_equal_channels, read_raster, upright
 from mrflearn.io.reading import open_input
 from mrflearn.runtime.errors import InputError
-from mrflearn.tasks.base import Arrays, Origin, Region, spread
+from mrflearn.tasks.base import Origin, Region, Sample, spread
 from mrflearn.tasks.pictures import TURNS, grey_picture
 
 # The share of values that may lie over a quarter of the range beyond black or white.
@@ -25,7 +25,7 @@ _MAX_PSNR = 100.0  # That of a perfect result, since JSON has no infinity.
 
 
 @dataclass(frozen=True)
-class NoisyImage(Arrays):
+class NoisyImage(Sample):
     """[H, W] or [H, W, 3], both of one shape and in the noisy image's units. So are a prediction's `values`.
 
     known:  bool [H, W], where both have data, if that is not everywhere. The rest holds a filling.

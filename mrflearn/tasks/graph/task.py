@@ -21,7 +21,7 @@ from mrflearn.potentials.unary import LabelFeatures, NodeFeatures, UnaryFeatures
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError, MissingTruth
 from mrflearn.tasks import calibration, classes
-from mrflearn.tasks.base import Arrays, ModelOptions, Origin, Prediction, Score, Size, Statistics, Task
+from mrflearn.tasks.base import ModelOptions, Origin, Prediction, Sample, Score, Size, Statistics, Task
 from mrflearn.tasks.graph.coding import Census
 from mrflearn.tasks.pictures import Panel, draw_tables
 from mrflearn.tasks.solving import solve, unary_labels
@@ -54,7 +54,7 @@ class GraphOptions(ModelOptions):
 
 
 @dataclass(frozen=True)
-class Graphs(Arrays):
+class Graphs(Sample):
     """The graphs of one file, or a share of them.
 
     classes: the value that each label stands for, if the caller has numbered the truth already.

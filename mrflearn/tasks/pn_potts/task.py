@@ -20,7 +20,7 @@ from mrflearn.potentials import PnPotts
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError, MissingTruth
 from mrflearn.runtime.settings import Settings
-from mrflearn.tasks.base import Arrays, ModelOptions, Origin, Prediction, Score, Size, Statistics, Task
+from mrflearn.tasks.base import ModelOptions, Origin, Prediction, Sample, Score, Size, Statistics, Task
 from mrflearn.tasks.classes import accuracies
 from mrflearn.tasks.pictures import error_picture, label_picture
 from mrflearn.tasks.solving import solve
@@ -39,7 +39,7 @@ _BLUR = 3.0
 
 
 @dataclass(frozen=True)
-class WindowGrid(Arrays):
+class WindowGrid(Sample):
     """A grid with a clique on every s×s window. State l of a clique costs `w[l] @ clique_features[y, x, l]`.
 
     unary_costs:     [H, W, L].

@@ -11,7 +11,7 @@ from mrflearn.io.raster import Raster, upright
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError
-from mrflearn.tasks.base import Arrays, Origin
+from mrflearn.tasks.base import Origin, Sample
 from mrflearn.tasks.segment import agreement
 from mrflearn.tasks.segment.agreement import Gains
 from mrflearn.tasks.segment.coding import (
@@ -32,7 +32,7 @@ _ENOUGH_VOXELS = 100_003
 
 
 @dataclass(frozen=True)
-class Scene(Arrays):
+class Scene(Sample):
     image: np.ndarray  # [*shape, C], of any real type
     # float32 [*own shape, L], over the whole image: log-probabilities up to a constant for each pixel, and
     # −inf where a class is impossible. It may be the caller's own array.

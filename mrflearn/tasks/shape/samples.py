@@ -15,7 +15,7 @@ from mrflearn.io.raster import Raster, read_raster
 from mrflearn.io.yaml_text import read_yaml
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.runtime.settings import Settings
-from mrflearn.tasks.base import Arrays, Origin, spread
+from mrflearn.tasks.base import Origin, Sample, spread
 from mrflearn.tasks.pictures import TURNS
 from mrflearn.tasks.shape.geometry import Canvas, blur, fill, to_complex
 
@@ -42,7 +42,7 @@ class Start(Settings):
 
 
 @dataclass(frozen=True)
-class ShapeSample(Arrays):
+class ShapeSample(Sample):
     """image: float32 [H, W] or [H, W, 3]. landmarks: complex [P], in outline order."""
 
     name: str

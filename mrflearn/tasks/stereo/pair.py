@@ -10,7 +10,7 @@ from mrflearn.io.disparity import mismatch
 from mrflearn.io.images import intensities, require_same_size
 from mrflearn.io.raster import Raster
 from mrflearn.runtime.errors import InputError, warn
-from mrflearn.tasks.base import Arrays, Origin
+from mrflearn.tasks.base import Origin, Sample
 from mrflearn.tasks.stereo.rig import Camera, row_offsets
 from mrflearn.tasks.stereo.survey import PLENTY, PairSurvey, survey
 
@@ -29,7 +29,7 @@ _ANYWAY = "To go on regardless, give --set model.check=false, or check=False in 
 
 
 @dataclass(frozen=True)
-class Pair(Arrays):
+class Pair(Sample):
     """Images are float32 [H, W, 1 or 3] from 0 to 255, and the truth is in pixels, NaN where unknown.
 
     `visible` is bool [H, W]. `labels` and `min_disparity` are the range that is stated for this pair alone.

@@ -1,14 +1,33 @@
-"""Estimating the memory of predictions, and keeping those that run side by side within it."""
+"""A trained model, and keeping the predictions that run side by side within the memory."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
+import numpy as np
+
+from mrflearn.inference.options import InferOptions
 from mrflearn.runtime import memory
-from mrflearn.tasks.base import AnyTask, Arrays, Model, Prediction, Size
+from mrflearn.tasks.base import AnyTask, Prediction, Sample, Size
 
 # Python, the libraries and the compiled kernels. Compiling those for the first time takes more.
 _PROGRAM_BYTES = 350 * 2**20
+
+
+@dataclass(frozen=True)
+class Model:
+    """All that prediction needs: a prepared task, its weights, their μ, and the solver's settings."""
+
+    task: AnyTask
+    w: np.ndarray
+    mu: float
+    infer: InferOptions = field(default_factory=InferOptions)
+    finished: bool = True  # Otherwise these are the best weights of a run that was stopped.
+    standardized: bool = False  # Whether `mu` is in units of the features' spread.
+
+    def predict(self, sample: Sample) -> Prediction:
+        return self.task.predict(sample, self.w, self.infer)
 
 
 def peak_bytes(n_bytes: int) -> int:
@@ -16,7 +35,7 @@ def peak_bytes(n_bytes: int) -> int:
     return _PROGRAM_BYTES + n_bytes
 
 
-def require_prediction_memory(task: AnyTask, sample: Arrays) -> int:
+def require_prediction_memory(task: AnyTask, sample: Sample) -> int:
     """Refuse a sample that cannot be predicted. Returns its bytes."""
     size, name = task.size(sample), next(iter(sample.origin.values()), "a sample")
     memory.require(
@@ -34,7 +53,7 @@ class Budget:
         self.limit, self.used = memory.available() // 2, 0
         self.changed = threading.Condition()
 
-    def predict(self, model: Model, sample: Arrays) -> Prediction:
+    def predict(self, model: Model, sample: Sample) -> Prediction:
         with self.room_for(prediction_bytes(model.task.size(sample))):
             require_prediction_memory(model.task, sample)
             return model.predict(sample)

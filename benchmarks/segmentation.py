@@ -28,7 +28,8 @@ from skimage.morphology import skeletonize
 
 import mrflearn
 from mrflearn.runtime import threads
-from mrflearn.tasks import confusion, task_of
+from mrflearn.tasks import task_of
+from mrflearn.tasks.classes import confusion_matrix, dices, ious, summed
 from mrflearn.tasks.segment.cells import resized
 from mrflearn.tasks.segment.results import scores_alone
 from mrflearn.tasks.segment.scene import Scene
@@ -121,7 +122,7 @@ def train(data: Path, source: Path, folder: Path, command: Sequence[str] = OURS)
 
 def matrix(scenes: list[Scene], results: list[np.ndarray]) -> np.ndarray:
     pairs = zip(scenes, results, strict=True)
-    return confusion.summed([confusion.confusion_matrix(scene.truth, result, 2) for scene, result in pairs])
+    return summed([confusion_matrix(scene.truth, result, 2) for scene, result in pairs])
 
 
 def figures(method: Method, scenes: list[Scene]) -> tuple[str, float]:
@@ -131,8 +132,8 @@ def figures(method: Method, scenes: list[Scene]) -> tuple[str, float]:
     results = [method(scene) for scene in scenes]
     seconds = (time.process_time() - start) / len(scenes)
     total = matrix(scenes, results)
-    accuracy, miou = np.trace(total) / total.sum(), confusion.ious(total)[total.any(axis=1)].mean()
-    dice = f"{confusion.dices(total)[1:].mean():.4f}" if len(total) <= 3 else ""
+    accuracy, miou = np.trace(total) / total.sum(), ious(total)[total.any(axis=1)].mean()
+    dice = f"{dices(total)[1:].mean():.4f}" if len(total) <= 3 else ""
     return f"{100 * accuracy:.2f} | {100 * miou:.2f} | {dice}", seconds
 
 
@@ -180,7 +181,7 @@ def few(data: Path, folder: Path) -> Iterator[str]:
 
     def ious(weights: Path | None, scenes: list[Scene]) -> np.ndarray:
         total = matrix(scenes, [refined(weights, scene) for scene in scenes])
-        return 100 * confusion.ious(total)[total.any(axis=1)]
+        return 100 * ious(total)[total.any(axis=1)]
 
     yield "\n| gain in IoU, points | images | mean | worst draw | worst class |\n|---|--:|--:|--:|--:|"
     for name in SETS[:4]:

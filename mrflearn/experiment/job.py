@@ -12,8 +12,8 @@ from mrflearn.experiment.checkpoints import checkpoint_parts
 from mrflearn.experiment.folder import Folder, files_below
 from mrflearn.experiment.formats import digest_of
 from mrflearn.experiment.spec import SPLITS, Request, Spec
-from mrflearn.io.entries import Entry, Samples, refuse_strangers
-from mrflearn.io.folders import IMAGE_SUFFIXES
+from mrflearn.io.entries import Entry, Samples
+from mrflearn.io.folders import IMAGE_SUFFIXES, visible_files
 from mrflearn.io.reading import open_input
 from mrflearn.io.yaml_text import dump_yaml
 from mrflearn.runtime.errors import InputError, MissingTruth, muted
@@ -238,11 +238,11 @@ def inputs_of(entry: Entry) -> dict[str, str]:
 
 def require_no_other_samples(folder: Folder, step: str, names: Mapping[str, Path]) -> None:
     """Refuse to write a data set beside files of the user's, which would join it unnoticed."""
-    ours = [folder.path / name for name in (*names, *folder[step].get("files", ()))]
+    ours = {folder.path / name for name in (*names, *folder[step].get("files", ()))}
     for parent in sorted({(folder.path / name).parent for name in names}):
-        refuse_strangers(
-            parent, {path.name for path in ours if path.parent == parent}, (*IMAGE_SUFFIXES, ".npz")
-        )
+        for path in visible_files(parent) if parent.is_dir() else []:
+            if path.suffix.lower() in (*IMAGE_SUFFIXES, ".npz") and path not in ours:
+                raise InputError(f"{path}: belongs to another data set. Remove it, or choose a new folder.")
 
 
 def differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:

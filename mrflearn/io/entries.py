@@ -19,7 +19,6 @@ from mrflearn.io.folders import (
     only,
     split_pattern,
     split_suffix,
-    visible_files,
 )
 from mrflearn.io.reading import read_text
 from mrflearn.runtime.errors import InputError, MissingTruth, warn
@@ -154,13 +153,6 @@ def distinct(entries: Iterable[Entry]) -> list[Entry]:
             only(entry.name, [next(iter(e.files.values())) for e in (named[entry.name], entry)])
         named[entry.name] = entry
     return list(named.values())
-
-
-def refuse_strangers(folder: Path, names: Collection[str], suffixes: Collection[str]) -> None:
-    """Refuse to write the files `names` beside other samples, which would join the data set unnoticed."""
-    for path in visible_files(folder) if folder.is_dir() else []:
-        if path.suffix.lower() in suffixes and path.name not in names:
-            raise InputError(f"{path}: belongs to another data set. Choose an empty folder, or remove it.")
 
 
 def source_type(roles: Mapping[str, Role]) -> Any:

@@ -12,7 +12,7 @@ from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Statistics
-from mrflearn.tasks.confusion import summed
+from mrflearn.tasks.classes import summed
 from mrflearn.tasks.segment.agreement import require_agreement_of_set
 from mrflearn.tasks.segment.coding import CERTAINTY, some_pixels
 from mrflearn.tasks.segment.file_options import WHITE, FileOptions

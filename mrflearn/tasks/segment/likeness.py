@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from mrflearn.learning.losses import UNKNOWN
-from mrflearn.tasks.confusion import confusion_matrix
+from mrflearn.tasks.classes import confusion_matrix
 from mrflearn.tasks.segment.layout import Box, Shape
 
 _PROBES = {2: 4096, 3: 8192}

@@ -22,7 +22,7 @@ from mrflearn.runtime import threads
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import AnyTask, Prediction, Region, Size, spread
 from mrflearn.tasks.calibration import fit_temperature, probabilities
-from mrflearn.tasks.confusion import confusion_matrix, ious
+from mrflearn.tasks.classes import confusion_matrix, ious
 from mrflearn.tasks.grid import Tile, tiles
 from mrflearn.tasks.pictures import MAX_NAMES, Panel
 from mrflearn.tasks.segment import cells

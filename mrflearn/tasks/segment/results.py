@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mrflearn.learning.losses import UNKNOWN
-from mrflearn.tasks import confusion, pictures
+from mrflearn.tasks import pictures
+from mrflearn.tasks.classes import confusion_matrix, dices, ious, summed
 from mrflearn.tasks.grid import tiles
 from mrflearn.tasks.segment import cells
 from mrflearn.tasks.segment.file_options import FileOptions
@@ -27,7 +28,7 @@ class Counts(NamedTuple):
 
 def counts(truth: np.ndarray, labels: np.ndarray, count: int) -> Counts:
     """The bands are those of boundary IoU (Cheng and others, 2021), without the image's own border."""
-    matrix = confusion.confusion_matrix(truth, labels, count)
+    matrix = confusion_matrix(truth, labels, count)
     labels = np.where(truth == UNKNOWN, UNKNOWN, labels)
     radius = max(1, round(_BAND * math.hypot(*truth.shape)))
     true, given = (_band(mask, radius) for mask in (truth, labels))
@@ -47,15 +48,22 @@ def _band(mask: np.ndarray, radius: int) -> np.ndarray:
 
 
 def figures(options: FileOptions, parts: Sequence[Counts]) -> dict[str, Any]:
-    """Those of all pixels together."""
-    matrix = confusion.summed([part.matrix for part in parts])
+    """Those of all pixels together. Means are over the classes that the truth or the prediction has."""
+    matrix = summed([part.matrix for part in parts])
     if not matrix.any():
         return {}
-    names = options.class_names(len(matrix))
-    found, dices = confusion.figures(matrix, names), confusion.dices(matrix)[1:]
+    names, iou, dice = options.class_names(len(matrix)), ious(matrix), dices(matrix)
+    found = {
+        "accuracy": float(np.trace(matrix) / matrix.sum()),
+        "miou": float(np.nanmean(iou)),
+        "mean_dice": float(np.nanmean(dice)),
+        "iou": dict(zip(names, iou.tolist(), strict=True)),
+        "dice": dict(zip(names, dice.tolist(), strict=True)),
+        "confusion": matrix.tolist(),
+    }
     # Where the first class is a background, papers leave it out of the mean Dice.
-    if (parts[0].is_volume or names[0].lower() == "background") and np.isfinite(dices).any():
-        found["foreground_dice"] = float(np.nanmean(dices))
+    if (parts[0].is_volume or names[0].lower() == "background") and np.isfinite(dice[1:]).any():
+        found["foreground_dice"] = float(np.nanmean(dice[1:]))
     both, union = np.sum([np.pad(p.bands, [(0, 0), (0, len(matrix) - len(p.matrix))]) for p in parts], axis=0)
     if union.any():
         found["boundary_iou"] = float(np.mean(both[union > 0] / union[union > 0]))

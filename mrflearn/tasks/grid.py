@@ -110,6 +110,13 @@ class Tile(NamedTuple):
     outer: Region
     inner: Region
 
+    @classmethod
+    def around(cls, region: Region, margin: int | Sequence[int], shape: Sequence[int]) -> "Tile":
+        """A region with a `margin` of its surroundings, as far as a grid of this shape has them."""
+        inner = tuple(slice(*part.indices(n)[:2]) for part, n in zip(region, shape, strict=True))
+        sides = zip(inner, np.broadcast_to(margin, len(shape)).tolist(), shape, strict=True)
+        return cls(tuple(slice(max(p.start - m, 0), min(p.stop + m, n)) for p, m, n in sides), inner)
+
     @property
     def kept(self) -> Region:
         """Where `inner` lies within `outer`."""
@@ -125,17 +132,10 @@ def tiles(shape: Sequence[int], size: int | Sequence[int], margin: int | Sequenc
     No seam shows if a node's answer depends on nothing beyond the margin. The tiles follow from the shape
     alone, so neither the memory nor the number of threads changes a result.
     """
-    axes = []
-    for length, most, extra in np.broadcast(shape, size, margin):
-        count = -(-length // most)
-        cuts = [int(i * length // count) for i in range(count + 1)]
-        axes.append(
-            [
-                (slice(int(max(lo - extra, 0)), int(min(hi + extra, length))), slice(lo, hi))
-                for lo, hi in itertools.pairwise(cuts)
-            ]
-        )
-    return [Tile(*zip(*parts, strict=True)) for parts in itertools.product(*axes)]
+    counts = (-(-np.array(shape) // size)).tolist()
+    cuts = ([i * n // count for i in range(count + 1)] for n, count in zip(shape, counts, strict=True))
+    regions = itertools.product(*(map(slice, own, own[1:]) for own in cuts))
+    return [Tile.around(region, margin, shape) for region in regions]
 
 
 class Windows(NamedTuple):

@@ -111,9 +111,9 @@ class DenoiseTask(GridTask[DenoiseOptions, NoisyImage, DenoiseStatistics]):
 
     def examples(self, sample: NoisyImage, regions: Sequence[Region] | None = None) -> Iterator[Example]:
         coding, shape = self._coding(sample), sample.noisy.shape[:2]
-        for region in [tuple(map(slice, shape))] if regions is None else regions:
+        for region in [np.s_[:, :]] if regions is None else regions:
             # The guide is made from a window's surroundings, as it is in prediction.
-            window = _with_margin(region, shape, energy.GUIDE_MARGIN)
+            window = Tile.around(region, energy.GUIDE_MARGIN, shape)
             image = coding.encode_twins(sample.crop(window.outer))
             inside = np.zeros(image.noisy.shape[:2], bool)
             inside[window.kept] = image.has_data[window.kept]
@@ -278,8 +278,3 @@ def _beliefs(graph: Graph, w: np.ndarray, options: InferOptions) -> np.ndarray:
 def _mean_labels(beliefs: np.ndarray, temperature: float) -> np.ndarray:
     shares = probabilities(beliefs, temperature)
     return np.einsum("nl,l->n", shares, np.arange(shares.shape[1], dtype=np.float32))
-
-
-def _with_margin(region: Region, shape: tuple[int, ...], margin: int) -> Tile:
-    inner = tuple(slice(*part.indices(size)[:2]) for part, size in zip(region, shape, strict=True))
-    return Tile(tuple(slice(max(part.start - margin, 0), part.stop + margin) for part in inner), inner)

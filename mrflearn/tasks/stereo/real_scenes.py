@@ -122,15 +122,15 @@ class RealStereo(Stereo[RealStatistics]):
         pair, disparities = self._aligned(sample), self._training_range(sample)
         assert pair.truth is not None
         usable = np.where(pair.unoccluded() & (np.rint(pair.truth) < disparities.stop), pair.truth, np.nan)
-        for rows, columns in [np.s_[0 : pair.shape[0], 0 : pair.shape[1]]] if regions is None else regions:
-            around = slice(max(rows.start - MARGIN, 0), rows.stop + MARGIN)
+        for region in [np.s_[:, :]] if regions is None else regions:
+            window = Tile.around(region, MARGIN, pair.shape)
+            around, rows, columns = window.outer[0], window.kept[0], window.inner[1]
             left, right, truth, bounds = pair.left[around], pair.right[around], usable[around], disparities
             if self.options.augment:
                 rng = np.random.default_rng([zlib.crc32(left.tobytes()), columns.start])
                 left, right, shear = _changed(left, right, rng)
                 truth, reach = truth + shear, int(np.abs(shear).max()) + 1
                 bounds = range(bounds.start - reach, bounds.stop + reach)
-            rows = slice(rows.start - around.start, rows.stop - around.start)
             if np.isnan(truth := np.rint(truth[rows, columns]).ravel()).all():
                 continue
             low, high = int(np.nanmin(truth)) - _SPARE_LABELS, int(np.nanmax(truth)) + _SPARE_LABELS + 1

@@ -9,8 +9,9 @@ from mrflearn.estimators import batches
 from mrflearn.estimators.base import Estimator
 from mrflearn.estimators.batches import ImageList, channels_last
 from mrflearn.io.entries import Samples
+from mrflearn.io.images import colour_channels
 from mrflearn.tasks.base import Origin
-from mrflearn.tasks.denoise.images import NoisyImage, colour_channels, make_sample
+from mrflearn.tasks.denoise.images import NoisyImage, make_sample
 from mrflearn.tasks.denoise.task import DenoiseOptions
 
 

@@ -1,6 +1,5 @@
 """Graphs in .npz files, checked so that no kernel can meet a bad index or a NaN."""
 
-import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 from mrflearn.io.arrays import read_npz
 from mrflearn.runtime import memory
 from mrflearn.runtime.errors import InputError
+from mrflearn.runtime.settings import suggestion
 
 
 @dataclass(frozen=True)
@@ -125,9 +125,7 @@ class _Arrays:
         names = [field.name for field in fields(GraphFile)]
         for name, array in self.stored.items():
             if name not in names:
-                nearest = difflib.get_close_matches(name.lower(), names, n=1)
-                hint = f"Did you mean '{nearest[0]}'?" if nearest else f"The names are {', '.join(names)}."
-                raise InputError(f"{path}: unknown array '{name}'. {hint}")
+                raise InputError(f"{path}: unknown array '{name}'. {suggestion(name, names)}")
             if array.dtype.kind not in "biuf":
                 raise InputError(f"{path}: array '{name}' holds {array.dtype}, but must hold real numbers.")
         memory.require(6 * sum(array.size for array in self.stored.values()), f"{path}: the graph")

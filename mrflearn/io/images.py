@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mrflearn.io.raster import Raster, merge_equal_channels, read_raster
+from mrflearn.io.arrays import write_npy
+from mrflearn.io.nifti import write_nifti
+from mrflearn.io.raster import merge_equal_channels, read_raster
 from mrflearn.io.tiff import write_tiff
 from mrflearn.runtime.atomic import write_bytes
 from mrflearn.runtime.errors import InputError
@@ -58,13 +60,32 @@ def ambiguous_range(values: np.ndarray) -> str:
     )
 
 
+def colour_channels(image: np.ndarray, source: object = "the image") -> np.ndarray:
+    """A view [H,W,1 or 3], without alpha, of a caller's [H,W] or [H,W,1 to 4]."""
+    if image.dtype.kind not in "biuf" or image.shape[2:] > (4,) or image.ndim not in (2, 3) or not image.size:
+        raise InputError(
+            f"{source}: expected an image of numbers, [height, width] or [height, width, 1 to 4 channels], "
+            f"but got {image.dtype} of shape {image.shape}."
+        )
+    channels = np.atleast_3d(image)
+    return channels[..., : 3 if channels.shape[2] >= 3 else 1]
+
+
+def in_type(values: np.ndarray, dtype: Any) -> np.ndarray:
+    """For a type of integers, the nearest values that it has."""
+    if np.issubdtype(dtype, np.integer):
+        limits = np.iinfo(dtype)
+        values = np.rint(values).clip(limits.min, limits.max)
+    return values.astype(dtype)
+
+
 def to_grey(image: np.ndarray) -> np.ndarray:
-    """uint8 [H,W]: the rounded BT.601 luma of [H,W] or [H,W,3] on the scale 0..255."""
-    luma = image.astype(np.float64)
-    if luma.ndim == 3:
+    """uint8 [H,W]: the rounded BT.601 luma of [H,W] or [H,W,1 or 3] on the scale 0..255."""
+    if image.shape[2:] == (3,):
         # Whole weights keep 8-bit sums exact, so that halves round alike on every machine.
-        luma = (299 * luma[..., 0] + 587 * luma[..., 1] + 114 * luma[..., 2]) / 1000
-    return np.clip(np.rint(luma), 0, 255).astype(np.uint8)
+        red, green, blue = np.moveaxis(image.astype(np.float64), 2, 0)
+        image = (299 * red + 587 * green + 114 * blue) / 1000
+    return in_type(image.reshape(image.shape[:2]), np.uint8)
 
 
 def read_mask(path: Path | str) -> np.ndarray:
@@ -91,7 +112,7 @@ def write_png(path: Path | str, array: np.ndarray, quickly: bool = False) -> Non
     import imageio.v3 as iio
 
     if array.dtype.kind in "bf":
-        array = np.clip(np.rint(array * 255 if array.dtype == bool else array), 0, 255).astype(np.uint8)
+        array = in_type(array * 255 if array.dtype == bool else array, np.uint8)
     if array.ndim == 3 and array.dtype == np.uint16:  # Pillow has no deep colours.
         from imagecodecs import png_encode
 
@@ -105,14 +126,14 @@ def write_png(path: Path | str, array: np.ndarray, quickly: bool = False) -> Non
     write_bytes(path, iio.imwrite("<bytes>", pixels, extension=".png", plugin="pillow", **settings))
 
 
-def write_like(stem: Path, values: np.ndarray, like: Raster) -> Path:
-    """Write [H,W] or [H,W,C] as they are: as a TIFF with the place and units of `like`, or else as a PNG."""
-    path = stem.with_name(stem.name + (".tif" if like.tiff else ".png"))
-    if like.tiff:
-        write_tiff(path, values, like.tiff)
+def write_raster(path: Path, values: np.ndarray, header: Any, is_volume: bool = False) -> None:
+    """Write values as they are, in the format of the suffix. A TIFF or NIfTI file takes an input's header."""
+    if path.suffix == ".gz":
+        write_nifti(path, values, header)
+    elif path.suffix == ".tif":
+        write_tiff(path, values, header, is_volume)
     else:
-        write_png(path, values)
-    return path
+        (write_png if path.suffix == ".png" else write_npy)(path, values)
 
 
 def require_same_size(arrays: Mapping[Any, np.ndarray]) -> None:

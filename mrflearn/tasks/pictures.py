@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mrflearn.io.images import in_type
+
 if TYPE_CHECKING:
     from matplotlib.axis import Axis
     from matplotlib.figure import Figure
@@ -69,7 +71,7 @@ PANEL_INCHES = 4.3
 
 def grey_picture(values: np.ndarray, white: float = 255) -> np.ndarray:
     """uint8 of the same shape, from black at 0 to white at `white`."""
-    return np.clip(np.rint(values * (255 / white)), 0, 255).astype(np.uint8)
+    return in_type(values * (255 / white), np.uint8)
 
 
 def rainbow_picture(values: np.ndarray, top: float) -> np.ndarray:

@@ -200,6 +200,7 @@ def test_an_output_keeps_the_format_and_depth_of_its_input(tmp_path, suffix):
     deep = np.dstack([GREY] * 3) * np.uint16(200)
     images.write_png(tmp_path / "in.png", deep)
     tifffile.imwrite(tmp_path / "in.tif", deep)
-    path = images.write_like(tmp_path / "out.v2", deep, read_raster(tmp_path / f"in{suffix}"))
-    assert path.name == f"out.v2{suffix}"
+    path, like = tmp_path / f"out{suffix}", read_raster(tmp_path / f"in{suffix}")
+    images.write_raster(path, deep, like.tiff)
+    assert bool(read_raster(path).tiff) == bool(like.tiff)
     np.testing.assert_array_equal(read_raster(path).values, deep, strict=True)

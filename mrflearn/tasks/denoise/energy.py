@@ -10,12 +10,13 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
 
 from mrflearn.graph import Graph
+from mrflearn.io.images import in_type
 from mrflearn.learning.regularizers import Block, Constraint, positions
 from mrflearn.potentials.knots import Residuals, piecewise_linear, spaced_knots
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.settings import Name
 from mrflearn.tasks.base import ModelOptions, Statistics
-from mrflearn.tasks.denoise.images import NoisyImage, fits_within, in_type, require_within
+from mrflearn.tasks.denoise.images import NoisyImage, fits_within, require_within
 from mrflearn.tasks.grid import Grid
 
 # Noise of fewer of the usual 256 levels than this would be coded too coarsely in them.

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mrflearn.io import tiff
-from mrflearn.io.arrays import write_npy
-from mrflearn.io.images import require_same_size, write_like
+from mrflearn.io.images import colour_channels, in_type, require_same_size, write_raster
 from mrflearn.io.raster import Raster, merge_equal_channels, read_raster, upright
 from mrflearn.io.reading import open_input
 from mrflearn.runtime.errors import InputError
@@ -76,7 +75,7 @@ def stored_colours(raster: Raster) -> np.ndarray:
         colours = colours.copy()
         colours[missing] = 0 if missing.all() else np.median(colours[~missing], axis=0)
     if colours.dtype == np.uint8 and raster.palette is None and raster.white:
-        return np.rint(colours * (255 / raster.white)).clip(0, 255).astype(np.uint8)
+        return in_type(colours * (255 / raster.white), np.uint8)
     return colours
 
 
@@ -92,23 +91,12 @@ def make_sample(noisy: np.ndarray, clean: np.ndarray | None, labels: int, origin
 
 def checked(image: np.ndarray, labels: int, source: object) -> np.ndarray:
     """[H, W], or [H, W, 3] if the image has any colour."""
-    if image.dtype.kind not in "biuf" or image.shape[2:] > (4,) or image.ndim not in (2, 3) or not image.size:
-        raise InputError(
-            f"{source}: expected an image of numbers, [height, width] or [height, width, 1 to 4 channels], "
-            f"but got {image.dtype} of shape {image.shape}."
-        )
-    values = colour_channels(image * np.uint8(255) if image.dtype == bool else image)
+    values = colour_channels(image * np.uint8(255) if image.dtype == bool else image, source)
     if not np.isfinite([values.min(), values.max()]).all():
         raise InputError(f"{source}: the image holds NaN or infinite values. Replace them.")
     if values.dtype == np.uint8:
         require_within(values, labels, source)
     return merge_equal_channels(values) if values.shape[2] == 3 else values[..., 0]
-
-
-def colour_channels(image: np.ndarray) -> np.ndarray:
-    """A view [H, W, 1 or 3] without alpha."""
-    channels = np.atleast_3d(image)
-    return channels[..., : 3 if channels.shape[2] >= 3 else 1]
 
 
 def in_form_of(image: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -119,12 +107,6 @@ def in_form_of(image: np.ndarray, other: np.ndarray) -> np.ndarray:
     if image.ndim > other.ndim:
         return in_type(image @ [299.0, 587.0, 114.0] / 1000, image.dtype)  # BT.601's luma.
     return image if image.ndim == other.ndim else np.dstack([image] * 3)
-
-
-def in_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    if dtype.kind == "f":
-        return values.astype(dtype)
-    return np.rint(values).clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 
 
 def usual_white(image: np.ndarray) -> int | None:
@@ -230,10 +212,7 @@ def write_result(stem: Path, values: np.ndarray, sample: NoisyImage) -> None:
         values = np.where(missing[..., None], stored, np.atleast_3d(values)).reshape(values.shape)
     if raster.alpha is not None:
         values = np.dstack([values, raster.alpha.astype(values.dtype)])
-    if output_suffix(sample.origin["noisy"]) == ".npy":
-        write_npy(f"{stem}.npy", values)
-    else:
-        write_like(stem, values, raster)
+    write_raster(Path(f"{stem}{output_suffix(sample.origin['noisy'])}"), values, raster.tiff)
 
 
 def read_result(folder: Path, name: str, sample: NoisyImage, labels: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mrflearn.io.images import known_white
+from mrflearn.io.images import in_type, known_white
 from mrflearn.io.raster import Raster, upright
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime import memory
@@ -66,7 +66,7 @@ class Scene(Sample):
             values = values if values.shape[-1] == 3 else values.mean(axis=-1, keepdims=True)
         elif values.dtype != np.uint8 or self.white != 255:
             values = (values.astype(np.float64) * 255 / self.white).astype(np.float32)
-        values = values if values.dtype == np.uint8 else np.rint(values).clip(0, 255).astype(np.uint8)
+        values = values if values.dtype == np.uint8 else in_type(values, np.uint8)
         return np.broadcast_to(values, (*self.shape, 3))
 
     def stretched(self, values: np.ndarray) -> np.ndarray:

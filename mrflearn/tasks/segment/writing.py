@@ -5,12 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mrflearn.io.arrays import write_npy
 from mrflearn.io.entries import Entry
-from mrflearn.io.images import write_png
-from mrflearn.io.nifti import is_nifti, write_nifti
+from mrflearn.io.images import write_png, write_raster
+from mrflearn.io.nifti import is_nifti
 from mrflearn.io.raster import read_raster
-from mrflearn.io.tiff import TiffHeader, imagej_units, write_tiff
+from mrflearn.io.tiff import TiffHeader, imagej_units
 from mrflearn.learning.losses import UNKNOWN
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Prediction
@@ -101,12 +100,9 @@ def _suffix(sample: Scene) -> str:
 
 
 def _write(path: Path, values: np.ndarray, sample: Scene, nodata: int | None = None) -> None:
-    if path.suffix == ".gz":
-        write_nifti(path, values, sample.header)
-    elif path.suffix == ".tif":
-        header, is_volume = replace(sample.header, nodata=nodata), len(sample.shape) == 3
+    header, is_volume = sample.header, len(sample.shape) == 3
+    if path.suffix == ".tif":
+        header = replace(header, nodata=nodata)
         if is_volume and "metadata" not in header.units:
             header = replace(header, units=imagej_units(sample.spacing or (1, 1, 1)))
-        write_tiff(path, values, header, is_volume)
-    else:
-        (write_png if path.suffix == ".png" else write_npy)(path, values)
+    write_raster(path, values, header, is_volume)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mrflearn.io.disparity import mismatch
-from mrflearn.io.images import intensities, require_same_size
+from mrflearn.io.images import colour_channels, intensities, require_same_size
 from mrflearn.io.raster import Raster
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.tasks.base import Origin, Sample
@@ -79,15 +79,8 @@ def pair_of(left: np.ndarray, right: np.ndarray, truth: np.ndarray | None, origi
 
     The truth is [H, W] in pixels, and NaN or infinite where it is unknown. In whole numbers, 0 is unknown.
     """
-    rasters = {}
-    for role, image in (("left", left), ("right", right)):
-        if image.ndim not in (2, 3) or image.shape[2:] > (4,) or not image.size:
-            raise InputError(
-                f"{origin[role]}: expected an image, [height, width] or [height, width, 1 to 4 channels], "
-                f"but got the shape {image.shape}."
-            )
-        channels = np.atleast_3d(image)
-        rasters[role] = Raster(np.ascontiguousarray(channels[..., : 3 if channels.shape[2] >= 3 else 1]))
+    images = {"left": colour_channels(left, origin["left"]), "right": colour_channels(right, origin["right"])}
+    rasters = {role: Raster(np.ascontiguousarray(image)) for role, image in images.items()}
     arrays = dict(zip(rasters, images_of(rasters, origin), strict=True))
     if truth is not None:
         if truth.ndim < 2 or truth.shape[2:] not in ((), (1,)):

@@ -59,7 +59,7 @@ class PaperStereo(Stereo[StereoStatistics]):
         at, grid = self.positions, Grid(pair.shape)
         penalties = np.atleast_2d(at["f"]).T
         index = np.column_stack([np.full(len(penalties), NONE), penalties])[..., None]
-        edges = Distance(grid.edges(), index, bins=grid.contrast_bins(grey(pair.left), self._thresholds()))
+        edges = Distance(grid.edges(), index, bins=grid.contrast_bins(to_grey(pair.left), self._thresholds()))
         if not self.options.matching:
             return Graph(absolute_differences(pair.left, pair.right, disparities), [edges])
         features = matching_features(pair.left, pair.right, disparities, self.options.matching)
@@ -99,15 +99,10 @@ class PaperStereo(Stereo[StereoStatistics]):
         results.plot_weights(figure, jumps, self._thresholds(), caps)
 
 
-def grey(image: np.ndarray) -> np.ndarray:
-    """uint8 [H, W] from [H, W, 1 or 3]."""
-    return to_grey(image if image.shape[2] == 3 else image[..., 0])
-
-
 def absolute_differences(left: np.ndarray, right: np.ndarray, disparities: range) -> np.ndarray:
     """The paper's cost, uint8 [N, L]. A match beyond the right image's edge takes the nearest column."""
     labels, columns = len(disparities), np.arange(-disparities[-1], left.shape[1] - disparities[0])
-    ours, padded = grey(left)[..., None], grey(right).take(columns, axis=1, mode="clip")
+    ours, padded = to_grey(left)[..., None], to_grey(right).take(columns, axis=1, mode="clip")
     theirs = sliding_window_view(padded, labels, axis=1)[..., ::-1]
     costs = np.maximum(ours, theirs, order="C")
     costs -= np.minimum(ours, theirs)
@@ -181,7 +176,7 @@ def matching_features(
     A match beyond the right image's edge costs what the row's nearest real match at that disparity does.
     """
     if left.shape != right.shape:  # One is grey.
-        left, right = (grey(image)[..., None] for image in (left, right))
+        left, right = (to_grey(image)[..., None] for image in (left, right))
     (height, width), labels, k = left.shape[:2], len(disparities), 0
     features = np.empty((height * width, len(feature_names(names)), labels), np.uint8)
     for cost in (COSTS[name] for name in names):

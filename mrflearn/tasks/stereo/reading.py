@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat
 
 from mrflearn.io.disparity import KITTI_SCALE, read_disparity, write_pfm
 from mrflearn.io.entries import Entry, Role, distinct, find_files
-from mrflearn.io.folders import IMAGE_SUFFIXES, NAME, list_files, located, visible_files
+from mrflearn.io.folders import IMAGE_SUFFIXES, NAME, existing, list_files, located, visible_files
 from mrflearn.io.images import require_same_size, write_png
 from mrflearn.io.middlebury import find_scene, read_nonocc, scene_name
 from mrflearn.io.raster import read_raster
@@ -170,9 +170,7 @@ def _kitti_patterns(folder: Path, left: str, right: str, truth: bool) -> PairPat
 
 def entries_from_paths(paths: Sequence[Path]) -> Iterator[Entry]:
     """Folders, and images taken two at a time as left and right."""
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder. Check the path.")
+    for path in map(existing, paths):
         if path.is_dir():
             yield from folder_entries(path, truth=False)
     images = [path for path in paths if not path.is_dir()]
@@ -188,9 +186,8 @@ def entries_to_match(
     left: Path, right: Path, calibration: Path | None, settings: Mapping[str, Any]
 ) -> list[Entry]:
     """Two images, or two folders of them. The calibration is one file, or a folder with one for each pair."""
-    for path in (left, right, calibration):
-        if path and not path.exists():
-            raise InputError(f"{path}: no such file or folder. Check the path.")
+    for path in filter(None, (left, right, calibration)):
+        existing(path)
     if left.is_dir() != right.is_dir():
         raise InputError(
             f"{left} and {right}: one is a folder and one is not. Give two images, or two folders."

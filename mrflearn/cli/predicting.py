@@ -103,8 +103,8 @@ def match(
     LEFT and RIGHT are two images, or two folders whose images pair by name. A calibration adds depth
     maps and point clouds.
     """
-    from mrflearn.estimators.stereo import SHIPPED
     from mrflearn.tasks.stereo.reading import entries_to_match
+    from mrflearn.tasks.stereo.real_scenes import SHIPPED
     from mrflearn.tasks.stereo.rig import Camera
 
     if (focal is None) != (baseline is None) or (calib and focal is not None):

@@ -1,7 +1,6 @@
 """Stereo: `match`, which needs no training, and the estimator."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,9 +13,8 @@ from mrflearn.runtime import arguments
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import AnyTask, Origin, Prediction
 from mrflearn.tasks.stereo.pair import Pair, pair_of
+from mrflearn.tasks.stereo.real_scenes import SHIPPED
 from mrflearn.tasks.stereo.rig import Camera
-
-SHIPPED = Path(__file__).parents[1] / "shipped" / "match.npz"
 
 
 @dataclass(frozen=True)

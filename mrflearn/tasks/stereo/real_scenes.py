@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -37,6 +38,7 @@ from mrflearn.tasks.stereo.task import Stereo, StereoStatistics
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+SHIPPED = Path(__file__).parents[2] / "shipped" / "match.npz"
 # Training forgives errors up to this, and may move the truth as far: laser points are noisy.
 _LABEL_TOLERANCE = 3
 _LOSS = {"loss": "tolerance", "loss_limit": _LABEL_TOLERANCE}

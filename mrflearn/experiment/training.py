@@ -174,13 +174,13 @@ class _Checkpointing(Monitor):
         if number := max(job.comm.gather(max(received))):
             # After Ctrl-C or a kill, Make would take a weights file for finished work.
             if number == getattr(signal, "SIGUSR1", None):
-                best = Model(task, trainer.w, trainer.mu, job.spec.infer, finished=False)
-                job.comm.on_root(lambda: self._write_unfinished(best))
+                job.comm.on_root(lambda: self._write_unfinished(task, trainer))
             raise signals.Stopped(number)
 
-    def _write_unfinished(self, model: Model) -> None:
+    def _write_unfinished(self, task: AnyTask, trainer: Trainer) -> None:
         """The job may never run again, so leave weights to predict with, unless finished ones are there."""
-        folder = self.job.folder
+        folder, infer, standardized = self.job.folder, self.job.spec.infer, trainer.options.is_standardized
         if not folder.weights.exists() or not is_finished(folder.weights):
+            model = Model(task, trainer.w, trainer.mu, infer, finished=False, standardized=standardized)
             folder.clear_from("prediction")
             folder.write("training", {folder.weights.name: weights_bytes(model)})

@@ -17,6 +17,7 @@ from support.training_runs import (
     weights_bytes,
 )
 
+import mrflearn
 from mrflearn.experiment.checkpoints import Checkpoint, Checkpoints
 from mrflearn.experiment.folder import Folder
 from mrflearn.experiment.formats import read_numbers
@@ -52,15 +53,17 @@ def test_killed_again_and_again_it_ends_with_the_same_weights(spec, ready, cli, 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGUSR1])
 def test_a_signal_saves_a_checkpoint(spec, cli, fork, finish, number):
-    method = "--set=train.method=subgradient"
-    process = fork("run", spec, "-o", "a", method, "--set=train.epochs=1000000")
+    keys = "--set=train.method=subgradient", "--set=train.standardize=true"
+    process = fork("run", spec, "-o", "a", *keys, "--set=train.epochs=1000000")
     wait_until(lambda: "epoch 1/" in process.log.read_text(), process)
     process.send_signal(number)
     assert f"Stopped by {number.name} after saving" in finish(process, 128 + number)[1]
     assert last_checkpoint("a") == 1
     assert Path("a/weights.npz").exists() == (number == signal.SIGUSR1)
     if number == signal.SIGUSR1:
-        assert "stopped early" in cli("infer", spec, "-o", "a", method).stderr
+        assert "stopped early" in cli("infer", spec, "-o", "a", *keys).stderr
+        with pytest.warns(UserWarning, match="stopped early"):
+            assert mrflearn.load("a/weights.npz").standardize
 
 
 def test_resuming_while_mu_is_being_chosen(spec, cli, monkeypatch):

@@ -33,8 +33,7 @@ def intensities(values: np.ndarray, source: object, stated_white: int | None = N
 
 def known_white(values: np.ndarray, stated: int | None = None) -> int | None:
     """The value of white, if a header has `stated` it or if type and range leave no doubt."""
-    # Writers put 65535 in a header whatever the data, so it says no more than the type does.
-    if stated and stated != 65535:
+    if stated:
         return stated
     low, high = float(values.min()), float(values.max())
     if values.dtype.kind in "bf":

@@ -23,6 +23,16 @@ PILLOW_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "PPM")
 # The decoder's copy, ours, and three float32 channels.
 BYTES_PER_PIXEL = 32
 EXIF_ORIENTATION = 274
+# The other ways up that an image may have been saved, by their EXIF codes, in the words of a message.
+TURNS = {
+    2: "flipped left to right",
+    3: "turned by half a turn",
+    4: "flipped top to bottom",
+    5: "transposed",
+    6: "turned a quarter clockwise",
+    7: "transposed and turned by half a turn",
+    8: "turned a quarter anticlockwise",
+}
 PNG_BIT_DEPTH = 24  # its offset in the file
 _NETPBM_CHANNELS = {b"P2": 1, b"P3": 3, b"P5": 1, b"P6": 3, b"Pf": 1, b"PF": 3}
 _GAP = rb"(?:\s|#[^\r\n]*+)++"
@@ -226,7 +236,8 @@ def _from_netpbm(path: Path | str) -> Raster:
     raster = _from_array(values.astype(np.min_scalar_type(white)), path, volumes=False)
     if not 0 <= values.min() <= values.max() <= white:
         raise ValueError(f"it holds {values.min()} to {values.max()}, but its header's maximum is {white}")
-    return replace(raster, white=white)
+    # Writers put 65535 in a header whatever the data, so it says no more than the type does.
+    return replace(raster, white=None if white == 65535 else white)
 
 
 def _binary(body: bytes, shape: tuple[int, ...], dtype: str) -> np.ndarray:

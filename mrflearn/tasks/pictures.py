@@ -49,17 +49,6 @@ _WRONG = (200, 30, 30)
 # What became of a pixel whose label was changed.
 CHANGES = {"corrected": (0, 130, 200), "spoiled": _WRONG, "otherwise changed": (250, 200, 90)}
 
-# The other ways up that an image may have been saved, by their EXIF codes, in the words of a message.
-TURNS = {
-    2: "flipped left to right",
-    3: "turned by half a turn",
-    4: "flipped top to bottom",
-    5: "transposed",
-    6: "turned a quarter clockwise",
-    7: "transposed and turned by half a turn",
-    8: "turned a quarter anticlockwise",
-}
-
 MAX_COLUMNS = 3
 MAX_PANELS = 9
 MAX_NUMBERS = 30

@@ -9,11 +9,11 @@ import numpy as np
 
 from mrflearn.io import tiff
 from mrflearn.io.images import colour_channels, in_type, require_same_size, write_raster
-from mrflearn.io.raster import Raster, merge_equal_channels, read_raster, upright
+from mrflearn.io.raster import TURNS, Raster, merge_equal_channels, read_raster, upright
 from mrflearn.io.reading import open_input
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Origin, Region, Sample, spread
-from mrflearn.tasks.pictures import TURNS, grey_picture
+from mrflearn.tasks.pictures import grey_picture
 
 # The share of values that may lie over a quarter of the range beyond black or white.
 _MOST_OVERSHOOT = 0.1
@@ -48,7 +48,7 @@ class NoisyImage(Sample):
     def white(self) -> int | None:
         """Where the header states it, or the type and range suggest it."""
         stated = self.raster.white if self.raster and self.noisy.dtype == np.uint16 else None
-        return stated if stated and stated != 65535 else usual_white(self.noisy)
+        return stated or usual_white(self.noisy)
 
     def crop(self, region: Region) -> "NoisyImage":
         clean, known = (None if part is None else part[region] for part in (self.clean, self.known))

@@ -165,7 +165,7 @@ def _read_scores(options: FileOptions, path: Path, image: Raster, image_path: Pa
             )
         # Colours are not left to look like three channels of scores.
         values = np.exp(one_hot(mask_labels(values, options, None, path), len(options.stored or ())))
-    if raster.white not in (None, 255, 65535) and options.scores != "labels":
+    if raster.white not in (None, 255) and options.scores != "labels":
         values = values / np.float32(raster.white)
     raster = replace(raster, values=values, palette=None)
     return _on_grid(

@@ -11,12 +11,11 @@ from pydantic import Field, PositiveFloat, ValidationError
 from mrflearn.io.entries import Entry
 from mrflearn.io.images import intensities, known_white
 from mrflearn.io.landmarks import read_landmarks
-from mrflearn.io.raster import Raster, read_raster
+from mrflearn.io.raster import TURNS, Raster, read_raster
 from mrflearn.io.yaml_text import read_yaml
 from mrflearn.runtime.errors import InputError, warn
 from mrflearn.runtime.settings import Settings
 from mrflearn.tasks.base import Origin, Sample, spread
-from mrflearn.tasks.pictures import TURNS
 from mrflearn.tasks.shape.geometry import Canvas, blur, fill, to_complex
 
 _FEWEST_PIXELS = 9

@@ -59,11 +59,7 @@ class Pair(Sample):
 def images_of(rasters: Mapping[str, Raster], origin: Origin) -> list[np.ndarray]:
     """The two images on one scale. Cameras put 8 to 16 bits in 16, and only the brightest pixel tells."""
     values = {role: np.atleast_3d(raster.colours()) for role, raster in rasters.items()}
-    unstated = [
-        role
-        for role in values
-        if values[role].dtype.name == "uint16" and rasters[role].white in (None, 65535)
-    ]
+    unstated = [role for role in values if values[role].dtype.name == "uint16" and not rasters[role].white]
     brightest = max((int(values[role].max()) for role in unstated), default=0)
     white = next(2**bits - 1 for bits in range(8, 17, 2) if brightest < 2**bits)
     return [

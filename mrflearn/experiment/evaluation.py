@@ -25,7 +25,7 @@ from mrflearn.tasks import task_of
 from mrflearn.tasks.base import AnyTask, Prediction, Score, main_figure, means
 
 
-class Scores(NamedTuple):
+class Scored(NamedTuple):
     """Of a sample's baseline, if it has one, and of its prediction."""
 
     before: Score | None
@@ -47,12 +47,12 @@ class Scoring:
     def w(self) -> np.ndarray | None:
         return self.model.w if self.model else None
 
-    def score(self, sample: Any, prediction: Prediction) -> Scores:
+    def score(self, sample: Any, prediction: Prediction) -> Scored:
         task = self.task
         after, baseline = task.score(sample, prediction, self.w), task.baseline(sample, self.w)
-        return Scores(task.score(sample, baseline) if baseline else None, after)
+        return Scored(task.score(sample, baseline) if baseline else None, after)
 
-    def score_files(self, entries: Sequence[Entry]) -> dict[str, Scores]:
+    def score_files(self, entries: Sequence[Entry]) -> dict[str, Scored]:
         if not entries:
             return {}
         if not (predictions := self.job.folder.predictions).is_dir():
@@ -61,7 +61,7 @@ class Scoring:
         return {entry.name: score for entry, score in zip(entries, scores, strict=True)}
 
     def report(
-        self, entries: Sequence[Entry], scores: Mapping[str, Scores], warnings: list[str], started: float
+        self, entries: Sequence[Entry], scores: Mapping[str, Scored], warnings: list[str], started: float
     ) -> Findings:
         """Write metrics.json and the report. `warnings` is being recorded, and `started` a monotonic time."""
         job, folder, task = self.job, self.job.folder, self.task
@@ -91,7 +91,7 @@ class Scoring:
         folder.write("evaluation", files)
         return findings
 
-    def _metrics(self, scores: Mapping[str, Scores]) -> dict[str, Any]:
+    def _metrics(self, scores: Mapping[str, Scored]) -> dict[str, Any]:
         task, folder, after = self.task, self.job.folder, {name: s.after for name, s in scores.items()}
         metrics: dict[str, Any] = {
             "mean": means([*after.values()]),
@@ -103,7 +103,7 @@ class Scoring:
             warn_of_harm(task, metrics["total"], metrics["baseline"])
         return metrics
 
-    def _before_and_after(self, scores: Scores | None) -> tuple[float, float]:
+    def _before_and_after(self, scores: Scored | None) -> tuple[float, float]:
         before, after = (main_figure(self.task, [s]) if s else np.nan for s in scores or (None, None))
         return before, after
 

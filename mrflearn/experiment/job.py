@@ -126,9 +126,8 @@ class Job:
     def saved_spec(self) -> Spec | None:
         """The spec of the folder's results, if it has any."""
         folder = self.folder
-        if "tree" in folder["spec"] and (
-            folder.weights.exists() or folder.has_predictions() or checkpoint_parts(folder)
-        ):
+        has_results = folder.weights.exists() or folder.has_predictions() or checkpoint_parts(folder)
+        if has_results and "tree" in folder["spec"]:
             return Request(folder.manifest).build(deepcopy(folder["spec"]["tree"]))
         return None
 

@@ -38,9 +38,8 @@ def keys_of(section: Any) -> list[Key]:
 
 def _one_line(value: Any) -> str:
     # In a list, because PyYAML ends a document that is one scalar with a line of dots.
-    return yaml.safe_dump(
-        [to_jsonable_python(value)], default_flow_style=True, sort_keys=False, width=10_000
-    )[1:-2]
+    text = yaml.safe_dump([to_jsonable_python(value)], default_flow_style=True, sort_keys=False, width=10_000)
+    return text[1:-2]
 
 
 def _choices(annotation: Any) -> list[str]:

@@ -77,9 +77,8 @@ def _records(job: Job, train: Sequence[Entry], validation: Sequence[Entry]) -> t
         "limits": limits,
     }
     earlier = job.folder["training"] if job.resume and not job.objection() else {}
-    if not earlier or not (
-        checkpoint_parts(job.folder) or ("summary" in earlier and job.folder.weights.exists())
-    ):
+    has_weights = "summary" in earlier and job.folder.weights.exists()
+    if not (earlier and (has_weights or checkpoint_parts(job.folder))):
         return record, {}
     if earlier["inputs"] != inputs and earlier["inputs"] not in migrate.data_digests(*sets):
         if job.force:

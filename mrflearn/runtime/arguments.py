@@ -41,9 +41,8 @@ def indices(name: str, value: Any) -> np.ndarray:
     """As int32. A plain cast would cut off fractions and wrap large numbers round."""
     array = value if type(value) is np.ndarray and value.dtype == np.int32 else numbers(name, value)
     if array.dtype != np.int32:
-        fits = (np.abs(array, dtype=float) <= _INT32.max) & (
-            array.dtype.kind != "f" or array == np.trunc(array)
-        )
+        is_whole = array.dtype.kind != "f" or array == np.trunc(array)
+        fits = (np.abs(array, dtype=float) <= _INT32.max) & is_whole
         if not fits.all():
             raise InputError(f"{name} must hold whole numbers below 2³¹, not {array[~fits][0]}")
     return plain(array, np.int32)

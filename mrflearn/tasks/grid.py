@@ -63,9 +63,8 @@ class Grid:
 
     def edges(self) -> np.ndarray:
         """int32 [E, 2]."""
-        return np.column_stack(
-            self.ends(np.arange(math.prod(self.shape), dtype=np.int32).reshape(self.shape))
-        )
+        nodes = np.arange(math.prod(self.shape), dtype=np.int32).reshape(self.shape)
+        return np.column_stack(self.ends(nodes))
 
     def directions(self) -> np.ndarray:
         """Each edge's row of `offsets`, int32 [E], for weights by direction."""
@@ -78,9 +77,8 @@ class Grid:
 
     def contrast_bins(self, image: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
         """How many of the rising `thresholds` the largest change of a channel reaches, int32 [E]."""
-        return np.digitize(np.abs(self.differences(image).T, order="C").max(axis=0), thresholds).astype(
-            np.int32
-        )
+        changes = np.abs(self.differences(image).T, order="C").max(axis=0)
+        return np.digitize(changes, thresholds).astype(np.int32)
 
     def size(self, labels: int, bytes_per_node: int) -> Size:
         """The size of a graph on this grid whose costs and features take this many bytes."""

@@ -44,9 +44,8 @@ def codings_of(samples: Sequence[Scene]) -> dict[str, Any]:
         is_ignored = not s.claimed and s.truth is not None and bool(np.any(s.truth == UNKNOWN))
         return s.coding, _spread(s), s.colours, is_ignored, (s.gains, s.origin), _confusion(s)
 
-    codings, spreads, palettes, ignored, gains, matrices = zip(
-        *threads.each(facts, range(len(samples))), strict=True
-    )
+    rows = threads.each(facts, range(len(samples)))
+    codings, spreads, palettes, ignored, gains, matrices = zip(*rows, strict=True)
     require_agreement_of_set(gains)
     if any(codings):
         _require_same_classes(matrices, samples[next(i for i, c in enumerate(codings) if c)])
@@ -91,9 +90,8 @@ def _require_same_classes(matrices: Sequence[np.ndarray], first: Scene) -> None:
     samples = np.bincount(
         np.concatenate([np.flatnonzero(own.any(axis=1)) for own in matrices]), minlength=len(matrix)
     )
-    is_proven = np.sum(moved & (samples[stored] > 2)) > 1 or moved.sum() > max(
-        0.75 * np.count_nonzero(samples), 1
-    )
+    are_most = moved.sum() > max(0.75 * np.count_nonzero(samples), 1)
+    is_proven = are_most or np.sum(moved & (samples[stored] > 2)) > 1
     if after > max(before + 0.3, 0.4) and is_proven:
         raise InputError(
             f"{first.origin['mask']}: this and the other masks agree with their scores far better when the "

@@ -126,9 +126,8 @@ class ByMask(Judge):
         self.clear = self.chance / 3
 
     def of(self, part: np.ndarray, box: Box | None = None) -> Measured:
-        return probed_labels(part, self.grid, box)[None], lambda planes: kappa(
-            confusion(self.truth, planes[0])
-        )
+        labels = probed_labels(part, self.grid, box)
+        return labels[None], lambda planes: kappa(confusion(self.truth, planes[0]))
 
     def needed(self, before: float, doubt: float) -> float:
         """The gain must be large, or halve the disagreement. To be worse than chance proves nothing else."""

@@ -7,7 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from scipy.ndimage import gaussian_filter, uniform_filter
+from scipy.ndimage import gaussian_filter, morphological_gradient, uniform_filter
 from scipy.special import softmax
 from support import model_data as data
 
@@ -21,6 +21,7 @@ from mrflearn.tasks.pictures import class_colours
 from mrflearn.tasks.segment.features import Guide, Patches
 from mrflearn.tasks.segment.results import slices_through
 from mrflearn.tasks.segment.scene import make_scene
+from mrflearn.tasks.segment.synthetic import SegmentData, make_data
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -163,12 +164,26 @@ class TestEitherEnergy:
         assert len(example.truth) < 0.5 * 100 * 64
 
 
-@pytest.mark.parametrize(("energy", "holes"), [("refine", "band"), ("grid", "scribbles")])
+@pytest.mark.parametrize("energy", ["refine", "grid"])
+@pytest.mark.parametrize("holes", ["band", "scribbles"])
 def test_masks_with_holes_still_beat_the_scores(energy, holes):
     inner = uniform_filter(np.eye(3)[MASKS], (1, 3, 3, 1)).max(axis=-1) > 0.999
     known = inner if holes == "band" else np.indices(MASKS.shape).sum(axis=0) % 16 == 0
     model = fitted(np.where(known, MASKS, -1), energy=energy)
     assert errors(model) < 0.5 * np.mean(NEW_SCORES.argmax(axis=-1) != NEW_MASKS)
+
+
+@pytest.mark.filterwarnings("ignore:training reached")
+def test_a_thin_class_that_a_void_band_swallows_is_not_smoothed_away():
+    rng, masks = np.random.default_rng(1), np.zeros((2, 40, 64), int)
+    masks[:, 20:] = 1
+    masks[:, 4:36, np.r_[6:9, 20:23, 34:37]] = masks[:, 6:13, 50:57] = 2
+    colours = np.array([[90, 110, 150], [120, 120, 110], [130, 100, 100]])
+    images = (colours[masks] + rng.normal(0, 25, (*masks.shape, 3))).clip(0, 255).astype(np.uint8)
+    scores = gaussian_filter(4 * np.eye(3)[masks] + rng.normal(0, 3, images.shape), (0, 1, 1, 0))
+    banded = np.where(morphological_gradient(masks, (1, 5, 5)), -1, masks)
+    model = Segmenter(energy="grid", epochs=20).fit(images[:1], banded[:1], scores=scores[:1])
+    assert ious(masks[1:], model.predict(images[1:], scores=scores[1:]), 3)[2] > 0.8
 
 
 @pytest.mark.parametrize(("scored", "options"), [(False, {}), (True, {"filters": [], "superpixels": [3]})])
@@ -229,6 +244,24 @@ def test_longer_edges_count_for_less():
     sample = make_scene(kind.options, IMAGES[0], SCORES[0], MASKS[0])
     [edges] = kind.fit([sample]).examples(sample)[0].graph.potentials
     assert edges.features[[0, -1], 0, 0].tolist() == [1, 0.25]
+
+
+@pytest.mark.parametrize(("neighbours", "directions"), [(None, 3), (18, 9), (26, 13)])
+def test_so_they_do_in_every_direction_of_a_volume(neighbours, directions):
+    kind = data.Kind("segment", neighbours=neighbours, spacing=[1, 1, 4], filters=[])
+    image, mask, logits = data.volume(0)
+    sample = make_scene(kind.options, image, logits, mask)
+    [edges] = kind.fit([sample]).examples(sample)[0].graph.potentials
+    steps = np.diff(np.unravel_index(edges.cliques, mask.shape), axis=2)[..., 0].T
+    assert len(np.unique(steps @ [9, 3, 1])) == directions
+    np.testing.assert_allclose(edges.features[:, 0, 0], 1 / np.linalg.norm(steps * [1, 1, 4], axis=1), 1e-6)
+
+
+def test_superpixels_of_a_volume_hold_each_voxel_once():
+    kind, (image, mask, logits) = data.Kind("segment", superpixels=[4]), data.volume(0)
+    sample = make_scene(kind.options, np.concatenate([logits, image[..., None]], -1), mask=mask)
+    cliques = kind.fit([sample]).examples(sample)[0].graph.potentials[-1].cliques
+    assert len(cliques) > 1 and np.array_equal(np.sort(cliques[cliques >= 0]), np.arange(mask.size))
 
 
 def smoothed(values, guide, width, spacing=None, edge_aware=True):
@@ -330,6 +363,13 @@ def test_the_demo_helps_and_its_report_names_the_classes(tmp_path, monkeypatch):
     assert figures["total"]["miou"] > figures["baseline"]["miou"]
     assert "&lt;b&gt;" in page
     assert "<b></td>" not in page
+
+
+def test_the_synthetic_shapes_have_four_classes_that_their_scores_roughly_show(tmp_path, load):
+    make_data(SegmentData(train=1, test=1, size=64, stride=2), tmp_path)
+    [sample] = load("train")
+    assert np.unique(sample.truth).tolist() == [0, 1, 2, 3]
+    assert 0.7 < np.mean(sample.scores.argmax(axis=-1) == sample.truth[::2, ::2]) < 1
 
 
 def test_sets_mix_and_test_images_need_no_masks(tmp_path, no_figures):

@@ -25,7 +25,7 @@ from mrflearn.tasks.base import Prediction, Region, Size
 from mrflearn.tasks.calibration import fit_temperature, probabilities
 from mrflearn.tasks.grid import Grid, Windows, place_windows
 from mrflearn.tasks.pictures import Panel
-from mrflearn.tasks.segment import features
+from mrflearn.tasks.segment import features, holes
 from mrflearn.tasks.segment.cells import cell_grid, nearest, resized, resized_labels
 from mrflearn.tasks.segment.features import (
     DISTANT_FEATURES,
@@ -60,6 +60,7 @@ class FieldStatistics(Form):
     scale: float = 1.0  # The mean cost of plain scores.
     # A factor on the features of weights that belong to a class, which makes μ weigh more on those.
     feature_scale: float = 1.0
+    hiding: np.ndarray | None = None  # See `holes.hiding`. Only training reads it.
     histograms: Mapping[str, np.ndarray] = field(default_factory=dict)  # Each cue's `range` and `costs`.
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -107,11 +108,20 @@ class RandomField(SegmentTask[FieldStatistics]):
         widest = max(np.median([max(grid) for grid in grids]) / 10, 1)
         nodes = min(sum(map(math.prod, grids)), _MOST_NODES) / len(samples)
         costs, truth = zip(*threads.each(pixels, _evenly(len(samples), _SAMPLES)), strict=True)
+        temperature = features.fit_score_temperature(np.concatenate(costs), np.concatenate(truth))
         return task.having(
             widths=np.array(options.filters or [width for width in _WIDTHS if width <= widest][-3:]),
             feature_scale=min(1.0, math.sqrt(_INDEPENDENT / nodes)),
-            score_temperature=features.fit_score_temperature(np.concatenate(costs), np.concatenate(truth)),
+            score_temperature=temperature,
+            hiding=task._hiding(samples, temperature),
         )
+
+    def _hiding(self, samples: Sequence[Scene], temperature: float) -> np.ndarray | None:
+        def counts(i: int) -> np.ndarray:
+            truth = self._cell_truth(sample := self._seen(samples[i]))
+            return holes.counts(truth.ravel(), features.cell_costs(sample, truth.shape, temperature))
+
+        return holes.hiding(*np.sum(threads.each(counts, _evenly(len(samples), 2 * _SAMPLES)), axis=0))
 
     @property
     def sources(self) -> list[str]:
@@ -300,7 +310,8 @@ class RandomField(SegmentTask[FieldStatistics]):
             evidence[:, k] = patches.take(costs)[:, :labels]
         unaries = [LabelFeatures(evidence, 0), *self._looks(image, patches)]
         graph = Graph(np.zeros((nodes, labels), np.uint8), self._potentials(image, patches), unaries)
-        return Example(graph, self._cell_truth(sample).ravel()[patches.nodes.ravel()])
+        guess = None if (hiding := self.statistics.hiding) is None else holes.first_guess(evidence, hiding)
+        return Example(graph, self._cell_truth(sample).ravel()[patches.nodes.ravel()], guess=guess)
 
     def _looks(self, image: Guide, patches: Patches) -> list[UnaryFeatures]:
         """The bias and the appearance."""

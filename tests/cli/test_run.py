@@ -166,6 +166,18 @@ def test_check_refuses_test_samples_that_do_not_suit_the_model(spec, refused):
     assert "a.npz: has 2 columns of unary_features" in refused("check", graph)
 
 
+def test_graph_files_without_labels_are_a_test_set_without_truth(spec, cli):
+    graph = graph_spec([[0, 1, 2]], [])
+    np.savez("test/a.npz", unary_features=np.eye(3), edges=[[0, 1], [1, 2]])
+    assert "not scored" in cli("check", graph).stdout
+
+
+def test_check_reads_every_test_sample_of_a_spec_that_does_not_train(spec, refused):
+    Path("data/test/noisy/006.png").write_bytes(b"junk")
+    spec.write_text(spec.read_text().replace("  train: train\n", ""))
+    assert "006.png" in refused("check", spec)
+
+
 def test_one_sample_makes_no_folds(spec, cli, refused):
     cli("make-denoise-data", "-o", "one", "--train", 1, "--size", 8, "--labels", 8)
     assert "cannot be split into folds" in refused("train", spec, "--data", "one", "--set", "train.mu=[1, 2]")

@@ -1,6 +1,7 @@
 """Clones and searches."""
 
 import inspect
+import pickle
 
 import numpy as np
 import pytest
@@ -48,3 +49,9 @@ def test_a_clone_outside_a_search_takes_a_third_argument():
     pairs, masks = data("segment", 1, 0)
     model = pytest.importorskip("sklearn.base").clone(estimator("segment", epochs=1))
     assert model.fit([pairs[0][0]], masks, scores=[pairs[0][1]]).n_iter_ == 1
+
+
+@pytest.mark.parametrize("kind", ["denoise", "graph", "segment", "stereo"])
+def test_an_unfitted_estimator_reaches_a_searchs_other_processes(kind):
+    model = estimator(kind)
+    assert pickle.loads(pickle.dumps(model)).get_params() == model.get_params()

@@ -46,6 +46,13 @@ def test_later_steps_remember_how_the_folder_was_trained(spec, cli):
     assert not Path("a/metrics.json").exists()
 
 
+def test_another_spec_scores_predictions_with_the_settings_that_made_them(spec, ready, cli):
+    ready("train")
+    cli("infer", spec, "-o", "a", "--set", "infer.iterations=7")
+    Path("other.yaml").write_text("model: {kind: denoise, labels: 8}\ndata: {root: data, test: test}")
+    assert "Tested on 3" in cli("evaluate", "other.yaml", "-o", "a").stdout
+
+
 def test_stale_predictions_are_never_scored(spec, ready, cli, refused):
     ready("run")
     shutil.copy("data/test/noisy/005.png", "data/test/noisy/004.png")

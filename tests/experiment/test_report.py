@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import yaml
+from matplotlib.figure import Figure
 from scipy.stats import ttest_rel
 
-from mrflearn.experiment.report import summary
+from mrflearn.experiment.report import plots, summary
 from mrflearn.experiment.report.page import write_report
 from mrflearn.tasks import KINDS, task_class, task_of
 from mrflearn.tasks.base import Score, means
@@ -106,3 +107,11 @@ def test_init_shows_a_handful_of_keys_and_points_to_the_rest(kind, cli):
     keys, every = (re.findall(r"^  (?:# )?(\w+):", text, re.MULTILINE) for text in (short, full))
     assert len(keys) <= 9 < len(every) and set(keys) < set(every) and "--all" in short
     assert yaml.safe_load(short)["model"] == yaml.safe_load(full)["model"] == {"kind": kind}
+
+
+def test_a_variant_keeps_its_colour_in_every_panel_of_a_comparison(monkeypatch):
+    figure, (a, b) = Figure(), (plots.Curve(label, [1, 2], [500, 3]) for label in "ab")
+    monkeypatch.setattr(plots, "render", lambda draw, _: draw(figure))
+    plots.comparison_plot({"objective": [a, b], "error": [b._replace(values=[4, 3])]})
+    assert [[line.get_color() for line in axes.lines] for axes in figure.axes] == [["C0", "C1"], ["C1"]]
+    assert [axes.get_yscale() for axes in figure.axes] == ["log", "linear"]

@@ -66,6 +66,25 @@ def test_a_signal_saves_a_checkpoint(spec, cli, fork, finish, number):
             assert mrflearn.load("a/weights.npz").standardize
 
 
+def test_a_job_that_is_stopped_keeps_the_finished_weights_before_it(spec, ready, cli, monkeypatch):
+    def save_then_signal(self, checkpoint, save=Checkpoints.save):
+        save(self, checkpoint)
+        signal.raise_signal(signal.SIGUSR1)
+
+    ready("train")
+    finished = weights_bytes("a")
+    monkeypatch.setattr(Checkpoints, "save", save_then_signal)
+    cli("train", spec, "-o", "a", "--resume", *LONG, *EAGER, status=128 + signal.SIGUSR1)
+    assert weights_bytes("a") == finished
+    assert "the last training did not finish" in cli("infer", spec, "-o", "a").stderr
+
+
+def test_a_signal_outside_training_stops_at_once(spec, fork, finish, monkeypatch, capfd):
+    monkeypatch.setattr("mrflearn.experiment.steps.check", lambda _: signal.raise_signal(signal.SIGTERM))
+    finish(fork("check", spec), 128 + signal.SIGTERM)
+    assert capfd.readouterr().err == "Stopped by SIGTERM.\n"
+
+
 def test_resuming_while_mu_is_being_chosen(spec, cli, monkeypatch):
     """It is stopped within a candidate, at the end of one, in the second fold and in the last training."""
     options = ("--set=train.mu=[1, 30]", "--set=train.folds=2", "--set=train.epochs=5")

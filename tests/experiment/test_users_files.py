@@ -152,6 +152,20 @@ def test_in_an_earlier_releases_folder_only_its_results_go(spec, cli, version):
     assert kept(mine) and names("denoise/finished/predictions") == ["000.txt"]
 
 
+def test_so_do_its_report_and_only_the_figures_that_are_in_that(spec, cli):
+    for name in ("data", "denoise"):
+        shutil.copytree(FORMATS / "version-1/runs" / name, f"old/{name}")
+    os.chdir("old")
+    folder = Path("denoise/finished")
+    mine, ours = put(folder / "figures/x.png"), put(folder / "figures/weights.png")
+    (folder / "figures/weights.png").write_bytes(b"ours")
+    (folder / "report.html").write_text(
+        '<!doctype html> A denoise model, by mrflearn 0.1 <img src="b3Vycw==">'
+    )
+    cli("train", "denoise/spec.yaml", "-o", folder, *OTHER, "--set", "train.epochs=2")
+    assert kept(mine) and not any(path.exists() for path in (*ours, folder / "report.html"))
+
+
 def test_whenever_a_run_is_killed_the_next_knows_its_files(spec, cli, fork):
     def die_at(moment):
         changes = count()
@@ -275,3 +289,11 @@ def test_solve_in_a_folder_where_another_user_has_solved(spec, cli, monkeypatch)
     cli("solve", "m.uai", "-o", "mine.MPE")
     assert Path("mine.MPE").read_text() == Path("theirs.MPE").read_text()
     cli("solve", "m.uai", "-o", "theirs.MPE", status=1)
+
+
+def test_solve_writes_into_a_pipe(spec, cli):
+    Path("m.uai").write_text("MARKOV 2 2 3 1 2 0 1 6 9 1 1 1 1 5")
+    os.mkfifo("r.MPE")
+    with os.fdopen(os.open("r.MPE", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        cli("solve", "m.uai", "-o", "r.MPE")
+        assert pipe.read() == b"MPE\n2 0 0\n"

@@ -71,6 +71,32 @@ def test_noise_is_added_to_the_users_images(tmp_path):
         make_data(DenoiseData(source="~nobody-at-all/images"), tmp_path / "other")
 
 
+def test_the_users_own_split_is_kept(tmp_path):
+    for name in ("train/a", "train/b", "test/c"):
+        write_png(tmp_path / f"mine/{name}.png", np.zeros((5, 7)))
+    data.command("make-denoise-data", "--from", tmp_path / "mine", "-o", tmp_path / "made")
+    made = sorted(f"{path.parts[-3]}/{path.stem}" for path in tmp_path.glob("made/*/noisy/*"))
+    assert made == ["test/c", "train/a", "train/b"]
+
+
+def test_a_clean_image_takes_the_form_of_its_noisy_one_and_a_result_keeps_its_alpha(tmp_path):
+    grey, kind = np.arange(0, 240, 20, dtype=np.uint8).reshape(3, 4), data.Kind("denoise")
+    colour = np.dstack([grey, grey // 2, grey])
+    for role, image in (("noisy", np.dstack([grey, 255 - grey])), ("clean", colour * np.uint16(257))):
+        (tmp_path / role).mkdir()
+        (tmp_path / role / "a.png").write_bytes(imagecodecs.png_encode(image))
+    [sample] = data.load(kind, ".", tmp_path)
+    np.testing.assert_allclose(sample.clean, colour @ [0.299, 0.587, 0.114], atol=0.51)
+    kind.task.write(sample, Prediction(grey // 3), tmp_path, "result")
+    assert np.array_equal(imagecodecs.imread(tmp_path / "result.png"), np.dstack([grey // 3, 255 - grey]))
+
+
+def test_an_image_of_fewer_than_8_bits_is_stretched(tmp_path):
+    (tmp_path / "a.pgm").write_text("P2 3 1 15 0 5 15")
+    task = data.Kind("denoise").task
+    assert task.load(*task.from_paths([tmp_path / "a.pgm"])).noisy.tolist() == [[0, 85, 255]]
+
+
 def test_a_data_set_is_not_mixed_into_another(tmp_path):
     write_png(tmp_path / "train" / "noisy" / "mine.png", np.zeros((4, 4)))
     assert "another data set" in data.command("make-denoise-data", "--size", 4, "-o", tmp_path, status=2)
@@ -104,6 +130,8 @@ def test_v_and_the_data_term_are_linear_between_their_knots():
     term = np.interp([250, 253, 21], task.planes.knots["data"], w[5:]).sum()
     assert graph.energy(labels, w) == pytest.approx(prior + term)
     assert graph.unary(w)[range(3), labels].sum() == pytest.approx(term)
+    places, features = graph.unaries[0].table(256)  # As class weights and the quadratic program take it.
+    np.testing.assert_allclose(w[places[:, 0]] @ features, graph.unary(w), atol=1e-5)
 
 
 def photographs(seed, count, channels):
@@ -135,6 +163,12 @@ def test_smoothing_takes_effect_after_training_or_is_refused(fitted):
     assert np.abs(model.set_params(smoothing=0).predict(noisy) - noisy.astype(int)).mean() < 8
     with pytest.raises(InputError, match=r"smoothing is 1\.0 in the weights and auto here"):
         model.set_params(smoothing="auto").predict(noisy)
+
+
+def test_a_solver_without_min_marginals_denoises_too(fitted):
+    noisy, clean = (images[:, :16, :16] for images in photographs(1, 1, 1))
+    model = copy.deepcopy(fitted).set_params(infer_method="belief-propagation")
+    assert np.std(model.predict(noisy) - clean.astype(float)) < 12
 
 
 def test_tiles_leave_no_seams(fitted, monkeypatch):

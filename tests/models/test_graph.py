@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from support import model_data as data
 
 from mrflearn.experiment.diagnosis import improves
@@ -215,3 +216,11 @@ def test_the_total_pools_nodes_and_the_baseline_does_nothing(tmp_path):
     metrics = task.metrics([task.score(s, task.baseline(s, None)) for s in samples])
     assert metrics == {"accuracy": 0.5, "balanced_accuracy": 0.5}
     assert improves(task, {"accuracy": 0.4, "balanced_accuracy": 0.6}, metrics)
+
+
+def test_every_block_of_weights_is_plotted(tmp_path, mixed):
+    task = fitted(tmp_path, mixed, weigh_costs=True)[0].task
+    task.plot_weights(np.arange(15.0), figure := Figure())
+    assert {"Unary cost", "Factor on unary_costs", "Reward of a uniform clique"} < {
+        axes.get_title() for axes in figure.axes
+    }

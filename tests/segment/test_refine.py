@@ -121,7 +121,9 @@ def test_tiny_and_blank_images_keep_sure_scores(shape):
     np.testing.assert_allclose(shares, softmax(logits, axis=-1), atol=1e-4)
 
 
-@pytest.mark.parametrize(("stride", "zero"), [(1, -np.inf), (8, np.finfo(np.float32).min), (8, -1e4)])
+@pytest.mark.parametrize(
+    ("stride", "zero"), [(1, -np.inf), (8, -np.inf), (8, np.finfo(np.float32).min), (8, -1e4)]
+)
 def test_a_class_of_probability_zero_is_never_chosen(stride, zero):
     logits = (FULL if stride == 1 else LOGITS).copy()
     patch, wrong = np.s_[40 // stride : 48 // stride, 56 // stride : 64 // stride], (MASK[44, 60] + 1) % 5

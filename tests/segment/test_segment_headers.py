@@ -9,6 +9,7 @@ import tifffile
 from scipy.special import softmax
 from support import model_data as data
 
+from mrflearn.io.images import write_png
 from mrflearn.runtime.errors import InputError
 from mrflearn.tasks.base import Prediction
 from mrflearn.tasks.segment import reading, writing
@@ -207,3 +208,37 @@ def test_units_that_cannot_be_compared_need_a_spacing(tmp_path, load):
     with pytest.raises(InputError, match=r"units that cannot be compared.*model\.spacing"):
         load(truth=False)
     assert load(truth=False, spacing=[2, 1, 1])[0].spacing == (2, 1, 1)
+
+
+def test_a_volumes_slope_and_intercept_are_applied(tmp_path, load):
+    volume = nibabel.Nifti1Image(np.int16(MASK), AFFINE)
+    volume.header.set_slope_inter(0.5, -1000)
+    nibabel.save(volume, made(tmp_path / "images/a.nii"))
+    assert np.array_equal(load(truth=False)[0].image[..., 0], 0.5 * MASK - 1000)
+
+
+def test_a_slice_in_colour_gets_its_results_as_a_slice(tmp_path, load):
+    colours = BANDS[..., :3].copy()
+    save(tmp_path / "images/a.nii", colours.view([(name, "u1") for name in "RGB"])[..., 0])
+    [sample], shares = load(truth=False), softmax(np.float32(colours), axis=-1)
+    assert np.array_equal(sample.image, colours)
+    prediction = Prediction(shares.argmax(axis=-1), {}, {"probabilities": shares})
+    writing.write(FileOptions(), sample, prediction, tmp_path, "a")
+    assert np.array_equal(writing.read(FileOptions(), sample, tmp_path, "a").values, prediction.values)
+    assert np.array_equal(nibabel.load(tmp_path / "probabilities/a.nii.gz").dataobj[:, :, 0], shares)
+
+
+def test_no_data_in_a_map_of_scores_favours_no_class(tmp_path, load):
+    logits = np.float32(BANDS[..., :3]) / 20 - 5
+    logits[:3] = -9999
+    save_map(tmp_path / "images/a.tif", BANDS)
+    save_map(tmp_path / "scores/a.tif", logits, "-9999")
+    [sample] = load(truth=False)
+    assert not np.ptp(sample.scores[:3], axis=-1).any() and sample.scores.min() > -20
+    assert np.array_equal(sample.scores[3:], logits[3:])
+
+
+def test_another_programs_png_is_scored_for_a_map(tmp_path, load):
+    save_map(tmp_path / "images/a.tif", BANDS)
+    write_png(tmp_path / "a.png", labels := BANDS[..., 0] % 3)
+    assert np.array_equal(writing.read(FileOptions(), *load(truth=False), tmp_path, "a").values, labels)

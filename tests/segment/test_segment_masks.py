@@ -7,6 +7,8 @@ from mrflearn import Segmenter
 from mrflearn.io.images import write_png
 from mrflearn.runtime.errors import InputError, ResultWarning
 from mrflearn.tasks.base import Prediction
+from mrflearn.tasks.segment import reading
+from mrflearn.tasks.segment.file_options import FileOptions
 
 RED, GREEN, BLACK, WHITE = [200, 0, 0], [0, 200, 0], [0, 0, 0], [255, 255, 255]
 pytestmark = pytest.mark.filterwarnings(
@@ -89,6 +91,14 @@ def test_255_is_an_object_only_in_a_black_and_white_set(tmp_path, load, rows, op
     assert truths(load(**options))[0] == truth
 
 
+@pytest.mark.parametrize(("training", "truth"), [([0, 1, 255], [0, -1]), ([0, 1, 1], [0, 1])])
+def test_255_stays_ignored_if_it_was_in_training(tmp_path, load, training, truth):
+    write(tmp_path / "train", training)
+    write(tmp_path / "test", [0, 255])
+    task, [sample] = data.Kind("segment").fit(load("train")), load("test")
+    assert task.examples(sample)[0].truth.tolist() == truth
+
+
 HALVES = [0] * 150 + [255] * 150
 
 
@@ -154,3 +164,22 @@ def test_a_test_palette_unlike_that_of_training_is_refused(tmp_path, load):
     write(tmp_path / "test", [0, 1], palettes=[[RED, BLACK]])
     with pytest.raises(InputError, match="differs from that of the training masks"):
         data.Kind("segment").fit(load("train")).validate(*load("test"))
+
+
+def test_scores_and_known_pixels_may_be_masks_of_colours(tmp_path):
+    write(tmp_path, [RED, GREEN, GREEN, BLACK])
+    write_png(tmp_path / "scores/0.png", np.array([[RED, RED, GREEN, GREEN]]))
+    write_png(tmp_path / "known/0.png", np.array([[BLACK, GREEN, BLACK, RED]]))
+    options = FileOptions(classes=classes(GREEN, RED), ignore=BLACK)
+    [entry] = reading.pairs(options, *(tmp_path / role for role in ("images", "scores", "known")))
+    sample = reading.load(options, entry)
+    assert sample.scores.argmax(axis=-1).tolist() == [[1, 1, 0, 0]]
+    assert sample.known.tolist() == [[-1, 0, -1, 1]]
+
+
+def test_a_prediction_must_give_every_pixel_a_class(tmp_path, load):
+    write(tmp_path, [7, 26])
+    write_png(tmp_path / "out/a.png", np.array([[7, 255]]))
+    options = {"classes": classes(26, 7)}
+    with pytest.raises(InputError, match=r"a\.png: gives some pixels no class"):
+        data.Kind("segment", **options).task.read(*load(**options), tmp_path / "out", "a")

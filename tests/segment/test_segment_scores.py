@@ -290,3 +290,15 @@ def test_pytorchs_layouts_are_images():
     image, mask = np.zeros((3, 12, 16)), (LABELS[None] > 2).astype(np.float32)
     assert make_scene(FileOptions(), image, LOGITS.transpose(2, 0, 1)[:3]).scores.shape == (12, 16, 3)
     assert np.array_equal(make_scene(FileOptions(), image, mask=mask).truth, mask[0])
+
+
+def test_scores_that_are_said_to_be_probabilities_must_be_so():
+    np.testing.assert_allclose(shares(scene(100 * SHARES, scores="probabilities")), SHARES, atol=1e-3)
+    with pytest.raises(InputError, match="which is no probability"):
+        scene(LOGITS, scores="probabilities")
+
+
+def test_a_stretched_mask_gains_no_class_between_two_others():
+    stretched = np.repeat([[0, 2]], 11, axis=1).repeat(22, axis=0)
+    labels = scene(np.roll(stretched, 1), scores_extent="whole").scores.argmax(axis=-1)
+    assert labels.shape == (12, 16) and np.unique(labels).tolist() == [0, 2]

@@ -46,6 +46,13 @@ def test_the_prior_beats_the_data_terms_when_a_part_is_hidden(scans):
     assert mean_score(scans.quick, hidden, scans.w) > mean_score(alone, hidden, scans.w) + 0.01
 
 
+def test_calibration_stiffens_a_prior_that_is_too_weak(scans):
+    weak = scans.w.copy()
+    scans.task.triplet_weights(weak)[:] /= 64
+    calibrated = scans.quick.calibrate(scans.train[:1], weak, InferOptions())
+    assert calibrated.statistics.stiffness > 16  # Where the search starts.
+
+
 def test_landmarks_never_reach_prediction(scans):
     class Untouchable:
         image, start = scans.test[0].image, None
@@ -166,6 +173,12 @@ def folder(tmp_path):
 def load(folder, truth):
     task = TASK(ShapeOptions(kind="shape"))
     return task.load(*task.find(".", folder, truth))
+
+
+def test_a_folder_to_predict_brings_its_starts(folder):
+    task = TASK(ShapeOptions(kind="shape"))
+    assert task.load(*task.from_paths([folder])).start == Start(x=30, y=20, angle=45)
+    assert task.load(*task.from_paths([folder / "images/a.png"])).start is None
 
 
 def test_landmark_files_are_not_opened_for_prediction(folder):

@@ -97,6 +97,21 @@ def test_a_bare_spec_on_kitti_folders_and_then_many_pairs(cli):
     assert not list(Path("no").rglob("*.pfm"))
 
 
+def test_a_kitti_folder_is_predicted_and_a_submission_is_scored():
+    write_kitti_folder("testing", KITTI_2015[:2], count=1)
+    task = data.Kind("stereo").task
+    [entry] = task.from_paths([Path("testing")])
+    write_kitti(f"theirs/disp_0/{entry.name}.png", submitted := np.full((24, 48), 2.25))
+    assert np.array_equal(task.read(task.load(entry), Path("theirs"), "000000_10").values, submitted)
+
+
+def test_the_range_of_training_covers_that_of_each_pair():
+    own = replace(GOOD, labels=20, min_disparity=-4), replace(GOOD, labels=30)
+    for pairs, expected in ((own, (-4, 34)), ([GOOD], (0, 22))):  # The second by its truth, with room.
+        found = data.Kind("stereo").fit(pairs).statistics
+        assert (found.min_disparity, found.labels) == expected
+
+
 def test_a_scene_with_several_lightings():
     pair = data.write_pair(Path("pair"))
     write_png("Art/disp1.png", 3 * read_disparity(pair["truth"]))
@@ -179,7 +194,8 @@ def test_a_true_disparity_of_zero_is_no_hole_and_truth_must_lie_in_a_stated_rang
 
 def test_negative_disparities_are_named_and_then_matched_by_both_energies(cli):
     spec = CASES / "mixed_sign_disparities/case/spec.yaml"
-    assert "min_disparity" in cli("run", spec, "-o", "refused", status=2)
+    message = cli("run", spec, "-o", "refused", status=2)
+    assert all(word in message for word in ("d0.pfm", "sign", "min_disparity"))
     common = BRIEFLY, "--set=model.min_disparity=-5", "--set=train.crops={size: [16, 32], count: 2}"
     for out, keys in (("real", []), ("paper", ["model.matching=[gradient]", "model.occlusions=true"])):
         cli("run", spec, "-o", out, *common, *(f"--set={key}" for key in keys))

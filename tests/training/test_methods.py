@@ -152,7 +152,7 @@ def test_a_warm_start_reaches_the_same_optimum():
     ("method", "case", "epochs"),
     # The longer runs go on with votes, cuts and a projection of the duals.
     [
-        *((method, "denoise-l2", 6) for method in METHODS),
+        *((method, "denoise-l2", 45 if method == "cutting-planes" else 6) for method in METHODS),
         *(("adaptive", case, 45) for case in ("denoise-l2", "graph-off-centre")),
     ],
 )

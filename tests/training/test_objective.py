@@ -73,6 +73,11 @@ def test_the_objective_on_a_chain_is_the_hinge_loss_by_brute_force(kind, loss, s
     assert problem.evaluate(w, lambda batch: batch.hinge(w)).objective == pytest.approx(expected, abs=1e-3)
 
 
+def test_a_clique_loss_takes_a_pattern_of_one_label_as_uniform():
+    patterns = mrflearn.Pattern([[0, 1, 2]], [0, 1, 2], patterns=[[1, 1, 1], [1, 0, 1]])
+    assert patterns.mixed_states().tolist() == [False, True, True]
+
+
 def test_an_unknown_node_leaves_with_its_cliques():
     costs = np.random.default_rng(0).normal(size=(4, 3))
     holed = Example(Graph(costs, [Distance(CHAIN, range(3))]), np.array([0, -1, 2, 1]))

@@ -72,9 +72,7 @@ def test_a_set_that_does_not_fit_is_cut_to_windows_which_resuming_keeps(spec, cl
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize(
-    "crops", ["null", pytest.param("{size: [48, 48], count: 4}", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("crops", ["null", "{size: [48, 48], count: 4}"])
 def test_the_work_takes_no_more_memory_than_its_estimate_and_not_far_less(spec, cli, no_figures, crops):
     """tests/cli/test_other_systems.py checks the rest of the estimate, which is for the program itself."""
     settings = ["model.labels=128", "train.epochs=3", "infer.iterations=5", f"train.crops={crops}"]

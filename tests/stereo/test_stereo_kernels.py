@@ -40,7 +40,7 @@ def test_the_energy_is_the_graphs_and_near_the_general_bound(shape, labels):
     edges = Distance(grid.edges(), index, bins=grid.contrast_bins(left, [20]) + 2 * grid.directions())
     graph = Graph(np.float32(all_costs(view, shape)[:, :labels]), [edges])
     bound = predict(graph, jumps.ravel()).lower_bound
-    for passes, excess in ((8, 0.03), (1, 0.1)):
+    for passes, excess in ((8, 0.001), (1, 0.01)):
         found, energy = coarse_to_fine(
             view, left.repeat(3, 2), jumps[:, np.digitize(np.arange(256), [20])], passes, True
         )

@@ -27,6 +27,7 @@ ON_SMALL_CASES = {
     "cutting-planes": ["denoise-l2", "denoise-l1"],
     "coordinate-ascent": ["denoise-l2"],
 }
+QUICK = ("subgradient", "cutting-planes")
 BLOCKS = [Block("w", (N_WEIGHTS,))]
 
 pytestmark = pytest.mark.usefixtures("steps_alone")
@@ -49,8 +50,10 @@ def test_every_method_reaches_the_optimum(method):
         assert_reaches(*reference(case, method=method), 0.005)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("method", ON_SMALL_CASES)
+@pytest.mark.parametrize(
+    "method",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in ON_SMALL_CASES],
+)
 @pytest.mark.parametrize(("case", "within"), [("stereo-l2", 0.005), ("grid32", 0.01)])
 def test_every_method_reaches_the_optimum_of_a_larger_case(method, case, within):
     assert_reaches(*reference(case, method=method), within)

@@ -38,7 +38,10 @@ class Likelihood(Adaptive):
         if not problem.everywhere(lambda batch: not higher_order(batch.graph.potentials)):
             raise InputError("train.method likelihood is for pairwise models, and this has larger cliques")
         if options.clique_loss:
-            raise InputError("train.method likelihood has no loss, so train.clique_loss must be 0")
+            raise InputError(
+                "train.method likelihood has no loss, so train.clique_loss must be 0. Remove it, or choose a "
+                "max-margin method and a model with cliques (in segmentation, model.energy: grid)"
+            )
         if problem.weighted and not problem.everywhere(lambda b: not any(map(len, b.graph.potentials))):
             raise InputError(
                 "train.method likelihood can weigh classes only in a model without edges; "

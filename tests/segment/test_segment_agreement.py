@@ -134,6 +134,13 @@ def test_even_parts_and_tiny_maps_are_no_disagreement(cells):
     assert passes(framed, 0 * logits + np.arange(7)) and passes(framed, None, np.ones((80, 80), int))
 
 
+def test_broad_mistakes_that_a_flip_lays_on_a_plain_mask_by_luck_are_no_disagreement():
+    rng, mask = np.random.default_rng(0), np.repeat([[0] * 16 + [1] * 16], 32, axis=0)
+    for _ in range(30):
+        mistakes = gaussian_filter(rng.normal(size=(32, 32, 2)), (3, 3, 0))
+        assert passes(200 * mask, mistakes / mistakes.std(), mask)
+
+
 def test_an_offset_that_a_transposition_undoes_by_luck_is_no_disagreement():
     mask = np.pad(np.ones((20, 20), int), ((12, 32), (15, 29)))
     logits = 4.0 * np.roll(mask, (3, -3), (0, 1)) - 2

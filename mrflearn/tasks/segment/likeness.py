@@ -122,8 +122,12 @@ class ByMask(Judge):
         self.grid = probe_grid(truth.shape)
         self.truth = probed(truth, self.grid).astype(int)
         counts = np.bincount(self.truth[self.truth != UNKNOWN], minlength=1)
-        self.chance = 2 / math.sqrt(max(counts.sum() - counts.max(), 1))  # A small object may be met by luck.
+        width = math.sqrt(max(counts.sum() - counts.max(), 1))
+        self.chance = 2 / width  # A small object may be met by luck.
         self.clear = self.chance / 3
+        # So may a few broad regions, by a weak network's broad mistakes. They have a short outline.
+        outline = sum(np.count_nonzero(np.diff(self.truth, axis=axis)) for axis in range(truth.ndim))
+        self.luck = max(0.2 + self.chance, 0.4, min(5 * width / max(outline, 1), 0.75))
 
     def of(self, part: np.ndarray, box: Box | None = None) -> Measured:
         labels = probed_labels(part, self.grid, box)
@@ -131,8 +135,7 @@ class ByMask(Judge):
 
     def needed(self, before: float, doubt: float) -> float:
         """The gain must be large, or halve the disagreement. To be worse than chance proves nothing else."""
-        chance = self.chance
-        return max(min(0.2 + chance, max((1 - before) / 2, chance)), 0.2 + max(chance, 0.2) - before)
+        return max(min(0.2 + self.chance, max((1 - before) / 2, self.chance)), self.luck - before)
 
 
 def confusion(truth: np.ndarray, labels: np.ndarray) -> np.ndarray:

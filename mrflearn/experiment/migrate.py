@@ -255,8 +255,8 @@ def _manifest_from_1(content: Tree, folder: Path) -> None:
         )
     if training:
         steps["training"] = {key: training[key] for key in ("request", "limits")}
-        # Which keys the spec's file had is not known.
         stated = [override.partition("=")[0].strip() for override in training["request"]["set"]]
+        stated += _beyond_former_defaults(spec) if spec else []
         steps["training"] |= {"stated": stated, "inputs": training["data"]}
         if "stopped" in training:
             steps["training"]["summary"] = training
@@ -292,6 +292,26 @@ def _manifest_from_1(content: Tree, folder: Path) -> None:
         if len(files) < len(sample.get("outputs", [name])):
             steps[f"sample {name}"]["coming"] = {}
     content["steps"] = {step: record for step, record in steps.items() if record != {"files": {}}}
+
+
+# The defaults of `model` and `train` that have changed since either release, besides `unknown: drop`.
+_FORMER_DEFAULTS: dict[str, Tree] = {
+    "graph": {"mu": 1.0},
+    "segment": {"pairwise": "potts", "method": "adaptive", "rounds": 3, "tolerance": 0.001},
+    "shape": {"stiffness": 16.0},
+    "stereo": {"energy": "paper", "mu": 0.001, "loss": "hamming", "loss_limit": 1.0, "tolerance": 0.001},
+}
+
+
+def _beyond_former_defaults(spec: Tree) -> list[str]:
+    """Which keys a spec's file had was not stored. To count one that has today's default does no harm."""
+    former = _FORMER_DEFAULTS.get(spec["model"]["kind"], {})
+    return [
+        f"{section}.{key}"
+        for section in ("model", "train")
+        for key, value in spec[section].items()
+        if value is not None and str(value) != str({"unknown": "drop", **former}.get(key))
+    ]
 
 
 def data_digests(*sets: Sequence[tuple[Entry, Mapping[str, str]]]) -> list[str]:

@@ -92,6 +92,13 @@ def test_a_finished_folder_is_trained_again_in_the_present_format(case):
     assert "format_version: 3" in Path(case, "finished/spec.yaml").read_text()
 
 
+@pytest.mark.parametrize("case", ["version-1/pn-potts", "version-2/graph"], indirect=True)
+def test_a_spec_that_has_lost_a_key_does_not_replace_a_finished_folder(case, refused):
+    spec = Path(case, "spec.yaml")
+    spec.write_text(spec.read_text().replace("  tolerance: 0\n", ""))
+    assert "train.tolerance is 0.0 there" in refused("train", spec, "-o", f"{case}/finished")
+
+
 # These end elsewhere than at 60 epochs. Shape's are slow. This pn-potts run takes another path, on which the
 # objective still jumps by a tenth at 60, so that its best there is a draw.
 EPOCHS = {"version-1/shape": 42, "version-2/shape": 42, "version-1/pn-potts": 120}

@@ -24,8 +24,8 @@ def digest_of(content: bytes | Path) -> str:
 
 
 def to_json(content: Mapping[str, Any], version: int = 1) -> str:
-    """JSON has no NaN or infinity; they become null."""
-    loose = json.dumps({"format_version": version, **content})
+    """JSON has no NaN or infinity; they become null. A figure may be one of NumPy's numbers."""
+    loose = json.dumps({"format_version": version, **content}, default=float)
     return json.dumps(json.loads(loose, parse_constant=lambda _: None), indent=2) + "\n"
 
 

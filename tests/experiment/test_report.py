@@ -1,5 +1,6 @@
 """The printed summary, the report and the starter spec."""
 
+import json
 import re
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ import yaml
 from matplotlib.figure import Figure
 from scipy.stats import ttest_rel
 
+from mrflearn.experiment.formats import to_json
 from mrflearn.experiment.report import plots, summary
 from mrflearn.experiment.report.page import write_report
 from mrflearn.tasks import KINDS, task_class, task_of
@@ -54,6 +56,11 @@ def test_the_margin_of_a_mean_is_that_of_the_paired_t_test():
     scores = [(Score({"mae": a}), Score({"mae": b})) for a, b in zip(before, after, strict=True)]
     scores.append((Score({}), Score({})))
     assert summary.margin_of_error(MEANS, scores) == pytest.approx((high - low) / 2)
+
+
+def test_a_kind_may_give_its_figures_as_numpy_numbers():
+    row = {"mae": np.float32(0.5), "wrong": np.int64(3), "psnr": np.float32("inf")}
+    assert json.loads(to_json({"mean": row}))["mean"] == {"mae": 0.5, "wrong": 3, "psnr": None}
 
 
 def test_classes_are_named_and_sorted_by_their_change(no_figures):

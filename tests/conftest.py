@@ -1,10 +1,15 @@
 import gc
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 pytest_plugins = ["support.commands"]
+
+# A cluster's shell often sets these, and some tests count the cores.
+for variable in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
+    os.environ.pop(variable, None)
 
 # As in the command: numba makes a great many lasting objects, and searching them for cycles is slow.
 gc.set_threshold(100_000)

@@ -10,8 +10,8 @@ import psutil
 from mrflearn.runtime.errors import InputError
 from mrflearn.runtime.limits import cgroup_memory, number
 
-# Reading the limits takes about this much memory itself.
-_TRIFLE = 2**14
+# Python takes memory in pieces of this size, and reading the limits takes longer than reading a small image.
+_TRIFLE = 2**20
 
 
 def available() -> int:

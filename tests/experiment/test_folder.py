@@ -157,6 +157,7 @@ def test_a_refusal_for_memory_costs_nothing_and_allows_the_retry(spec, ready, cl
     ready("run")
     before, infer = contents("a"), ("infer", "--weights", "a/weights.npz", "data/test/noisy", "-o", "b")
     with monkeypatch.context() as patch:
+        patch.setattr("mrflearn.runtime.memory._TRIFLE", 0)
         patch.setattr("mrflearn.runtime.memory._tightest", lambda: (4000, "a test's limit"))
         for command in (infer, ("infer", spec, "-o", "a"), ("run", spec, "-o", "c")):
             assert "memory" in cli(*command, "--set", "infer.iterations=5", status=2).stderr

@@ -65,7 +65,7 @@ _made = {}
 
 @pytest.fixture
 def ready(spec, tmp_path_factory):
-    """Like `cli(step, spec, "-o", to, *options)` on the unchanged data, but run only once in a session."""
+    """Like `cli(step, spec, "-o", to, *options)` on the unchanged data, but run only once for all tests."""
 
     def copy(step, *options, to="a"):
         if (step, options) not in _made:

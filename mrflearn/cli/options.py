@@ -1,7 +1,6 @@
 """The options that several commands share, and the job that they describe."""
 
 import logging
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +18,9 @@ class UserPath(click.Path):
     """A path in which `~` works even where the shell leaves it alone, as in `--data=~/x`."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return Path(os.path.expanduser(value))  # noqa: PTH111  pathlib's fails if there is no such user.
+        from mrflearn.io.folders import located
+
+        return located(Path(), value)
 
 
 def together(*decorators: Decorator) -> Decorator:

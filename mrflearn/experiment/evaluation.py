@@ -12,7 +12,7 @@ from mrflearn.experiment.folder import SAMPLE, Folder
 from mrflearn.experiment.formats import read_numbers, to_json
 from mrflearn.experiment.job import Job, inputs_of, spec_text
 from mrflearn.experiment.model import Model
-from mrflearn.experiment.prediction import changes, model_for
+from mrflearn.experiment.prediction import changes, is_made_from, model_for
 from mrflearn.experiment.report.page import write_report
 from mrflearn.experiment.report.summary import Findings, margin_of_error
 from mrflearn.experiment.weights import adjusted
@@ -159,7 +159,7 @@ def require_same_inputs(folder: Folder, entries: Sequence[Entry]) -> None:
         for role, path in entry.files.items():
             if record["inputs"].get(role) != inputs.get(role):
                 raise InputError(f"{path}: is not the file that '{entry.name}' was predicted from. {again}")
-        if not record["inputs"].items() <= inputs.items():
+        if not is_made_from(record, inputs):
             raise InputError(
                 f"'{entry.name}' was predicted with other settings or files than it has now. {again}"
             )

@@ -1,7 +1,6 @@
 """Learning to segment, with either energy."""
 
 import csv
-import json
 import shutil
 import tracemalloc
 
@@ -15,23 +14,12 @@ import mrflearn
 from mrflearn import InputError, Segmenter
 from mrflearn.inference.options import InferOptions
 from mrflearn.kernels.simd import aligned
-from mrflearn.tasks.base import Prediction
 from mrflearn.tasks.grid import place_windows
-from mrflearn.tasks.pictures import class_colours
 from mrflearn.tasks.segment.features import Guide, Patches
-from mrflearn.tasks.segment.results import slices_through
 from mrflearn.tasks.segment.scene import make_scene
 from mrflearn.tasks.segment.synthetic import SegmentData, make_data
 
 pytestmark = pytest.mark.usefixtures("one_thread")
-
-
-def blobs(seed, count, shape=(24, 30), noise=45):
-    """Noisy images of three classes, their masks, and noisy logits."""
-    rng, colours = np.random.default_rng(seed), np.array([[90, 90, 150], [150, 90, 90], [90, 150, 90]])
-    masks = np.stack([data.blobs(rng, shape, 3) for _ in range(count)])
-    images = (colours[masks] + rng.normal(0, noise, (*masks.shape, 3))).clip(0, 255).astype(np.uint8)
-    return images, masks, 1.5 * np.eye(3)[masks] + rng.normal(size=(*masks.shape, 3))
 
 
 def fitted(masks=None, scores=None, **keys):
@@ -39,19 +27,14 @@ def fitted(masks=None, scores=None, **keys):
     return model.fit(IMAGES, MASKS if masks is None else masks, scores=SCORES if scores is None else scores)
 
 
-IMAGES, MASKS, SCORES = blobs(0, 3)
-NEW_IMAGES, NEW_MASKS, NEW_SCORES = blobs(1, 2)
+IMAGES, MASKS, SCORES = data.scored_blobs(0, 3)
+NEW_IMAGES, NEW_MASKS, NEW_SCORES = data.scored_blobs(1, 2)
 
 
 @pytest.fixture(scope="module")
 def models():
     """With each energy."""
     return {energy: fitted(energy=energy) for energy in ("refine", "grid")}
-
-
-def ious(truth, given, count):
-    pairs = [(truth == label, given == label) for label in range(count)]
-    return np.array([(a & b).sum() / (a | b).sum() for a, b in pairs])
 
 
 def errors(model, scores=NEW_SCORES):
@@ -77,8 +60,8 @@ def test_two_images_do_not_teach_it_to_erase_small_classes():
 
     images, masks, scores = map(np.array, zip(*map(street, (0, 1, *range(10, 13))), strict=True))
     model = Segmenter(epochs=20).fit(images[:2], masks[:2], scores=scores[:2])
-    trained = ious(masks[2:], model.predict(images[2:], scores=scores[2:]), 5)
-    shipped = ious(masks[2:], np.array([*map(mrflearn.refine, images[2:], scores[2:])]), 5)
+    trained = data.ious(masks[2:], model.predict(images[2:], scores=scores[2:]), 5)
+    shipped = data.ious(masks[2:], np.array([*map(mrflearn.refine, images[2:], scores[2:])]), 5)
     assert trained.mean() > shipped.mean()
     assert (trained > shipped - 0.01).all()
 
@@ -183,7 +166,7 @@ def test_a_thin_class_that_a_void_band_swallows_is_not_smoothed_away():
     scores = gaussian_filter(4 * np.eye(3)[masks] + rng.normal(0, 3, images.shape), (0, 1, 1, 0))
     banded = np.where(morphological_gradient(masks, (1, 5, 5)), -1, masks)
     model = Segmenter(energy="grid", epochs=20).fit(images[:1], banded[:1], scores=scores[:1])
-    assert ious(masks[1:], model.predict(images[1:], scores=scores[1:]), 3)[2] > 0.8
+    assert data.ious(masks[1:], model.predict(images[1:], scores=scores[1:]), 3)[2] > 0.8
 
 
 @pytest.mark.parametrize(("scored", "options"), [(False, {}), (True, {"filters": [], "superpixels": [3]})])
@@ -323,48 +306,6 @@ def test_the_estimates_of_memory_cover_the_peaks(shape, labels, options):
     assert predicting < size.prediction_bytes < 4 * predicting
 
 
-def test_totals_are_those_of_all_pixels_together():
-    rng = np.random.default_rng(0)
-    task = data.Kind("segment", classes=["background", "b", "c", "unseen"]).task
-    pairs = [(rng.integers(-1, n, (9, 3 * n)), rng.integers(0, 3, (9, 3 * n))) for n in (2, 3)]
-    total = task.metrics([task.score(make_scene(task.options, t, mask=t), Prediction(p)) for t, p in pairs])
-    truth, given = np.concatenate([(t[t >= 0], p[t >= 0]) for t, p in pairs], axis=1)
-    assert total["confusion"] == np.histogram2d(truth, given, np.arange(5))[0].tolist()
-    assert total["accuracy"] == pytest.approx(np.mean(truth == given))
-    assert total["miou"] == pytest.approx(ious(truth, given, 3).mean())
-    dices = 2 * np.bincount(truth[truth == given]) / (np.bincount(truth) + np.bincount(given))
-    assert list(total["dice"].values()) == pytest.approx([*dices, np.nan], nan_ok=True)
-    assert total["foreground_dice"] == pytest.approx(dices[1:].mean())
-
-
-@pytest.mark.parametrize(("shift", "expected"), [(0, 1), (1, 1 / 3), (2, 0)])
-def test_boundary_iou_sees_only_the_band(shift, expected):
-    task, columns = data.Kind("segment").task, np.indices((100, 400))[1]  # The band is 2 pixels wide.
-    sample = make_scene(task.options, columns, mask=(columns >= 200).astype(int))
-    row = task.score(sample, Prediction((columns >= 200 + shift).astype(int))).row
-    assert row["boundary_iou"] == pytest.approx(expected)
-    assert row["accuracy"] == pytest.approx(1 - shift / 400)
-
-
-def test_a_sample_s_row_leaves_out_ignored_pixels():
-    task, mask = data.Kind("segment").task, np.array([[0, 0, 0, 1, 255]])
-    row = task.score(make_scene(task.options, mask, mask=mask), Prediction(np.array([[0, 0, 1, 1, 2]]))).row
-    assert (row["accuracy"], row["iou"]) == pytest.approx((3 / 4, (2 / 3 + 1 / 2) / 2))
-
-
-def test_the_demo_helps_and_its_report_names_the_classes(tmp_path, monkeypatch):
-    # Arranging the figures takes longer than all the rest, and drawing them still reads the names.
-    monkeypatch.setattr("matplotlib.layout_engine.ConstrainedLayoutEngine.execute", lambda *_: None)
-    monkeypatch.setattr("mrflearn.experiment.report.plots.objective_plot", lambda _: b"")
-    sets = "data.synthetic={scene: motorcycle, train: 1, test: 1, size: 64}", "model.classes=['<b>', '$a^$']"
-    data.command("run", "segment-demo", "-o", tmp_path, *(f"--set={text}" for text in sets))
-    page = (tmp_path / "report.html").read_text("utf-8")
-    figures = json.loads((tmp_path / "metrics.json").read_text())
-    assert figures["total"]["miou"] > figures["baseline"]["miou"]
-    assert "&lt;b&gt;" in page
-    assert "<b></td>" not in page
-
-
 def test_the_synthetic_shapes_have_four_classes_that_their_scores_roughly_show(tmp_path, load):
     make_data(SegmentData(train=1, test=1, size=64, stride=2), tmp_path)
     [sample] = load("train")
@@ -384,27 +325,7 @@ def test_sets_mix_and_test_images_need_no_masks(tmp_path, no_figures):
     assert "The pictures of 0" in (tmp_path / "out/report.html").read_text("utf-8")
 
 
-def test_pictures_show_before_and_after():
-    task = data.Kind("segment").task
-    for mask, truth in ((MASKS[0], ["truth"]), (None, [])):
-        sample = make_scene(task.options, IMAGES[0], SCORES[0], mask)
-        shown = task.pictures(sample, Prediction(MASKS[0]))
-        assert list(shown) == ["image", "scores alone", "result", *truth, "changed"]
-
-
 def test_paths_bring_their_scores(tmp_path):
     data.write_segments(tmp_path, count=1, scores=np.asarray)
     for path in (tmp_path, tmp_path / "images", tmp_path / "images/0.png"):
         assert data.Kind("segment").task.from_paths([path])[0].files["scores"] == tmp_path / "scores/0.npy"
-
-
-def test_every_class_has_its_own_colour():
-    colours = class_colours(255).astype(int)
-    assert (np.abs(colours[:, None] - colours).sum(axis=2) + 999 * np.eye(255)).min() > 20
-
-
-def test_slices_pass_through_the_object_in_true_proportions():
-    labels = np.zeros((4, 10, 12), int)
-    labels[1, 7, 2] = 1
-    view = slices_through(labels, (3, 1, 1))
-    assert labels[view][view[0] >= 0].sum() == 1 + 3 + 3

@@ -105,3 +105,16 @@ def grid_graphs(seed=0, count=4, side=10, labels=3):
         "labels": truth,
         "sample": np.arange(count).repeat(nodes),
     }
+
+
+def scored_blobs(seed, count, shape=(24, 30), noise=45):
+    """Noisy images of three classes, their masks, and noisy logits."""
+    rng, colours = np.random.default_rng(seed), np.array([[90, 90, 150], [150, 90, 90], [90, 150, 90]])
+    masks = np.stack([blobs(rng, shape, 3) for _ in range(count)])
+    images = (colours[masks] + rng.normal(0, noise, (*masks.shape, 3))).clip(0, 255).astype(np.uint8)
+    return images, masks, 1.5 * np.eye(3)[masks] + rng.normal(size=(*masks.shape, 3))
+
+
+def ious(truth, given, count):
+    pairs = [(truth == label, given == label) for label in range(count)]
+    return np.array([(a & b).sum() / (a | b).sum() for a, b in pairs])
